@@ -1,0 +1,1 @@
+"""A small, pluggable agent kernel."""

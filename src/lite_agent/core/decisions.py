@@ -1,0 +1,79 @@
+"""A call that waits for a person, and what the person can say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+
+from lite_agent.core.errors import DecisionError
+from lite_agent.core.jsonform import jsonable
+from lite_agent.core.messages import ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A call that waits for an approval or an answer. Decide it by `id`.
+
+    `prompt` is the question, or why approval is needed. `expires_at` is a Unix time.
+    """
+
+    id: str
+    kind: Literal["approval", "input"]
+    call: ToolCall
+    prompt: str = ""
+    options: tuple[str, ...] = ()
+    expires_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Approve:
+    """Let the call run, with `arguments` in place of its own if they are given."""
+
+    by: str | None = None
+    arguments: dict[str, Any] | None = None
+    type: Literal["approve"] = field(default="approve", repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Deny:
+    """Refuse the call, or decline to answer. The model is told the reason."""
+
+    by: str | None = None
+    reason: str = ""
+    type: Literal["deny"] = field(default="deny", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Answer a question, with any JSON value."""
+
+    value: Any
+    by: str | None = None
+    type: Literal["answer"] = field(default="answer", repr=False)
+
+
+Decision: TypeAlias = Approve | Deny | Answer
+"""What ends a wait. Where one is given, True stands for `Approve()` and False for `Deny()`."""
+
+
+def as_decision(value: object, pending: Pending) -> Decision:
+    """Check that a value can decide `pending`, and return it as it will be stored."""
+    try:
+        match value, pending.kind:
+            case False, _:
+                return Deny()
+            case Deny(by=str() | None, reason=str()) as deny, _:
+                return deny
+            case True, "approval":
+                return Approve()
+            case Approve(by=str() | None, arguments=dict() | None) as approve, "approval":
+                return replace(approve, arguments=jsonable(approve.arguments))
+            case Answer(by=str() | None) as answer, "input":
+                return replace(answer, value=jsonable(answer.value))
+    except ValueError as error:
+        raise DecisionError(f"The decision for {pending.id!r} is not JSON: {error}") from error
+    fitting = "True, Approve(...)" if pending.kind == "approval" else "Answer(...)"
+    raise DecisionError(
+        f"{value!r} cannot decide the {pending.kind} {pending.id!r} of {pending.call.name!r}; "
+        f"give {fitting}, False or Deny(...)."
+    )

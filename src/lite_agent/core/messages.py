@@ -1,0 +1,264 @@
+"""A conversation, in no vendor's terms.
+
+A part's `vendor` field holds JSON data that only the provider which made it understands, such as
+a signature. The kernel stores it untouched, and a provider sends it back only if the message's
+`origin` is its own.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from base64 import b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import isfinite
+from typing import Any, Literal, Self, TypeAlias
+
+from lite_agent.core.errors import ConfigError
+from lite_agent.core.jsonform import jsonable
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Words of the user, the model or a tool."""
+
+    text: str
+    vendor: Mapping[str, Any] | None = None
+    type: Literal["text"] = field(default="text", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """The model's thinking. `text` is empty where the vendor hides it."""
+
+    text: str
+    vendor: Mapping[str, Any] | None = None
+    type: Literal["reasoning"] = field(default="reasoning", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class VendorBlock:
+    """A block that means something to its vendor alone, such as a server-side tool's work."""
+
+    vendor: Mapping[str, Any]
+    type: Literal["vendor"] = field(default="vendor", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class _Media:
+    url: str
+    name: str | None = None
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str, name: str | None = None) -> Self:
+        """Carry the content itself, as a `data:` URL."""
+        return cls(f"data:{media_type};base64,{b64encode(data).decode()}", name)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
+        """Read a file. Its media type follows from its name unless it is given."""
+        import mimetypes
+
+        media_type = media_type or mimetypes.guess_type(path)[0]
+        if media_type is None:
+            raise ConfigError(f"The name {os.fspath(path)!r} shows no type; pass media_type=.")
+        with open(path, "rb") as file:
+            return cls.from_bytes(file.read(), media_type, os.path.basename(path))
+
+    @property
+    def inline(self) -> tuple[str, str] | None:
+        """The media type and the base64 content, or None if the vendor is to fetch `url`."""
+        if not self.url.startswith("data:"):
+            return None
+        head, separator, content = self.url.partition(";base64,")
+        return (head.removeprefix("data:"), content) if separator else None
+
+
+@dataclass(frozen=True, slots=True)
+class Image(_Media):
+    """A picture, by URL or inline."""
+
+    type: Literal["image"] = field(default="image", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Document(_Media):
+    """A file such as a PDF, by URL or inline."""
+
+    type: Literal["document"] = field(default="document", repr=False)
+
+
+Content: TypeAlias = Text | Image | Document
+"""What a user or a tool can say."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """The model's request to run a tool.
+
+    A provider puts the vendor's id in `id`. If that is empty or taken, the kernel gives the call
+    a new one and moves the vendor's to `vendor_id`. `malformed` holds the text of arguments that
+    were not a JSON object; such a call never runs.
+    """
+
+    id: str
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    malformed: str | None = None
+    vendor_id: str | None = None
+    vendor: Mapping[str, Any] | None = None
+    type: Literal["tool_call"] = field(default="tool_call", repr=False)
+
+    @classmethod
+    def parse(
+        cls, id: str, name: str, text: str | None, vendor: Mapping[str, Any] | None = None
+    ) -> ToolCall:
+        """Build a call from its arguments' JSON text. Nothing is guessed or completed."""
+        if not text or text.isspace():
+            return cls(id, name, vendor=vendor)
+        try:
+            arguments = _STRICT_JSON.decode(text)
+            if isinstance(arguments, str):  # some models encode the object twice
+                arguments = _STRICT_JSON.decode(arguments or "null")
+            if arguments is None or isinstance(arguments, dict):
+                return cls(id, name, jsonable(arguments or {}), vendor=vendor)
+        except (ValueError, RecursionError):
+            pass
+        return cls(id, name, malformed=text, vendor=vendor)
+
+    def result(self, value: object) -> ToolResult:
+        """Answer this call. Text, images and documents stay as they are; the rest becomes JSON."""
+        if isinstance(value, ToolResult):
+            return ToolResult(self.id, self.name, tuple(value.content), value.is_error)
+        return ToolResult(self.id, self.name, _content_of(value))
+
+    def error(self, message: str) -> ToolResult:
+        """Answer this call with an error that the model can act on."""
+        return ToolResult(self.id, self.name, (Text(message),), is_error=True)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """What came of a call. `content` is empty if the tool returned nothing."""
+
+    call_id: str
+    name: str
+    content: tuple[Content, ...] = ()
+    is_error: bool = False
+    type: Literal["tool_result"] = field(default="tool_result", repr=False)
+
+    @property
+    def text(self) -> str:
+        """The text parts, a line each."""
+        return _text_of(self.content, "\n")
+
+
+AssistantPart: TypeAlias = Text | Reasoning | ToolCall | VendorBlock
+"""What a model can say."""
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    """Input to the model. It is `synthetic` if the agent wrote it, not a person."""
+
+    parts: tuple[Content, ...]
+    synthetic: bool = False
+    role: Literal["user"] = field(default="user", repr=False)
+
+    @classmethod
+    def of(cls, prompt: Prompt, *, synthetic: bool = False) -> UserMessage:
+        """Build a message from text, an image, a document or a list of them."""
+        if isinstance(prompt, UserMessage):
+            prompt, synthetic = prompt.parts, synthetic or prompt.synthetic
+        items = prompt if isinstance(prompt, list | tuple) else [prompt]
+        parts = tuple(Text(item) if isinstance(item, str) else item for item in items)
+        for part in parts:
+            if not isinstance(part, Content):
+                raise ConfigError(
+                    f"A prompt holds text, Image and Document, not {type(part).__name__}."
+                )
+        return cls(parts, synthetic)
+
+    @property
+    def text(self) -> str:
+        """The text parts, a line each."""
+        return _text_of(self.parts, "\n")
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    """A reply, with its parts in the model's order. `origin` names the service that wrote it."""
+
+    parts: tuple[AssistantPart, ...]
+    origin: str = ""
+    role: Literal["assistant"] = field(default="assistant", repr=False)
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined as they were streamed."""
+        return _text_of(self.parts, "")
+
+    @property
+    def reasoning(self) -> str:
+        """The reasoning parts, joined as they were streamed."""
+        return "".join([part.text for part in self.parts if isinstance(part, Reasoning)])
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls."""
+        return tuple([part for part in self.parts if isinstance(part, ToolCall)])
+
+
+@dataclass(frozen=True, slots=True)
+class ToolMessage:
+    """The results of all the calls of the message before, in the calls' order."""
+
+    parts: tuple[ToolResult, ...]
+    role: Literal["tool"] = field(default="tool", repr=False)
+
+    @property
+    def text(self) -> str:
+        """The results' text, a line each."""
+        return "\n".join([result.text for result in self.parts])
+
+
+Message: TypeAlias = UserMessage | AssistantMessage | ToolMessage
+"""One step of a conversation; `role` tells which."""
+
+Prompt: TypeAlias = str | Content | Sequence[str | Content] | UserMessage
+"""Whatever can be sent to an agent."""
+
+
+def is_blank(message: Message) -> bool:
+    """Whether a message holds nothing but white space, which vendors refuse."""
+    for part in message.parts:
+        if not isinstance(part, Text) or (part.text and not part.text.isspace()):
+            return False
+    return True
+
+
+def _text_of(parts: Iterable[object], separator: str) -> str:
+    return separator.join([part.text for part in parts if isinstance(part, Text)])
+
+
+def _content_of(value: object) -> tuple[Content, ...]:
+    if type(value) is str:
+        return (Text(value),) if value else ()
+    if value is None:
+        return ()
+    if isinstance(value, Content):
+        return (value,)
+    if isinstance(value, list | tuple) and any(isinstance(item, Content) for item in value):
+        return tuple(part for item in value for part in _content_of(item))
+    data = jsonable(value, fallback=str)
+    return _content_of(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False))
+
+
+def _finite(text: str) -> float:
+    if not isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+_STRICT_JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)

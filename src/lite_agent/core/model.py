@@ -1,0 +1,114 @@
+"""What goes into a model call, and what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from lite_agent.core.history import History
+from lite_agent.core.messages import AssistantMessage
+
+if TYPE_CHECKING:
+    from lite_agent.core.events import DeltaSink
+    from lite_agent.core.protocols import ModelProvider, Tool, ToolCallCodec
+
+FinishReason = Literal["stop", "max_tokens", "refusal", "pause"]
+"""Why a reply ended. With `stop`, its calls run; `pause` asks to be sent back to go on."""
+
+StopReason = Literal["stop", "max_turns", "max_tokens", "refusal", "budget", "aborted", "suspended"]
+"""Why a run ended."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens and model calls. Usages add up with `+`.
+
+    `input_tokens` includes `cached_tokens` and `cache_write_tokens`, and `output_tokens` includes
+    `reasoning_tokens`. The kernel counts `model_calls`; a provider leaves it at 0.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    model_calls: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage, /) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.model_calls + other.model_calls,
+        )
+
+
+NO_USAGE = Usage()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelSettings:
+    """How a model is asked. What is None is not sent, so the vendor's default holds.
+
+    `tool_choice` is "auto", "none", "required" or a tool's name. `reasoning_effort` is the
+    vendor's word, such as "low" or "high". `extra` is merged into the request's body as it is.
+    """
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: Sequence[str] | None = None
+    tool_choice: str | None = None
+    reasoning_effort: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.stop is not None:
+            stop = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
+            object.__setattr__(self, "stop", stop)
+
+    def __or__(self, other: ModelSettings, /) -> ModelSettings:
+        """These settings, overridden by what `other` sets."""
+        values = {item.name: getattr(other, item.name) for item in fields(other)}
+        changes = {name: value for name, value in values.items() if value is not None}
+        return replace(self, **changes | {"extra": {**self.extra, **other.extra}})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequest:
+    """What a provider is asked. Change it with `dataclasses.replace`.
+
+    The kernel hands providers paired histories only: see `repair_history`.
+    """
+
+    messages: History
+    system: str = ""
+    tools: Sequence[Tool] = ()
+    settings: ModelSettings = field(default_factory=ModelSettings)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnRequest(ModelRequest):
+    """What middleware sees: a request, who is to answer it, and where its deltas go."""
+
+    model: ModelProvider
+    codec: ToolCallCodec
+    sink: DeltaSink
+
+
+@dataclass(frozen=True, slots=True)
+class ModelResponse:
+    """A whole reply. `vendor_reason` is the vendor's own word for `finish_reason`."""
+
+    message: AssistantMessage
+    finish_reason: FinishReason = "stop"
+    usage: Usage = NO_USAGE
+    vendor_reason: str | None = None

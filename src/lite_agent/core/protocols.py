@@ -1,0 +1,146 @@
+"""The nine strategies. They are structural: write a class with these members, inherit nothing.
+
+A strategy that holds resources opens them on first use, and closes them in `async def aclose()`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from lite_agent.core.context import Context
+    from lite_agent.core.decisions import Answer, Approve, Deny, Pending
+    from lite_agent.core.errors import CodecError
+    from lite_agent.core.events import Delta, DeltaSink
+    from lite_agent.core.history import History
+    from lite_agent.core.messages import ToolCall
+    from lite_agent.core.model import ModelRequest, ModelResponse
+    from lite_agent.core.tool_context import ToolContext
+    from lite_agent.core.values import Command, SessionInfo, Splice, Traits, Verdict
+
+
+@runtime_checkable
+class ModelProvider(Protocol):
+    """Makes one model call."""
+
+    @property
+    def model(self) -> str:
+        """The model's name, for events and prices."""
+
+    async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
+        """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
+
+
+@runtime_checkable
+class ToolCallCodec(Protocol):
+    """Decides how tools and calls are put to a model, and how its calls are read."""
+
+    def encode(self, request: ModelRequest, /) -> ModelRequest:
+        """Put the tools and the history in the form that the model knows."""
+
+    def decoder(self, request: ModelRequest, sink: DeltaSink, /) -> Decoder:
+        """Begin to read a reply to `request`, as it was before `encode`."""
+
+    def repair(self, error: CodecError, failures: int, /) -> str | None:
+        """What to tell a model whose reply could not be read, or None to give up."""
+
+
+class Decoder(Protocol):
+    """Reads one reply for a codec."""
+
+    def feed(self, delta: Delta, /) -> None:
+        """Take a raw delta, and pass on what the user should see."""
+
+    def finish(self, response: ModelResponse, /) -> ModelResponse:
+        """Turn the raw reply into text and calls, or raise `CodecError`."""
+
+
+@runtime_checkable
+class Tool(Protocol):
+    """Something that a model can call. See also `ValidatesArguments`."""
+
+    @property
+    def name(self) -> str:
+        """1 to 64 letters, digits, `_` or `-`."""
+
+    @property
+    def description(self) -> str:
+        """What the model is told of it."""
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        """The JSON schema of its arguments: an object."""
+
+    @property
+    def traits(self) -> Traits:
+        """How the kernel may treat it."""
+
+    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+        """Return what `ToolCall.result` takes, or a `Pending` that `ctx` gave."""
+
+
+class Compactor(Protocol):
+    """Makes a history smaller."""
+
+    async def compact(
+        self, ctx: Context[Any], history: History, budget: int, /
+    ) -> Sequence[Splice]:
+        """Return edits, in order and apart, that bring the history towards `budget` tokens."""
+
+
+class PermissionPolicy(Protocol):
+    """Judges tool calls."""
+
+    async def check(self, ctx: ToolContext[Any], call: ToolCall, /) -> Verdict:
+        """Allow the call, deny it, or have a person asked."""
+
+
+class ApprovalHandler(Protocol):
+    """Asks a person whether a call may run."""
+
+    async def approve(
+        self, ctx: ToolContext[Any], pending: Pending, /
+    ) -> Approve | Deny | bool | None:
+        """Decide now, or return None to suspend the run and decide later."""
+
+
+class InputHandler(Protocol):
+    """Asks a person the model's question."""
+
+    async def answer(self, ctx: ToolContext[Any], pending: Pending, /) -> Answer | Deny | None:
+        """Answer now, or return None to suspend the run and answer later."""
+
+
+@runtime_checkable
+class Checkpointer(Protocol):
+    """Keeps session logs. See also `LocksSessions` and `LeasesSessions`.
+
+    An entry is opaque UTF-8 with no newline or NUL. Entries are numbered from 1, and the head is
+    the number of the last: 0 for a session that does not exist.
+    """
+
+    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
+        """Add all the entries or none, and return the new head; `ConflictError` if it had moved."""
+
+    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
+        """The entries after number `after`, or their first page. Empty only at the end."""
+
+    async def head(self, session_id: str, /) -> int:
+        """The number of the last entry."""
+
+    async def sessions(
+        self, prefix: str = "", limit: int | None = None, /
+    ) -> Sequence[SessionInfo]:
+        """The sessions whose id starts with `prefix`, last written first."""
+
+    async def delete(self, session_id: str, /) -> None:
+        """Remove a session, if it exists."""
+
+
+class Sandbox(Protocol):
+    """Confines commands."""
+
+    def confine(self, command: Command, /) -> AbstractAsyncContextManager[Command]:
+        """Give a command that runs `command` confined. It is valid inside the block."""

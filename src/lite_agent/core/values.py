@@ -1,0 +1,71 @@
+"""The small values that strategies take and return."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from lite_agent.core.messages import Message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Security:
+    """What a tool says that it can reach, for policies to judge. Nothing enforces it."""
+
+    network: Literal["none", "loopback", "any"]
+    filesystem: Literal["none", "workspace", "any"]
+    effects: Literal["none", "workspace", "external"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traits:
+    """How the kernel may treat a tool."""
+
+    idempotent: bool = False
+    """Running a call twice is as good as once, so it is run again after a crash."""
+    resumable: bool = False
+    """All its effects go through its context, so it can be entered again after a wait or a crash."""
+    sequential: bool = False
+    """It runs alone: after the calls before it, and before those after it."""
+    internal: bool = False
+    """It only talks to the agent's caller, as `final_answer` does, so limits on tools pass it by."""
+    timeout: float | None = None
+    """Seconds after which the call is cancelled and answered with an error."""
+    security: Security | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Splice:
+    """An edit of a history: `messages` take the place of `history[start:stop]`."""
+
+    start: int
+    stop: int
+    messages: tuple[Message, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What a policy says of a call, and the rule that decided."""
+
+    effect: Literal["allow", "ask", "deny"]
+    rule: str
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A program to start. None for `cwd` or `env` means those of this process."""
+
+    argv: tuple[str, ...]
+    cwd: str | None = None
+    env: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    """A stored session, and when it was last written. `updated_at` has a time zone."""
+
+    id: str
+    updated_at: datetime
