@@ -1,0 +1,167 @@
+"""The providers that call a server: one class for each wire format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+from lite_agent.core import (
+    ConfigError,
+    DeltaSink,
+    History,
+    ModelRequest,
+    ModelResponse,
+    ProviderError,
+)
+from lite_agent.strategies.providers.services import ANTHROPIC, OPENAI, Service
+from lite_agent.strategies.providers.transport import Transport
+from lite_agent.strategies.providers.wire import anthropic_request, chat_request, responses_request
+from lite_agent.strategies.providers.wire.anthropic_reply import AnthropicParser
+from lite_agent.strategies.providers.wire.chat_reply import ChatParser
+from lite_agent.strategies.providers.wire.encoding import (
+    REASONING_RESET,
+    Body,
+    Target,
+    reasoning_start,
+)
+from lite_agent.strategies.providers.wire.failures import refuses_reasoning
+from lite_agent.strategies.providers.wire.reading import Parser, ReplyReader
+from lite_agent.strategies.providers.wire.responses_reply import ResponsesParser
+from lite_agent.strategies.providers.wire.stops import StopFilter
+
+
+class _RemoteProvider:
+    _service: Service
+    _format: ClassVar[str]
+    _path: ClassVar[str]
+    _encode: Callable[[ModelRequest, Target, int], Body]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: object = None,
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigError(f"{type(self).__name__} needs a model's name, not {model!r}.")
+        self._transport = Transport(self._service, base_url, api_key, client, timeout)
+        # Behind a gateway, "vendor/model" names another vendor at the same address.
+        vendor = model.rpartition("/")[0]
+        origin = f"{self._format}:{self._transport.authority}/{vendor}".removesuffix("/")
+        self._target = Target(model, self._transport.host, origin)
+
+    @property
+    def model(self) -> str:
+        """The model's name."""
+        return self._target.model
+
+    async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
+        """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
+        body = self._body(request)
+        try:
+            return await self._ask(body, sink)
+        except ProviderError as error:
+            if not refuses_reasoning(error):
+                raise
+            refused, body = body, self._body(request, reasoning=False)
+            if body.data == refused.data:
+                raise
+        response = await self._ask(body, sink)
+        if not response.message.parts:
+            return response
+        parts = (REASONING_RESET, *response.message.parts)
+        return replace(response, message=replace(response.message, parts=parts))
+
+    async def aclose(self) -> None:
+        """Close the connections, unless the client is the caller's. A later call opens new ones."""
+        await self._transport.aclose()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.model!r} at {self._transport.authority}>"
+
+    def _body(self, request: ModelRequest, *, reasoning: bool = True) -> Body:
+        if not isinstance(request.messages, History):
+            request = replace(request, messages=History(request.messages))
+        messages = request.messages
+        start = reasoning_start(messages, self._target.origin) if reasoning else len(messages)
+        try:
+            return self._encode(request, self._target, start)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ProviderError(f"The request cannot be written as JSON: {error}") from error
+
+    async def _ask(self, body: Body, sink: DeltaSink) -> ModelResponse:
+        reader = ReplyReader(lambda sink: self._parser(sink, body), sink)
+        return await self._transport.exchange(self._path, body.data, reader)
+
+    def _parser(self, sink: DeltaSink, body: Body) -> Parser:
+        raise NotImplementedError
+
+
+class AnthropicProvider(_RemoteProvider):
+    """Calls Anthropic's Messages API, or a server that speaks it.
+
+    The key is `api_key` or `ANTHROPIC_API_KEY`. `client` is an async client of the `anthropic`
+    package, such as that for Bedrock or Vertex. `timeout` is the longest silence, in seconds.
+    """
+
+    _service = ANTHROPIC
+    _format = "anthropic"
+    _path = "/v1/messages"
+    _encode = staticmethod(anthropic_request.encode)
+
+    def _parser(self, sink: DeltaSink, body: Body) -> Parser:
+        return AnthropicParser(sink, self._target.origin, body.prefix)
+
+
+class OpenAIProvider(_RemoteProvider):
+    """Calls Chat Completions, at OpenAI or at any compatible server.
+
+    The key is `api_key`, or for OpenAI itself `OPENAI_API_KEY`. `client` is an async client of the
+    `openai` package, such as that for Azure. `timeout` is the longest silence, in seconds.
+    """
+
+    _service = OPENAI
+    _format = "openai-chat"
+    _path = "/chat/completions"
+    _encode = staticmethod(chat_request.encode)
+
+    def _parser(self, sink: DeltaSink, body: Body) -> Parser:
+        return ChatParser(sink, self._target.origin)
+
+
+class OpenAIResponsesProvider(_RemoteProvider):
+    """Calls OpenAI's Responses API, and has it store nothing. See `OpenAIProvider` for options."""
+
+    _service = OPENAI
+    _format = "openai-responses"
+    _path = "/responses"
+    _encode = staticmethod(responses_request.encode)
+
+    async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
+        """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
+        if not request.settings.stop:
+            return await super().complete(request, sink)
+        stops = StopFilter(request.settings.stop, sink)
+        return stops.finish(await super().complete(request, stops))
+
+    def _parser(self, sink: DeltaSink, body: Body) -> Parser:
+        return ResponsesParser(sink, self._target.origin)
+
+
+class CompatibleProvider(OpenAIProvider):
+    """Calls a Chat Completions server that has an address and a key variable of its own."""
+
+    def __init__(
+        self,
+        service: Service,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        self._service = service
+        super().__init__(model, base_url=base_url, api_key=api_key)

@@ -1,0 +1,163 @@
+"""Posts a body through an official client, and reads the reply as raw bytes.
+
+The clients' typed route walks every message of every request and builds a model for every chunk.
+This route keeps what they are good for: authentication, endpoints, proxies and connections.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import anyio
+
+from lite_agent.core import ConfigError, ModelResponse, ProviderError
+from lite_agent.strategies.providers.clients import (
+    NO_KEY,
+    LoopClients,
+    check_client,
+    make_client,
+    takes_bytes,
+)
+from lite_agent.strategies.providers.services import Service, address
+from lite_agent.strategies.providers.wire.failures import excerpt, failure
+from lite_agent.strategies.providers.wire.reading import ReplyReader
+
+_DRAIN_SECONDS = 0.5
+"""How long to wait, after a reply's last event, for the end that lets its connection be reused."""
+
+
+class Transport:
+    """The way to one service. It fails with `ProviderError` only."""
+
+    def __init__(
+        self,
+        service: Service,
+        base_url: str | None,
+        api_key: str | None,
+        client: Any,
+        timeout: float | None,
+    ) -> None:
+        if client is not None:
+            check_client(service, client)
+            if base_url or api_key:
+                raise ConfigError("A client has its own base_url and api_key; set them there.")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+        self._url = service.locate(base_url) if client is None else str(client.base_url)
+        _, self.host, port = address(self._url)
+        self.authority = f"{self.host}:{port}" if port else self.host
+        self._service = service
+        self._given = client
+        self._takes_bytes = client is None or takes_bytes(client)
+        self._own = LoopClients(partial(make_client, service, self._url, api_key))
+        self._options: dict[str, Any] = {"max_retries": 0}
+        if timeout is not None:
+            self._options["timeout"] = timeout
+        if service.sdk == "openai":
+            self._options["security"] = {"bearer_auth": True}  # never the admin key
+
+    async def exchange(self, path: str, body: bytes, reader: ReplyReader) -> ModelResponse:
+        """Send a request, and feed `reader` with the reply until it has the whole."""
+        held: AbstractAsyncContextManager[Any]
+        held = self._own.current() if self._given is None else nullcontext(self._given)
+        async with held as client:
+            response = await self._post(client, path, body)
+            chunks = _chunks(client, response)
+            try:
+                broken = await self._read(chunks, reader)
+            finally:
+                if not response.is_closed:
+                    with anyio.CancelScope(shield=True), suppress(Exception):
+                        await chunks.aclose()
+                        await response.aclose()
+            return reader.finish(response.status_code, broken)
+
+    async def aclose(self) -> None:
+        """Close the connections that the running loop opened."""
+        await self._own.aclose()
+
+    async def _post(self, client: Any, path: str, body: bytes) -> Any:
+        from httpx2 import Response
+
+        payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
+        try:
+            return await client.post(
+                path, cast_to=Response, stream=True, options=self._options, **payload
+            )
+        except Exception as error:
+            raise self._refusal(client, error) from error
+
+    async def _read(
+        self, chunks: AsyncGenerator[bytes], reader: ReplyReader
+    ) -> ProviderError | None:
+        """Read to the end. A broken connection is returned, as the reply may be whole by then."""
+        while not reader.parser.ended:
+            try:
+                chunk = await anext(chunks)
+            except StopAsyncIteration:
+                return None
+            except Exception as error:
+                broken = self._break(error)
+                broken.__cause__ = error
+                return broken
+            reader.feed(chunk)
+        with anyio.move_on_after(_DRAIN_SECONDS), suppress(Exception):
+            async for _ in chunks:
+                pass
+        return None
+
+    def _refusal(self, client: Any, error: Exception) -> ProviderError:
+        """Judge a failure that came before the reply began."""
+        if _is(error, "APIStatusError"):
+            response = error.response  # type: ignore[attr-defined]
+            body = response.text if hasattr(response, "_content") else str(error)
+            refusal = failure(body, response.status_code, response.headers)
+            if refusal.kind == "auth" and self._given is None and client.api_key == NO_KEY:
+                refusal.args = (f"{refusal} {self._service.key_advice(self._url)}",)
+            return refusal
+        if _is(error, "APITimeoutError", "TimeoutException"):
+            return ProviderError(f"The request to {self.authority} timed out.", "network")
+        if _is(error, "APIConnectionError", "RequestError", "OSError"):
+            reason = _describe(error.__cause__ or error)
+            return ProviderError(f"The request to {self.authority} failed: {reason}", "network")
+        about_keys = any(word in _describe(error).lower() for word in ("credential", "authenticat"))
+        message = f"The client could not make the request: {_describe(error)}"
+        return ProviderError(message, "auth" if about_keys else "bad_request")
+
+    def _break(self, error: Exception) -> ProviderError:
+        """Judge a failure that came in the middle of the reply."""
+        if _is(error, "APIStatusError"):
+            return failure(getattr(error, "body", None))
+        if _is(error, "APITimeoutError", "TimeoutException"):
+            return ProviderError(f"The reply of {self.authority} stalled and timed out.", "network")
+        message = f"The reply of {self.authority} was cut: {_describe(error)}"
+        return ProviderError(message, "cut_stream")
+
+
+def _chunks(client: Any, response: Any) -> AsyncGenerator[bytes]:
+    if "amazon.eventstream" in response.headers.get("content-type", ""):
+        return _bedrock_events(client, response)
+    chunks: AsyncGenerator[bytes] = response.aiter_bytes()
+    return chunks
+
+
+async def _bedrock_events(client: Any, response: Any) -> AsyncGenerator[bytes]:
+    """Bedrock frames its events in a binary format, which its client can read."""
+    from anthropic import AsyncStream
+
+    async with AsyncStream(cast_to=object, response=response, client=client) as events:
+        async for event in events:
+            yield b"data: %s\n\n" % json.dumps(event).encode()
+
+
+def _is(error: BaseException, *names: str) -> bool:
+    """Test by class name, as each SDK and each HTTP library has classes of its own."""
+    return any(kind.__name__ in names for kind in type(error).__mro__)
+
+
+def _describe(error: BaseException) -> str:
+    return excerpt(f"{type(error).__name__}: {error}").removesuffix(":")

@@ -1,0 +1,1 @@
+"""The three wire formats, without I/O: requests become bytes, and bytes become replies."""

@@ -1,0 +1,147 @@
+"""Reads the body of a reply: a stream of events, or one JSON object.
+
+Invariant: a response comes only from a body that reached its format's end, with no event lost.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+from lite_agent.core import Delta, DeltaSink, ModelResponse, ProviderError
+from lite_agent.strategies.providers.wire.encoding import JSON
+from lite_agent.strategies.providers.wire.failures import excerpt, failure
+from lite_agent.strategies.providers.wire.sse import MAX_EVENT_BYTES, EventSplitter
+
+T = TypeVar("T")
+
+_MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+_EVENT_STARTS = (b":", b"data", b"event", b"id:", b"retry:")
+
+
+class Parser(Protocol):
+    """Builds one reply from a format's events, and passes its deltas on as they come."""
+
+    @property
+    def ended(self) -> bool:
+        """Whether no more events are due."""
+
+    def event(self, event: JSON, /) -> None:
+        """Take the next event."""
+
+    def done(self) -> None:
+        """Take the `[DONE]` mark."""
+
+    def whole(self, body: JSON, /) -> bool:
+        """Take a reply that was not streamed. False if it is no reply in this format."""
+
+    def response(self) -> ModelResponse | None:
+        """The reply, or None if its end has not come."""
+
+
+class ReplyReader:
+    """Feeds a parser with a body's bytes. The bytes tell what it is, as content types often lie."""
+
+    def __init__(self, parser: Callable[[DeltaSink], Parser], sink: DeltaSink) -> None:
+        from pydantic_core import from_json
+
+        # Deltas wait here for a moment, so that what the sink raises is not blamed on the server.
+        self._deltas: list[Delta] = []
+        self._sink = sink
+        self.parser = parser(self._deltas.append)
+        self._from_json = from_json
+        self._splitter = EventSplitter()
+        self._start: bytearray | None = bytearray()  # all that came, until an event does
+
+    def feed(self, chunk: bytes) -> None:
+        """Take more of the body."""
+        self._guarded(self._feed, chunk)
+
+    def finish(self, status: int, broken: ProviderError | None = None) -> ModelResponse:
+        """Return the reply. If it has no end, raise what `broken` says of the connection."""
+        try:
+            self.feed(b"\n\n")  # the last event may lack its blank line
+        except ProviderError as error:
+            if error.kind != "cut_stream":
+                raise
+            raise broken or error from None
+        if self._start and not broken:
+            self._guarded(self._read_whole, bytes(self._start), status)
+        if response := self._guarded(self.parser.response):
+            return response
+        raise broken or ProviderError("The reply stopped before its end.", "cut_stream")
+
+    def _guarded(self, read: Callable[..., T], *arguments: object) -> T:
+        try:
+            return read(*arguments)
+        except _MISSHAPEN as error:
+            message = f"The reply is not in the format that was asked for: {error!r}"
+            raise ProviderError(excerpt(message), "cut_stream") from error
+        finally:
+            for delta in self._deltas:
+                self._sink(delta)
+            self._deltas.clear()
+
+    def _feed(self, chunk: bytes) -> None:
+        if self._start is not None:
+            self._start += chunk
+            if len(self._start) > MAX_EVENT_BYTES:
+                raise ProviderError(f"The reply is over {MAX_EVENT_BYTES >> 20} MB long.")
+            if self._start[:100].lstrip().startswith(b"<"):
+                return
+        parser, from_json = self.parser, self._from_json
+        for name, data in self._splitter.feed(chunk):
+            self._start = None
+            if parser.ended:
+                return
+            try:
+                event = from_json(data)
+            except ValueError:
+                event = self._irregular(name, data)
+            if name == b"error" or (type(event) is dict and event.get("error")):
+                raise failure(event)
+            if type(event) is dict:
+                parser.event(event)
+
+    def _irregular(self, name: bytes, data: bytes) -> Any:
+        """Read what the fast parser refuses: lone surrogates, bad UTF-8, marks and pings."""
+        text = data.decode(errors="replace").strip()
+        if text == "[DONE]":
+            self.parser.done()
+            return None
+        try:
+            return json.loads(text, strict=False)
+        except (ValueError, RecursionError):
+            if text.startswith("{"):
+                message = f"The reply holds an event that is cut or garbled: {excerpt(text)}"
+                raise ProviderError(message, "cut_stream") from None
+            return text if name == b"error" else None
+
+    def _read_whole(self, data: bytes, status: int) -> None:
+        data = data.removeprefix(b"\xef\xbb\xbf").strip()
+        if any(start.startswith(data[: len(start)]) for start in _EVENT_STARTS):
+            return
+        body = self._irregular(b"", data)
+        if isinstance(body, dict):
+            if body.get("error") or body.get("object") == "error":
+                raise failure(body, status)
+            if self.parser.whole(body):
+                return
+        shown = excerpt(data[:2000].decode(errors="replace"))
+        message = f"The server sent no model's reply (status {status}); check base_url: {shown}"
+        raise ProviderError(message, "network", status=status)
+
+
+def count(usage: Any, *path: str) -> int:
+    """A number of tokens, or 0 where the server gave none."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return int(usage) if isinstance(usage, int | float) else 0
+
+
+def arguments_text(arguments: object) -> str:
+    """Arguments as JSON text, which some servers have already parsed."""
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)
