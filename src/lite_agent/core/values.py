@@ -26,11 +26,11 @@ class Traits:
     idempotent: bool = False
     """Running a call twice is as good as once, so it is run again after a crash."""
     resumable: bool = False
-    """All its effects go through its context, so it can be entered again after a wait or a crash."""
+    """All its effects go through its context, so it is entered again after a wait or a crash."""
     sequential: bool = False
     """It runs alone: after the calls before it, and before those after it."""
     internal: bool = False
-    """It only talks to the agent's caller, as `final_answer` does, so limits on tools pass it by."""
+    """It only talks to the agent's caller, as `final_answer` does, so gates let it pass."""
     timeout: float | None = None
     """Seconds after which the call is cancelled and answered with an error."""
     security: Security | None = None

@@ -1,0 +1,113 @@
+"""Carries a run's events to its readers.
+
+Events form a linked list. A reader holds its own place in it, so it misses nothing however slow
+it is, and what every reader has passed is garbage. For readers that come late, the bus holds on
+to the last `BACKLOG` events.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from lite_agent.core.events import Diagnostic, Event
+
+BACKLOG = 1000
+
+
+class _Link:
+    """The place after event number `seq`."""
+
+    __slots__ = ("next", "seq")
+
+    def __init__(self, seq: int) -> None:
+        self.seq = seq
+        self.next: tuple[Event, _Link] | None = None
+
+
+class Bus:
+    """Numbers events and hands them on. Unless it is `readable`, it keeps none."""
+
+    def __init__(self, *, readable: bool) -> None:
+        self.listener: Callable[[Event], None] | None = None
+        self.closed = False
+        self._readable = readable
+        self._seq = 0
+        self._oldest = self._newest = _Link(0)
+        self._news: anyio.Event | None = None
+        self._asleep = 0
+
+    def publish(self, event: Event) -> None:
+        """Pass an event on. This never blocks."""
+        if self.closed or not (self._readable or self.listener):
+            return
+        if event.seq:  # it has been published before, so someone may hold it
+            event = replace(event)
+        self._seq += 1
+        object.__setattr__(event, "seq", self._seq)
+        object.__setattr__(event, "time", time.time())
+        if self._readable:
+            link = _Link(self._seq)
+            self._newest.next, self._newest = (event, link), link
+            if self._seq > BACKLOG and self._oldest.next:
+                self._oldest = self._oldest.next[1]
+            self._wake()
+        if self.listener:
+            self.listener(event)
+
+    def close(self) -> None:
+        """End every reader's iteration, once it has read the rest."""
+        self.closed, self.listener = True, None
+        self._wake()
+
+    async def let_readers_react(self) -> None:
+        """Yield until the readers that were waiting have seen what is new."""
+        await checkpoint()
+        while self._asleep and self._news is None:
+            await checkpoint()
+
+    def _wake(self) -> None:
+        if self._news is not None:
+            self._news.set()
+            self._news = None
+
+    async def _wait(self) -> None:
+        news = self._news = self._news or anyio.Event()
+        self._asleep += 1
+        try:
+            await news.wait()
+        finally:
+            self._asleep -= 1
+
+
+class Reader:
+    """A plain iterator over a run's events. It needs no closing, and leaving it cancels nothing."""
+
+    def __init__(self, bus: Bus, after: int = 0) -> None:
+        self._bus = bus
+        self._link = bus._oldest
+        self._after = after
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if (missed := self._link.seq - self._after) > 0:
+            self._after = self._link.seq
+            message = f"{missed} events had passed before this reader came; read `agent.state`."
+            return Diagnostic("events_missed", message, seq=self._after, time=time.time())
+        while True:
+            if self._link.next is not None:
+                event, self._link = self._link.next
+                if event.seq > self._after:
+                    self._after = event.seq
+                    return event
+            elif self._bus.closed:
+                raise StopAsyncIteration
+            else:
+                await self._bus._wait()

@@ -1,0 +1,113 @@
+"""Leaving a conversation valid when it is cut short: every open call gets a truthful result."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+
+from lite_agent.core.entries import Finished, Replied, Withdrawn
+from lite_agent.core.errors import ProviderError
+from lite_agent.core.events import Diagnostic, MessageEvent, ToolRecovered, ToolResultEvent
+from lite_agent.core.messages import AssistantMessage, Text, ToolMessage, ToolResult
+from lite_agent.core.runtime import Runtime
+from lite_agent.core.state import CallRecord
+from lite_agent.core.values import Splice
+
+INTERRUPTED = "The call was interrupted, outcome unknown: it may have had its effect."
+CRASHED = "The run died during this call; outcome unknown: it may have had its effect."
+CANCELLED = "The call was not run, because the run was interrupted first."
+STOPPED = "The call was not run, because the run was stopped first."
+SUPERSEDED = "The call was not run, because a new prompt came first."
+
+_CALLS_REPORTED = 50
+
+
+def last_words(records: list[CallRecord], not_run: str, cut: str) -> list[Finished]:
+    """Results for calls that will get no other: `cut` if they had started, else `not_run`."""
+    return [
+        Finished(with_work_done(record, record.call.error(cut if record.started else not_run)))
+        for record in records
+    ]
+
+
+async def close_calls(rt: Runtime, not_run: str) -> None:
+    """Give a result to each open call, but for those that wait for a decision."""
+    await rt.log.append()  # a result may be on its way to the log
+    records = [record for record in rt.state.open_calls if not rt.state.is_waiting(record)]
+    closed = last_words(records, not_run, INTERRUPTED)
+    await rt.log.append(*closed)
+    announce(rt, records)
+
+
+def announce(rt: Runtime, records: list[CallRecord], *, crashed: bool = False) -> None:
+    """Emit the results of calls that were closed."""
+    for record in records:
+        if crashed and record.started:
+            rt.emit(ToolRecovered(record.call, "unknown"))
+        if record.result is not None:
+            rt.emit(ToolResultEvent(record.call, record.result))
+
+
+async def keep_partial_reply(rt: Runtime) -> None:
+    """Log the text that the user saw before an abort. Thinking and calls were not whole."""
+    text, rt.streamed = "".join(rt.streamed), []
+    if text.strip():
+        message = AssistantMessage((Text(text),))
+        await rt.log.append(Replied(rt.reply_id(), message, "aborted"))
+        rt.emit(MessageEvent(message))
+
+
+def with_work_done(record: CallRecord, result: ToolResult) -> ToolResult:
+    """Add to a failed parent's result what it had done, lest the model have it done again."""
+    if not result.is_error or not record.children:
+        return result
+    started = [child for child in record.family() if child.started and child is not record]
+    lines = [_line_for(child) for child in started[:_CALLS_REPORTED]]
+    if len(started) > len(lines):
+        lines.append(f"- and {len(started) - len(lines)} more")
+    if not lines:
+        return result
+    report = Text("\n".join(["It had already made these calls:", *lines]))
+    return replace(result, content=(*result.content, report))
+
+
+def _line_for(record: CallRecord) -> str:
+    arguments = json.dumps(record.call.arguments, ensure_ascii=False)
+    if record.result is None:
+        outcome = "outcome unknown"
+    else:
+        outcome = ("failed: " if record.result.is_error else "done: ") + record.result.text[:200]
+    return f"- {record.call.name}({arguments[:200]}) {outcome}"
+
+
+async def withdraw_input(rt: Runtime, error: ProviderError) -> None:
+    """Take back the input that a vendor refused for good, so that it fails only once.
+
+    Prompts go at once: the caller has them. Results cannot be had again, so they go only if they
+    are the likely cause (too long, or media), or if the request fails a second time.
+    """
+    overflow = error.kind == "context_overflow"
+    if error.retryable or error.status == 404 or not (overflow or error.kind == "bad_request"):
+        return
+    messages = rt.state.messages
+    start = len(messages)
+    while start and not isinstance(messages[start - 1], AssistantMessage):
+        start -= 1
+    new = messages[start:]
+    kept = tuple(message for message in new if isinstance(message, ToolMessage))
+    if kept and (len(new) == 1 or rt.state.rejections):
+        kept = (_without_causes(kept[0], error, every=overflow or rt.state.rejections > 0),)
+    await rt.log.append(Withdrawn(Splice(start, len(messages), kept)))
+    if new != kept:
+        rt.emit(Diagnostic("input_withdrawn", f"The model refused the last input: {error}"))
+
+
+def _without_causes(message: ToolMessage, error: ProviderError, *, every: bool) -> ToolMessage:
+    note = Text(f"The call ended, but the model's API refused its result: {str(error)[:300]}")
+    results = []
+    for result in message.parts:
+        has_media = not all(isinstance(part, Text) for part in result.content)
+        too_long = error.kind != "context_overflow" or len(result.text) > len(note.text)
+        withdrawn = has_media or (every and too_long)
+        results.append(replace(result, content=(note,), is_error=True) if withdrawn else result)
+    return ToolMessage(tuple(results))

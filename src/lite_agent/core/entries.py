@@ -1,0 +1,216 @@
+"""What a session's log can hold. `state.py` says what each entry means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from lite_agent.core.decisions import Decision, Pending
+from lite_agent.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
+from lite_agent.core.model import FinishReason, StopReason, Usage
+from lite_agent.core.values import Splice
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted:
+    """A run took the session."""
+
+    run: str
+    kind: Literal["run_started"] = "run_started"
+
+
+@dataclass(frozen=True, slots=True)
+class RunEnded:
+    """The run let go of the session."""
+
+    reason: StopReason | Literal["error"]
+    kind: Literal["run_ended"] = "run_ended"
+
+
+@dataclass(frozen=True, slots=True)
+class Seeded:
+    """The conversation begins with messages from elsewhere."""
+
+    messages: Sequence[Message]
+    kind: Literal["seeded"] = "seeded"
+
+
+@dataclass(frozen=True, slots=True)
+class Prompted:
+    """A prompt joined the conversation."""
+
+    message: UserMessage
+    request_id: str | None = None
+    kind: Literal["prompted"] = "prompted"
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    """A message waits: for the next model call, or as a follow-up for the next answer."""
+
+    message: UserMessage
+    follow_up: bool = False
+    request_id: str | None = None
+    kind: Literal["queued"] = "queued"
+
+
+@dataclass(frozen=True, slots=True)
+class Delivered:
+    """The message that entry number `entry` queued joined the conversation."""
+
+    entry: int
+    kind: Literal["delivered"] = "delivered"
+
+
+@dataclass(frozen=True, slots=True)
+class AbortRequested:
+    """Another process asks the live run to abort."""
+
+    kind: Literal["abort_requested"] = "abort_requested"
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """A model was paid, whatever became of its reply."""
+
+    model: str
+    usage: Usage
+    kind: Literal["spent"] = "spent"
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    """The model's reply.
+
+    If a layer changed the turn's tools, `offered` names those of the called ones that it offered.
+    """
+
+    id: str
+    message: AssistantMessage
+    finish: FinishReason | Literal["aborted"] = "stop"
+    offered: tuple[str, ...] | None = None
+    kind: Literal["replied"] = "replied"
+
+
+@dataclass(frozen=True, slots=True)
+class Nested:
+    """The tool that runs the call `parent` made a call of its own."""
+
+    parent: str
+    call: ToolCall
+    kind: Literal["nested"] = "nested"
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """The call `owner` needs a person. `key` finds the question when the call is entered again.
+
+    With `gate`, the question is whether `owner` itself may run.
+    """
+
+    owner: str
+    key: str
+    pending: Pending
+    gate: bool = False
+    kind: Literal["asked"] = "asked"
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    """A pending call was decided."""
+
+    id: str
+    decision: Decision
+    kind: Literal["decided"] = "decided"
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """A tool is about to run. From here on, its effect may have happened."""
+
+    call_id: str
+    kind: Literal["started"] = "started"
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """A call has its result. If it is `final`, `answer` is the agent's output."""
+
+    result: ToolResult
+    final: bool = False
+    answer: Any = None
+    kind: Literal["finished"] = "finished"
+
+
+@dataclass(frozen=True, slots=True)
+class Edited:
+    """Parts of the conversation were replaced, as compaction does."""
+
+    splices: tuple[Splice, ...]
+    reason: str = ""
+    kind: Literal["edited"] = "edited"
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """The vendor refused a request for good. `splice` takes its new input back."""
+
+    splice: Splice
+    kind: Literal["withdrawn"] = "withdrawn"
+
+
+@dataclass(frozen=True, slots=True)
+class Rewound:
+    """The session goes on from where it was after entry number `to`."""
+
+    to: int
+    kind: Literal["rewound"] = "rewound"
+
+
+@dataclass(frozen=True, slots=True)
+class Reissued:
+    """After a fork or a rewind, what was asked must be decided anew, under new ids."""
+
+    salt: str
+    kind: Literal["reissued"] = "reissued"
+
+
+@dataclass(frozen=True, slots=True)
+class Noted:
+    """What a tool or a layer passed to `ctx.append`."""
+
+    name: str
+    data: Any
+    kind: Literal["noted"] = "noted"
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """An entry of a later release, or a stray one of another log. It is kept, and means nothing."""
+
+    kind: str
+
+
+Entry: TypeAlias = (
+    RunStarted
+    | RunEnded
+    | Seeded
+    | Prompted
+    | Queued
+    | Delivered
+    | AbortRequested
+    | Spent
+    | Replied
+    | Nested
+    | Asked
+    | Decided
+    | Started
+    | Finished
+    | Edited
+    | Withdrawn
+    | Rewound
+    | Reissued
+    | Noted
+    | Unknown
+)

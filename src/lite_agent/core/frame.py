@@ -1,0 +1,103 @@
+"""One call while a run works on it: its arguments, what gates saw of them, and its slot."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import anyio
+
+from lite_agent.core.errors import ToolError
+from lite_agent.core.hooks import ToolOutcome
+from lite_agent.core.jsonform import digest, jsonable
+from lite_agent.core.messages import ToolCall
+from lite_agent.core.protocols import Tool
+from lite_agent.core.state import CallRecord
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Validated:
+    """Arguments as they were given, as the tool gets them, and as layers see them."""
+
+    tool: Tool
+    given: Mapping[str, Any]
+    values: Mapping[str, Any]
+    shown: Mapping[str, Any]
+
+
+class Frame:
+    """A call's place in this run. None of it is stored."""
+
+    def __init__(
+        self, record: CallRecord, tool: Tool, parent: Frame | None, weight: int, turn_id: str
+    ) -> None:
+        self.record = record
+        self.tool = tool
+        self.parent = parent
+        self.weight = weight
+        self.turn_id = turn_id
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.validated: Validated | None = None
+        self.seals: set[str] = set()
+        self.lock = anyio.Lock(fast_acquire=True)
+        self.running = False
+        self.outcome: ToolOutcome | None = None
+        self.answer: tuple[Any] | None = None
+        self.children_running = 0
+        self._occurrences: Counter[str] | None = None
+
+    def validate(self, call: ToolCall, offered: Mapping[str, Tool]) -> Validated:
+        """Check a call, as the model or a layer gave it, or raise `ToolError`."""
+        last, given = self.validated, call.arguments
+        tool = self.tool if call.name == self.tool.name else offered.get(call.name)
+        if tool is None:
+            raise ToolError(f"There is no tool named {call.name!r}.")
+        if last is not None and last.tool is tool:
+            if given == last.shown:
+                return last
+            given = _changes_applied(last, given)
+        try:
+            given = jsonable(given)
+            check = getattr(tool, "validate", None)
+            values = check(given) if check else jsonable(given)
+            self.validated = Validated(tool, given, values, jsonable(values, fallback=str))
+        except ToolError:
+            raise
+        except Exception as error:
+            raise ToolError(f"The arguments of {call.name!r} were refused: {error!r}") from error
+        return self.validated
+
+    def shown(self, validated: Validated) -> ToolCall:
+        """The call for layers to see. It is a copy, so a change in place is seen as a change."""
+        call = self.record.call
+        return replace(call, name=validated.tool.name, arguments=jsonable(validated.shown))
+
+    def occurrence(self, key: str) -> str:
+        """Number a key, so that the same request made twice is two requests."""
+        self._occurrences = self._occurrences or Counter()
+        self._occurrences[key] += 1
+        return f"{key}.{self._occurrences[key]}"
+
+    def restart(self) -> None:
+        """Count from the beginning, because the tool is entered."""
+        self._occurrences = self.answer = None
+
+
+def fingerprint(name: str, arguments: Mapping[str, Any]) -> str:
+    """What an approval, a seal or a nested call is bound to."""
+    return digest([name, arguments])
+
+
+def _changes_applied(last: Validated, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep what a layer left alone as it was first given: a secret is shown as stars."""
+    merged = {}
+    for name, value in arguments.items():
+        if value != last.shown.get(name, _ABSENT):
+            merged[name] = value
+        elif name in last.given:
+            merged[name] = last.given[name]
+    return merged

@@ -1,0 +1,132 @@
+"""A run's pen: the only way that the kernel adds to a session.
+
+Invariants:
+- An entry is folded only once it is stored, so the state never runs ahead of the log.
+- Entries are stored in the order staged. Parallel calls share a write.
+- Every write names the head that it expects. If others have added inbox entries, they are folded
+  and the write is made again; anything else means that this run is stale, and it is fenced.
+- A write that reports a failure may have landed, so it is read back before it is given up.
+- After a failure every flush raises, so no effect follows it. Only `close` tries once more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from lite_agent.core.entries import AbortRequested, Entry, Queued, Started, Unknown
+from lite_agent.core.errors import ConflictError, LiteAgentError
+from lite_agent.core.grace import Grace
+from lite_agent.core.protocols import Checkpointer
+from lite_agent.core.replica import Replica, random_id, storage_errors
+from lite_agent.core.storedform import encode
+
+
+class Log:
+    """Writes one run's entries. Without a checkpointer, it only folds them."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        checkpointer: Checkpointer | None,
+        grace: Grace,
+        on_abort: Callable[[], None],
+    ) -> None:
+        self.state = replica.state
+        self.writer = random_id(6)
+        self.failure: LiteAgentError | None = None
+        self._replica = replica
+        self._checkpointer = checkpointer
+        self._grace = grace
+        self._on_abort = on_abort
+        self._staged: list[tuple[Entry, bytes]] = []
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._closed = False
+
+    @property
+    def staged(self) -> list[Entry]:
+        """The entries that wait for a write."""
+        return [entry for entry, _ in self._staged]
+
+    def stage(self, *entries: Entry) -> None:
+        """Have entries written by the next flush, all or none."""
+        if self._closed:
+            raise LiteAgentError("This run has ended, so nothing more can be added to its log.")
+        if self._checkpointer is None:
+            for entry in entries:
+                self.state.fold(entry)
+        else:
+            log_id = self._replica.log_id
+            self._staged += [(entry, encode(entry, log_id, self.writer)) for entry in entries]
+
+    async def append(self, *entries: Entry) -> None:
+        """Store and fold entries, and all that were staged before them."""
+        self.stage(*entries)
+        if self._staged or self.failure:
+            await self._flush()
+
+    async def close(self, *entries: Entry) -> None:
+        """Write the run's last entries, with what a failed write left over."""
+        self.stage(*entries)
+        self._closed = True
+        if self.failure and not isinstance(self.failure, ConflictError):
+            # These tools never ran, because their write failed.
+            self._staged = [item for item in self._staged if not isinstance(item[0], Started)]
+            self.failure = None
+        await self._flush()
+
+    async def _flush(self) -> None:
+        if self.failure is None and self._checkpointer is not None:
+            try:
+                with storage_errors("write", self._replica.session_id), self._grace.shield():
+                    async with self._lock:
+                        if self._staged and self.failure is None:
+                            await self._write(self._checkpointer)
+            except LiteAgentError as error:
+                self.failure = self.failure or error
+        if self.failure:
+            raise self.failure
+
+    async def _write(self, checkpointer: Checkpointer) -> None:
+        batch = self._staged.copy()
+        lines = [line for _, line in batch]
+        while True:
+            try:
+                await checkpointer.append(self._replica.session_id, lines, self.state.head)
+                break
+            except Exception as error:
+                head = self.state.head
+                if await self._landed(checkpointer, lines):
+                    break
+                if not isinstance(error, ConflictError):
+                    raise
+                if self.state.head == head:
+                    raise self._fenced() from error
+        del self._staged[: len(batch)]
+        for entry, line in batch:
+            self._replica.fold(entry, line)
+
+    async def _landed(self, checkpointer: Checkpointer, lines: Sequence[bytes]) -> bool:
+        """Fold what others have added, and say whether this batch comes next."""
+        while page := await self._replica.read(checkpointer, self.state.head):
+            for line in page:
+                if line == lines[0]:
+                    return True
+                if not self.state.head:
+                    raise self._fenced()
+                entry = self._replica.parse(line)
+                if not isinstance(entry, Queued | AbortRequested | Unknown):
+                    raise self._fenced()
+                if isinstance(entry, Unknown) and self._replica.log_id.encode() not in line:
+                    raise self._fenced()
+                self._replica.fold(entry, line)
+                if isinstance(entry, AbortRequested):
+                    self._on_abort()
+        return False
+
+    def _fenced(self) -> ConflictError:
+        return ConflictError(
+            f"Session {self._replica.session_id!r} was taken over or deleted while this run held "
+            "it. The run has stopped, and wrote nothing more."
+        )

@@ -1,0 +1,113 @@
+"""A stored session's state, held in memory and brought up to date by reading only what is new."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from anyio.lowlevel import checkpoint
+
+from lite_agent.core.entries import Entry, Unknown
+from lite_agent.core.errors import LiteAgentError, StorageError
+from lite_agent.core.protocols import Checkpointer
+from lite_agent.core.state import State
+from lite_agent.core.storedform import decode
+
+REPLICAS_KEPT = 128
+_ENTRIES_BETWEEN_YIELDS = 500
+
+
+def random_id(size: int = 8) -> str:
+    """So many random bytes, in hex."""
+    return os.urandom(size).hex()
+
+
+@contextmanager
+def storage_errors(action: str, session_id: str) -> Iterator[None]:
+    """Turn whatever a backend raises into a `StorageError` that names the session."""
+    try:
+        yield
+    except LiteAgentError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise StorageError(f"Could not {action} session {session_id!r}: {cause}") from error
+
+
+class Replica:
+    """The fold of a prefix of one session's log."""
+
+    def __init__(self, session_id: str) -> None:
+        self.session_id = session_id
+        self.last_run: str | None = None  # known to be over, whatever the log says
+        self._reset()
+
+    def _reset(self) -> None:
+        self.state = State()
+        self.log_id = random_id()
+        self._last_line = b""
+
+    async def refresh(self, checkpointer: Checkpointer) -> None:
+        """Catch up, or start again if the session is no longer the one that was read."""
+        if self.state.head:
+            page = await self.read(checkpointer, self.state.head - 1)
+            if not page or page[0] != self._last_line:
+                self._reset()
+            elif len(page) > 1:
+                await self._take(page[1:])
+        while page := await self.read(checkpointer, self.state.head):
+            await self._take(page)
+
+    async def read(self, checkpointer: Checkpointer, after: int) -> Sequence[bytes]:
+        """Read a page."""
+        with storage_errors("read", self.session_id):
+            return await checkpointer.read(self.session_id, after)
+
+    async def _take(self, page: Sequence[bytes]) -> None:
+        for count, line in enumerate(page, 1):
+            self.fold(self.parse(line), line)
+            if count % _ENTRIES_BETWEEN_YIELDS == 0:
+                await checkpoint()
+
+    def parse(self, line: bytes) -> Entry:
+        """Read the line that comes next."""
+        try:
+            stored = decode(line)
+        except ValueError as error:
+            raise self._unreadable(str(error)) from error
+        if not self.state.head:
+            self.log_id = stored.log
+        return stored.entry if stored.log == self.log_id else Unknown(stored.entry.kind)
+
+    def fold(self, entry: Entry, line: bytes) -> None:
+        """Take an entry that is known to be stored."""
+        try:
+            self.state.fold(entry)
+        except (LookupError, ValueError) as error:
+            failure = self._unreadable(f"it does not follow from those before it ({error!r})")
+            self._reset()
+            raise failure from error
+        self._last_line = line
+
+    def _unreadable(self, why: str) -> StorageError:
+        place = f"Entry {self.state.head + 1} of session {self.session_id!r}"
+        return StorageError(f"{place} cannot be read: {why}. Nothing was changed.")
+
+
+class Replicas:
+    """The sessions that an agent used last. Each is lent to one user at a time."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Replica] = {}
+
+    @contextmanager
+    def borrow(self, session_id: str) -> Iterator[Replica]:
+        """Lend the session's replica, or a new one. It may be out of date."""
+        replica = self._kept.pop(session_id, None) or Replica(session_id)
+        try:
+            yield replica
+        finally:
+            self._kept[session_id] = replica
+            for oldest in list(self._kept)[:-REPLICAS_KEPT]:
+                self._kept.pop(oldest, None)

@@ -1,0 +1,126 @@
+"""What the kernel's modules share: an agent's configuration, and one run's working parts."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import anyio
+from anyio.lowlevel import current_token
+
+from lite_agent.core.bus import Bus
+from lite_agent.core.entries import Queued, Spent
+from lite_agent.core.grace import Grace
+from lite_agent.core.log import Log
+from lite_agent.core.model import NO_USAGE, ModelSettings, StopReason, Usage
+from lite_agent.core.replica import Replica
+from lite_agent.core.slots import Slots
+
+if TYPE_CHECKING:
+    from lite_agent.core.context import Context
+    from lite_agent.core.decisions import Decision
+    from lite_agent.core.hooks import Hooks
+    from lite_agent.core.messages import Message, UserMessage
+    from lite_agent.core.output import FinalAnswer
+    from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Config:
+    """An agent, checked and bound."""
+
+    model: ModelProvider
+    codec: ToolCallCodec
+    system: str | Callable[[Context[Any]], str | Awaitable[str]]
+    tools: tuple[Tool, ...]
+    toolbox: Mapping[str, Tool]
+    hooks: Hooks
+    checkpointer: Checkpointer | None
+    output: FinalAnswer | None
+    settings: ModelSettings
+    max_turns: int
+    max_parallel_calls: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    """What a caller asks of one run."""
+
+    session_id: str
+    prompt: UserMessage | None = None
+    history: Iterable[Message] | None = None
+    decisions: Mapping[str, Decision | bool] = field(default_factory=dict)
+    deps: Any = None
+    request_id: str | None = None
+    on_pending: Literal["raise", "queue", "close"] = "raise"
+    take_over: bool = False
+
+
+class Control:
+    """What both a run's handle and its task hold, from before the session is open."""
+
+    def __init__(self, *, readable: bool) -> None:
+        self.bus = Bus(readable=readable)
+        self.grace = Grace()
+        self.begun = anyio.Event()
+        self.aborted = False
+        self.scope = anyio.CancelScope()
+        self.failure: BaseException | None = None
+        # The caller's messages, until `on_prompt` has seen them. None once no more are taken.
+        self.arrivals: list[Queued] | None = []
+        self._thread = threading.get_ident()
+        self._token = current_token()
+
+    def abort(self) -> None:
+        """Cancel the work. What winds the run up is shielded."""
+        self.aborted = True
+        self.scope.cancel()
+        self.grace.hurry()
+
+    def fail(self, error: BaseException) -> None:
+        """Have the run raise this, once the calls that are running have finished."""
+        self.failure = self.failure or error
+
+    def on_loop(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a function in the run's thread, from whichever this is."""
+        if threading.get_ident() == self._thread:
+            return function(*arguments)
+        return anyio.from_thread.run_sync(function, *arguments, token=self._token)
+
+
+class Runtime:
+    """One run, on an open session. All that outlives the run is in `state`."""
+
+    def __init__(self, config: Config, order: Order, control: Control, replica: Replica) -> None:
+        self.config = config
+        self.order = order
+        self.control = control
+        self.log = Log(replica, config.checkpointer, control.grace, control.abort)
+        self.state = replica.state
+        self.emit = control.bus.publish
+        self.slots = Slots(config.max_parallel_calls)
+        self.asking = anyio.Lock(fast_acquire=True)
+        self.scratch: dict[Any, Any] = {}
+        self.usage: dict[str, Usage] = {}
+        self.stopping: StopReason | None = None
+        self.system: str | None = None
+        self.output_failures = 0
+
+        # The turn at hand.
+        self.turn = 0
+        self.attempt = 0
+        self.streamed: list[str] = []
+        self.offered = config.toolbox
+
+    def spend(self, model: str, usage: Usage) -> None:
+        """Count usage for the run and for the session."""
+        self.log.stage(Spent(model, usage))
+        self.usage[model] = self.usage.get(model, NO_USAGE) + usage
+
+    def reply_id(self) -> str:
+        """An id for this turn's reply that no other reply anywhere has."""
+        return f"{self.log.writer}.{self.turn}"
