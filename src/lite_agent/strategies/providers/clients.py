@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Callable
+from functools import lru_cache
 from importlib import import_module
 from inspect import iscoroutinefunction
 from typing import Any
@@ -45,8 +46,24 @@ def make_client(service: Service, url: str, api_key: str | None) -> Any:
         api_key=key or NO_KEY,
         max_retries=0,
         default_headers=headers,
-        http_client=sdk.DefaultAsyncHttpxClient(),
+        http_client=sdk.DefaultAsyncHttpxClient(verify=_verifier()),
     )
+
+
+def _verifier() -> Any:
+    bundle = os.environ.get("SSL_CERT_FILE")
+    return _loaded_bundle(bundle) if bundle else True
+
+
+@lru_cache(maxsize=1)
+def _loaded_bundle(path: str) -> Any:
+    """Reading certificates costs as much as 30 calls, and each event loop would do it again."""
+    from httpx2 import create_ssl_context
+
+    try:
+        return create_ssl_context()
+    except OSError as error:
+        raise ConfigError(f"SSL_CERT_FILE names {path}, which cannot be used: {error}") from error
 
 
 def check_client(service: Service, client: object) -> None:

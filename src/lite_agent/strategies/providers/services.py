@@ -30,7 +30,7 @@ class Service:
 
     def is_at(self, url: str) -> bool:
         """Whether what the environment holds for this service is meant for `url`."""
-        if not self.hosted:
+        if not self.hosted or address(url) == address(self.url):
             return True
         scheme, host, port = address(url)
         if (scheme, port) == ("https", None) and f".{host}".endswith(f".{address(self.url)[1]}"):

@@ -67,7 +67,7 @@ class AnthropicParser:
             self._take_message({**(event.get("delta") or {}), "usage": event.get("usage")})
         elif kind == "message_stop":
             self._end()
-        elif kind == "error":
+        elif "error" in (kind, event.get("object")):
             raise failure(event)
 
     def done(self) -> None:

@@ -73,7 +73,7 @@ class ResponsesParser:
             self._extend(self._item(event, event.get("item_id"), "reasoning"), _BETWEEN_SUMMARIES)
         elif kind in _ENDS:
             self._end({**(event.get("response") or {}), "status": kind.removeprefix("response.")})
-        elif kind == "error":
+        elif "error" in (kind, event.get("object")):
             raise failure(event)
 
     def done(self) -> None:

@@ -1,0 +1,211 @@
+"""Keys go where they belong, and a user's own client is used as it is."""
+
+import json
+import struct
+from base64 import b64encode
+from contextlib import aclosing
+from dataclasses import replace
+from importlib.util import find_spec
+from zlib import crc32
+
+import anthropic
+import httpx2
+import openai
+import pytest
+
+from lite_agent.core import ConfigError, ModelResponse, ProviderError, Text
+from lite_agent.strategies.providers import (
+    AnthropicProvider,
+    OpenAIProvider,
+    resolve_model,
+    services,
+)
+from lite_agent.testing import wire_replies
+from lite_agent.testing.server import ScriptedServer
+from tests.components import missing
+from tests.strategies.providers.exchange import ANTHROPIC, CHAT, PROVIDERS, ask, every_format, reply
+
+VENDORS = {format: "ANTHROPIC" if format == ANTHROPIC else "OPENAI" for format in PROVIDERS}
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def no_keys(monkeypatch):
+    for service in (services.ANTHROPIC, services.OPENAI, *services.COMPATIBLE.values()):
+        for name in filter(None, [*service.key_variables, service.url_variable]):
+            monkeypatch.delenv(name, raising=False)
+
+
+async def headers_sent(build):
+    with ScriptedServer(["Hi"]) as server:
+        async with aclosing(build(server.url)) as provider:
+            await ask(provider)
+    return json.dumps(server.requests[0].headers)
+
+
+@every_format
+async def test_a_missing_key_names_its_variable_before_any_request(format, monkeypatch):
+    kind = PROVIDERS[format]
+    with ScriptedServer() as server:
+        monkeypatch.setattr(kind, "_service", replace(kind._service, url=server.url))
+        with pytest.raises(ProviderError, match=f"Set {VENDORS[format]}_API_KEY") as caught:
+            await ask(kind("model"))
+    assert (caught.value.kind, server.connections) == ("auth", 0)
+
+
+@pytest.mark.parametrize("name", ["anthropic", "openai", "openai-responses", *services.COMPATIBLE])
+async def test_a_vendors_secrets_are_not_sent_to_another_service(name, monkeypatch):
+    for variable in ("API_KEY", "ADMIN_KEY", "AUTH_TOKEN", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{variable}", "secret")
+        monkeypatch.setenv(f"ANTHROPIC_{variable}", "secret")
+    for vendor in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{vendor}_CUSTOM_HEADERS", "X-Gateway: secret\nauthorization: secret")
+    assert "secret" not in await headers_sent(lambda url: resolve_model(f"{name}:m", base_url=url))
+
+
+@every_format
+async def test_the_environments_key_goes_to_the_environments_url(format, monkeypatch):
+    def build(url):
+        monkeypatch.setenv(f"{VENDORS[format]}_BASE_URL", url)
+        monkeypatch.setenv(f"{VENDORS[format]}_API_KEY", " the-key\r\n")
+        monkeypatch.setenv("OPENAI_ADMIN_KEY", "admin")
+        return PROVIDERS[format]("model")
+
+    headers = await headers_sent(build)
+    assert 'the-key"' in headers
+    assert "admin" not in headers
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://api.openai.com/v1", "key"),
+        ("https://eu.api.openai.com:443/v1", "key"),
+        ("http://api.openai.com/v1", None),
+        ("https://api.openai.com.example.test/v1", None),
+        ("https://api.openai.com@example.test/v1", None),
+    ],
+)
+def test_which_urls_are_openais(url, key, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    assert services.OPENAI.key_for(url, None) == key
+
+
+async def test_a_local_server_gets_its_own_key(monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "mine")
+    assert "Bearer mine" in await headers_sent(lambda url: resolve_model("vllm:m", base_url=url))
+
+
+@every_format
+async def test_a_server_that_wants_a_key_says_how_to_give_one(format):
+    with ScriptedServer([ProviderError("Who?", "auth")]) as server:
+        async with aclosing(PROVIDERS[format]("m", base_url=server.url)) as provider:
+            with pytest.raises(ProviderError, match=f"Pass api_key=, as {VENDORS[format]}_API_KEY"):
+                await ask(provider)
+
+
+async def test_a_garbled_key_is_not_shown():
+    with pytest.raises(ProviderError, match="characters") as caught:
+        await headers_sent(lambda url: OpenAIProvider("m", base_url=url, api_key="sec\nret"))
+    assert "sec" not in str(caught.value)
+
+
+@every_format
+async def test_a_users_client_does_not_retry_and_is_left_open(format):
+    kind = anthropic.AsyncAnthropic if format == ANTHROPIC else openai.AsyncOpenAI
+    with ScriptedServer([ProviderError("Busy.", "overloaded"), "Hi"]) as server:
+        url = server.url.removesuffix("/v1")
+        async with kind(base_url=url, api_key="k", default_headers={"x-own": "1"}) as client:
+            provider = PROVIDERS[format]("model", client=client)
+            with pytest.raises(ProviderError, match="Busy"):
+                await ask(provider)
+            await provider.aclose()
+            assert (await ask(provider)).message.text == "Hi"
+            assert (client.is_closed(), client.max_retries) == (False, 2)
+    assert server.requests[0].headers["x-own"] == "1"
+
+
+async def test_azures_client_finds_its_deployment():
+    with ScriptedServer(["Hi"]) as server:
+        options = {"azure_endpoint": server.url, "api_key": "k", "api_version": "1"}
+        async with openai.AsyncAzureOpenAI(**options) as client:
+            assert (await ask(OpenAIProvider("mine", client=client))).message.text == "Hi"
+    assert server.requests[0].path == "/v1/openai/deployments/mine/chat/completions?api-version=1"
+
+
+def mocked(body, content_type, requests):
+    def answer(request):
+        requests.append(request)
+        return httpx2.Response(200, headers={"content-type": content_type}, content=body)
+
+    http_client = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    return {"base_url": "http://mock.test", "http_client": http_client}
+
+
+FRAMES = wire_replies.frames(ANTHROPIC, ModelResponse(reply(Text("Hi you"))), {}, 1)
+
+
+async def test_vertexs_client_moves_the_model_into_the_url():
+    requests = []
+    options = mocked(b"".join(FRAMES), "text/event-stream", requests)
+    client = anthropic.AsyncAnthropicVertex(region="r", project_id="p", access_token="t", **options)
+    async with client:
+        assert (await ask(AnthropicProvider("claude", client=client))).message.text == "Hi you"
+    assert requests[0].url.path.endswith("/models/claude:streamRawPredict")
+
+
+def aws_frame(payload, **headers):
+    head = b""
+    for name, value in headers.items():
+        name = f":{name.replace('_', '-')}".encode()
+        head += struct.pack(f"!B{len(name)}sBH", len(name), name, 7, len(value)) + value.encode()
+    body = json.dumps(payload).encode()
+    prelude = struct.pack("!II", 16 + len(head) + len(body), len(head))
+    frame = prelude + struct.pack("!I", crc32(prelude)) + head + body
+    return frame + struct.pack("!I", crc32(frame))
+
+
+@pytest.mark.parametrize("throttled", [False, True])
+async def test_bedrocks_binary_stream_is_read(throttled):
+    if not find_spec("botocore"):
+        missing("botocore is not installed")
+    payloads = [{"bytes": b64encode(frame.partition(b"data: ")[2]).decode()} for frame in FRAMES]
+    frames = [aws_frame(item, message_type="event", event_type="chunk") for item in payloads]
+    if throttled:
+        labels = {"message_type": "exception", "exception_type": "throttlingException"}
+        frames[3] = aws_frame({"message": "Too many tokens, please wait."}, **labels)
+    requests = []
+    options = mocked(b"".join(frames), "application/vnd.amazon.eventstream", requests)
+    async with anthropic.AsyncAnthropicBedrock(api_key="k", aws_region="r", **options) as client:
+        provider = AnthropicProvider("claude", client=client)
+        if throttled:
+            with pytest.raises(ProviderError) as caught:
+                await ask(provider)
+            assert caught.value.kind == "rate_limit"
+        else:
+            assert (await ask(provider)).message.text == "Hi you"
+    assert requests[0].url.path == "/model/claude/invoke-with-response-stream"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"model": ""}, "model's name"),
+        ({"base_url": "localhost:8000"}, "no base URL"),
+        ({"base_url": "http://localhost:port"}, "no base URL"),
+        ({"timeout": 0}, "above 0"),
+        ({"client": object()}, "openai.AsyncOpenAI"),
+    ],
+)
+def test_bad_options_are_refused_at_once(options, words):
+    with pytest.raises(ConfigError, match=words):
+        PROVIDERS[CHAT](**{"model": "m", **options})
+
+
+def test_a_sync_client_is_refused():
+    with openai.OpenAI(api_key="k") as client, pytest.raises(ConfigError, match="async client"):
+        OpenAIProvider("m", client=client)

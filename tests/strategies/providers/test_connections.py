@@ -1,0 +1,119 @@
+"""Clients and connections: reused, closed, and never tied to a loop that is gone."""
+
+import asyncio
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
+import pytest
+
+from lite_agent.core import ProviderError
+from lite_agent.testing.server import ScriptedServer
+from lite_agent.testing.server_script import Fault
+from tests.strategies.providers.exchange import (
+    CHAT,
+    PROVIDERS,
+    ask,
+    error_from,
+    every_format,
+    request,
+    response_to,
+    serving,
+)
+
+
+async def is_idle(server):
+    return await anyio.to_thread.run_sync(server.wait_until_idle)
+
+
+@every_format
+async def test_one_connection_serves_until_aclose_and_a_new_one_after(format):
+    async with serving(format, "a", ProviderError("No."), "b", "c") as (provider, server):
+        await ask(provider)
+        with pytest.raises(ProviderError):
+            await ask(provider)
+        await ask(provider)
+        assert server.connections == 1
+        await provider.aclose()
+        assert await is_idle(server)
+        assert (await ask(provider)).message.text == "c"
+
+
+@every_format
+async def test_a_cancel_closes_the_connection(format):
+    async with serving(format, Fault("Some text here", "stall", -4), "Next.") as (provider, server):
+        with anyio.CancelScope() as scope:
+            await provider.complete(request(), lambda delta: scope.cancel())
+        assert scope.cancelled_caught
+        assert await is_idle(server)
+        assert (await ask(provider)).message.text == "Next."
+
+
+@every_format
+def test_a_native_cancel_closes_the_connection(format):
+    async def main():
+        async with serving(format, Fault("Some text here", "stall", -4)) as (provider, server):
+            task = asyncio.create_task(provider.complete(request(), lambda delta: task.cancel()))
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert await is_idle(server)
+
+    asyncio.run(main())
+
+
+@every_format
+async def test_a_stall_times_out(format):
+    error = await error_from(format, Fault("Some text", "stall"), timeout=0.1)
+    assert (error.kind, error.retryable, "timed out" in str(error)) == ("network", True, True)
+
+
+@pytest.mark.parametrize("ending", ["stall", "drop"])
+async def test_a_whole_reply_counts_whatever_the_connection_does_next(ending, monkeypatch):
+    monkeypatch.setattr("lite_agent.strategies.providers.transport._DRAIN_SECONDS", 0.01)
+    assert (await response_to(CHAT, Fault("All.", ending, after=99))).message.text == "All."
+
+
+async def test_concurrent_calls_keep_their_replies_and_outlive_aclose():
+    def echo(received):
+        return received.body["messages"][0]["content"]
+
+    texts = {}
+    async with serving(CHAT, *[echo] * 10, split=1) as (provider, server):
+        streaming = anyio.Event()
+
+        async def one(prompt):
+            response = await provider.complete(request(prompt), lambda delta: streaming.set())
+            texts[prompt] = response.message.text
+
+        async with anyio.create_task_group() as group:
+            for number in range(10):
+                group.start_soon(one, f"{number} " * 50)
+            await streaming.wait()
+            await provider.aclose()
+        assert await is_idle(server)
+    assert len(texts) == 10
+    assert all(prompt == text for prompt, text in texts.items())
+
+
+@every_format
+def test_a_provider_that_is_never_closed_serves_many_loops_and_leaks_nothing(format):
+    with ScriptedServer(["Hi"] * 6) as server:
+        provider = PROVIDERS[format]("model", base_url=server.url)
+
+        def text(backend):
+            return anyio.run(ask, provider, backend=backend).message.text
+
+        assert [text(backend) for backend in ("asyncio", "asyncio", "trio")] == ["Hi"] * 3
+        with ThreadPoolExecutor(3) as threads:
+            assert list(threads.map(text, ["trio", "asyncio", "asyncio"])) == ["Hi"] * 3
+        assert server.wait_until_idle()
+    gc.collect()  # an unclosed socket would warn now
+
+
+def test_a_provider_that_is_dropped_closes_its_connection():
+    async def main(server):
+        await ask(PROVIDERS[CHAT]("model", base_url=server.url))
+        assert await is_idle(server)
+
+    with ScriptedServer(["Hi"]) as server:
+        asyncio.run(main(server))
