@@ -27,9 +27,9 @@ def test_anthropics_client_reads_it_streamed_and_whole():
     with (
         ScriptedServer([REPLY, REPLY], split=1) as server,
         anthropic.Anthropic(base_url=server.url.removesuffix("/v1"), api_key="k") as client,
+        client.messages.stream(**asked) as stream,
     ):
-        with client.messages.stream(**asked) as stream:
-            messages = [stream.get_final_message(), client.messages.create(**asked)]
+        messages = [stream.get_final_message(), client.messages.create(**asked)]
     for message in messages:
         thinking, text, call = message.content
         assert (thinking.thinking, text.text) == ("Let me see.", "I will add.")

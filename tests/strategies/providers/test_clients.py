@@ -78,6 +78,7 @@ async def test_the_environments_key_goes_to_the_environments_url(format, monkeyp
     headers = await headers_sent(build)
     assert 'the-key"' in headers
     assert "admin" not in headers
+    assert "x-stainless-os" not in headers
 
 
 @pytest.mark.parametrize(

@@ -18,52 +18,56 @@ from typing import Any
 import anyio
 from anyio.lowlevel import current_token
 
-from lite_agent.core import ConfigError
+from lite_agent.core import ConfigError, ProviderError
 from lite_agent.strategies.providers.services import Service
 
 NO_KEY = "no-key"
 """The clients insist on a key, and would otherwise take one from the environment."""
 
 _CLASS_NAMES = {"anthropic": "AsyncAnthropic", "openai": "AsyncOpenAI"}
+_TELEMETRY = tuple(
+    f"X-Stainless-{name}"
+    for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+)
+"""Headers that describe this machine. No server needs them, and they cost a twelfth of a call."""
 
 
 def make_client(service: Service, url: str, api_key: str | None) -> Any:
     """Import the service's SDK and build its client. This blocks, for seconds the first time."""
-    key = service.key_for(url, api_key)
-    sdk = import_module(service.sdk)
-    unwanted: list[str] = []
-    if not (service.url_variable and service.is_at(url)):
-        # The SDK reads these headers from the environment, where they are meant for its vendor.
-        custom = os.environ.get(f"{service.sdk.upper()}_CUSTOM_HEADERS", "").splitlines()
-        unwanted = [line.partition(":")[0].strip() for line in custom if ":" in line]
-        unwanted += ["OpenAI-Organization", "OpenAI-Project"] if service.sdk == "openai" else []
-    headers = dict.fromkeys(unwanted, sdk.omit)
-    for name in headers:
-        if name.lower() == "authorization":
-            headers[name] = f"Bearer {key or NO_KEY}"
-    return getattr(sdk, _CLASS_NAMES[service.sdk])(
-        base_url=url,
-        api_key=key or NO_KEY,
-        max_retries=0,
-        default_headers=headers,
-        http_client=sdk.DefaultAsyncHttpxClient(verify=_verifier()),
-    )
+    key = service.key_for(url, api_key) or NO_KEY
+    try:
+        sdk = import_module(service.sdk)
+        return getattr(sdk, _CLASS_NAMES[service.sdk])(
+            base_url=url,
+            api_key=key,
+            max_retries=0,
+            default_headers={
+                name: f"Bearer {key}" if name.lower() == "authorization" else sdk.omit
+                for name in [*_TELEMETRY, *_unwanted_headers(service, url)]
+            },
+            http_client=sdk.DefaultAsyncHttpxClient(verify=_trust(os.environ.get("SSL_CERT_FILE"))),
+        )
+    except Exception as error:
+        message = f"The {service.sdk} client could not be set up: {error!r}"
+        advice = "Check the package, and the environment's proxies and certificates."
+        raise ProviderError(f"{message}. {advice}", "network", retryable=False) from error
 
 
-def _verifier() -> Any:
-    bundle = os.environ.get("SSL_CERT_FILE")
-    return _loaded_bundle(bundle) if bundle else True
+def _unwanted_headers(service: Service, url: str) -> list[str]:
+    """The headers that the SDK takes from the environment, unless they are meant for `url`."""
+    if service.url_variable and service.is_at(url):
+        return []
+    custom = os.environ.get(f"{service.sdk.upper()}_CUSTOM_HEADERS", "").splitlines()
+    names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+    return names + (["OpenAI-Organization", "OpenAI-Project"] if service.sdk == "openai" else [])
 
 
 @lru_cache(maxsize=1)
-def _loaded_bundle(path: str) -> Any:
-    """Reading certificates costs as much as 30 calls, and each event loop would do it again."""
+def _trust(bundle: str | None) -> Any:
+    """Reading a certificate file costs as much as 30 calls, and each client would do it again."""
     from httpx2 import create_ssl_context
 
-    try:
-        return create_ssl_context()
-    except OSError as error:
-        raise ConfigError(f"SSL_CERT_FILE names {path}, which cannot be used: {error}") from error
+    return create_ssl_context() if bundle else True
 
 
 def check_client(service: Service, client: object) -> None:

@@ -83,6 +83,10 @@ class Transport:
     async def _post(self, client: Any, path: str, body: bytes) -> Any:
         from httpx2 import Response
 
+        if self._given is None:
+            path = (
+                self._url + path
+            )  # the client would spend a twentieth of the call on joining them
         payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
         try:
             return await client.post(
@@ -126,7 +130,7 @@ class Transport:
             return ProviderError(f"The request to {self.authority} failed: {reason}", "network")
         about_keys = any(word in _describe(error).lower() for word in ("credential", "authenticat"))
         message = f"The client could not make the request: {_describe(error)}"
-        return ProviderError(message, "auth" if about_keys else "bad_request")
+        return ProviderError(message, "auth" if about_keys else "network", retryable=False)
 
     def _break(self, error: Exception) -> ProviderError:
         """Judge a failure that came in the middle of the reply."""

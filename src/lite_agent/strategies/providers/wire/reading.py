@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from lite_agent.core import Delta, DeltaSink, ModelResponse, ProviderError
 from lite_agent.strategies.providers.wire.encoding import JSON
 from lite_agent.strategies.providers.wire.failures import excerpt, failure
-from lite_agent.strategies.providers.wire.sse import MAX_EVENT_BYTES, EventSplitter
+from lite_agent.strategies.providers.wire.sse import MAX_EVENT_BYTES, EventSplitter, too_long
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ class ReplyReader:
         if self._start is not None:
             self._start += chunk
             if len(self._start) > MAX_EVENT_BYTES:
-                raise ProviderError(f"The reply is over {MAX_EVENT_BYTES >> 20} MB long.")
+                raise too_long("a body")
             if self._start[:100].lstrip().startswith(b"<"):
                 return
         parser, from_json = self.parser, self._from_json

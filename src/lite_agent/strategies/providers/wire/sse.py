@@ -7,6 +7,12 @@ from lite_agent.core import ProviderError
 MAX_EVENT_BYTES = 128 * 2**20
 
 
+def too_long(what: str) -> ProviderError:
+    """The error for a reply that would fill the memory."""
+    message = f"The server sent {what} of over {MAX_EVENT_BYTES >> 20} MB."
+    return ProviderError(message, "cut_stream", retryable=False)
+
+
 class EventSplitter:
     """Gives the name and the data of each event. Only CR and LF end a line."""
 
@@ -38,7 +44,7 @@ class EventSplitter:
         elif events:
             self._held = 0
         if self._held > MAX_EVENT_BYTES:
-            raise ProviderError(f"The reply holds an event of over {MAX_EVENT_BYTES >> 20} MB.")
+            raise too_long("an event")
         return events
 
     def _events(self, lines: list[bytes]) -> list[tuple[bytes, bytes]]:
