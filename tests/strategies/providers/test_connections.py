@@ -9,7 +9,7 @@ import pytest
 
 from lite_agent.core import ProviderError
 from lite_agent.testing.server import ScriptedServer
-from lite_agent.testing.server_script import Fault
+from lite_agent.testing.server_script import Fault, RawReply
 from tests.strategies.providers.exchange import (
     CHAT,
     PROVIDERS,
@@ -59,6 +59,14 @@ def test_a_native_cancel_closes_the_connection(format):
             assert await is_idle(server)
 
     asyncio.run(main())
+
+
+async def test_an_error_in_the_stream_closes_the_connection():
+    error = RawReply(b'data: {"error": "Busy."}\n\n')
+    async with serving(CHAT, Fault(error, "stall", after=1)) as (provider, server):
+        with pytest.raises(ProviderError, match="Busy"):
+            await ask(provider)
+        assert await is_idle(server)
 
 
 @every_format

@@ -106,7 +106,8 @@ async def test_responses_reasoning_does_not_outlive_the_item_after_it():
         message = (await ask(provider)).message
         rewritten = reply(message.parts[0], Text("Redacted."), origin=message.origin)
         await turn(provider, ["Hi", rewritten, "Go on"])
-    assert server.requests[1].body["input"][1] == {"role": "assistant", "content": "Redacted."}
+    wanted = {"type": "message", "role": "assistant", "content": "Redacted."}
+    assert server.requests[1].body["input"][1] == wanted
 
 
 @pytest.mark.parametrize("change", ["system", "tools", "history"])

@@ -285,6 +285,26 @@ async def test_responses_items_may_come_without_indexes_or_only_at_the_end():
     assert (message.text, [call.arguments for call in message.calls]) == ("Hi you", [{"n": 1}])
 
 
+@pytest.mark.parametrize("done_id", [None, "other"])
+async def test_responses_calls_may_have_no_index_and_no_id_of_their_own(done_id):
+    """As llama.cpp streams them: all the calls are begun before the first is done."""
+    calls = [
+        {"type": "function_call", "call_id": id, "name": "f", "arguments": text}
+        for id, text in (("a", A), ("b", B))
+    ]
+    events = []
+    for call in calls:
+        delta = {"item_id": call["call_id"], "delta": call["arguments"]}
+        events.append({"type": "response.output_item.added", "item": call | {"arguments": ""}})
+        events.append({"type": "response.function_call_arguments.delta", **delta})
+    for call in calls:
+        item = call | {"id": done_id and done_id + call["call_id"]}
+        events.append({"type": "response.output_item.done", "item": item})
+    sent = stream(*events, {"type": "response.completed", "response": {"output": calls}})
+    found = (await response_to(RESPONSES, sent)).message.calls
+    assert [(call.id, call.arguments) for call in found] == [("a", {"n": 1}), ("b", {"n": 2})]
+
+
 @pytest.mark.parametrize(
     ("parts", "text", "calls"),
     [

@@ -71,9 +71,7 @@ class Transport:
                 broken = await self._read(chunks, reader)
             finally:
                 if not response.is_closed:
-                    with anyio.CancelScope(shield=True), suppress(Exception):
-                        await chunks.aclose()
-                        await response.aclose()
+                    await _abandon(chunks, response)
             return reader.finish(response.status_code, broken)
 
     async def aclose(self) -> None:
@@ -140,6 +138,18 @@ class Transport:
             return ProviderError(f"The reply of {self.authority} stalled and timed out.", "network")
         message = f"The reply of {self.authority} was cut: {_describe(error)}"
         return ProviderError(message, "cut_stream")
+
+
+async def _abandon(chunks: AsyncGenerator[bytes], response: Any) -> None:
+    """Close a reply in its middle, also under a cancellation."""
+    with anyio.CancelScope(shield=True):
+        # Closing the outer generator would leave httpx's inner ones open. A cancel unwinds them.
+        with anyio.CancelScope() as reading, suppress(Exception):
+            reading.cancel()
+            async for _ in chunks:
+                pass
+        with suppress(Exception):
+            await response.aclose()
 
 
 def _chunks(client: Any, response: Any) -> AsyncGenerator[bytes]:

@@ -184,7 +184,9 @@ class _Encoder:
 
     def _reply(self, message: AssistantMessage) -> _Forms:
         own = message.origin == self.origin
-        ids = map_call_ids(message.calls, _CALL_ID.fullmatch, own=own, unique=True)
+        # A gateway may pass on another vendor's ids, which the format refuses all the same.
+        fit = own and all(_CALL_ID.fullmatch(call.id) for call in message.calls)
+        ids = map_call_ids(message.calls, _CALL_ID.fullmatch, own=fit, unique=True)
         parts = [part for part in sendable_parts(message, own=own) if self._stands(part)]
         while parts and isinstance(parts[-1], Reasoning):
             parts.pop()

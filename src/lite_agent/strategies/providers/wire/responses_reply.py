@@ -59,10 +59,10 @@ class ResponsesParser:
         """Take the next event."""
         kind = event.get("type", "")
         if item_kind := _ITEM_OF_DELTA.get(kind):
-            self._extend(self._item(event, event.get("item_id"), item_kind), event["delta"])
+            self._extend(self._item(event, item_kind), event["delta"])
         elif kind in ("response.output_item.added", "response.output_item.done"):
             fields = event["item"]
-            item = self._item(event, fields.get("id"), fields.get("type"))
+            item = self._item(event, fields.get("type"))
             if kind.endswith("done"):
                 self._complete(item, fields)
                 return
@@ -70,7 +70,7 @@ class ResponsesParser:
             if item.kind == "function_call":
                 self._sink(ToolCallDelta(item.call_index, fields.get("name") or "", ""))
         elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
-            self._extend(self._item(event, event.get("item_id"), "reasoning"), _BETWEEN_SUMMARIES)
+            self._extend(self._item(event, "reasoning"), _BETWEEN_SUMMARIES)
         elif kind in _ENDS:
             self._end({**(event.get("response") or {}), "status": kind.removeprefix("response.")})
         elif "error" in (kind, event.get("object")):
@@ -102,12 +102,17 @@ class ResponsesParser:
         message = AssistantMessage(tuple(filter(None, map(_part, self._items))), self._origin)
         return ModelResponse(message, finish, _usage(self._final.get("usage")), reason)
 
-    def _item(self, event: JSON, id: object, kind: str) -> _Item:
-        """The item that an event is about. Some hosts give no index, and some change the ids."""
-        key = (event.get("output_index", id), kind)
+    def _item(self, event: JSON, kind: str) -> _Item:
+        """The item that an event is about. Some hosts change its id, and some give no index."""
+        fields, index = event.get("item") or {}, event.get("output_index")
+        id = event.get("item_id") or fields.get("id") or fields.get("call_id")
+        key = (id if index is None else index, kind)
         item = self._by_key.get(key)
-        if item is None or (item.done and event["type"] == "response.output_item.added"):
-            item = self._by_key[key] = self._new_item(kind)
+        if event["type"] == "response.output_item.added":
+            item = None if item is None or item.done or key[0] is None else item
+        elif item is None and index is None:
+            item = next((item for item in self._items if item.kind == kind and not item.done), None)
+        item = self._by_key[key] = item or self._new_item(kind)
         return item
 
     def _new_item(self, kind: str) -> _Item:

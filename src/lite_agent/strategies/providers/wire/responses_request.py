@@ -151,8 +151,8 @@ def _item(part: Text | ToolCall, ids: dict[str, str], *, tied: bool) -> JSON:
         call = {"call_id": ids[part.id], "name": part.name, "arguments": json_text(part.arguments)}
         return {"type": "function_call", **call, **vendor}
     annotations = vendor.pop("annotations", [])
-    if "id" not in vendor:
-        return {"role": "assistant", "content": part.text, **vendor}
+    if "id" not in vendor:  # OpenAI can do without the type, but llama.cpp cannot
+        return {"type": "message", "role": "assistant", "content": part.text, **vendor}
     content = [{"type": "output_text", "text": part.text, "annotations": annotations}]
     message = {"type": "message", "role": "assistant", "status": "completed", "content": content}
     return message | vendor
