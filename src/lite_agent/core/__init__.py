@@ -4,6 +4,7 @@ Import from here, and events from `lite_agent.core.events`. The other modules ar
 """
 
 from lite_agent.core.abilities import LeasesSessions, LocksSessions, ValidatesArguments
+from lite_agent.core.context import Context
 from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending
 from lite_agent.core.errors import (
     CodecError,
@@ -21,6 +22,7 @@ from lite_agent.core.errors import (
 )
 from lite_agent.core.events import Delta, DeltaSink, Event, ReasoningDelta, TextDelta, ToolCallDelta
 from lite_agent.core.history import History
+from lite_agent.core.hooks import NextModelCall, NextRun, NextToolCall, ToolOutcome
 from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import (
     AssistantMessage,
@@ -60,6 +62,9 @@ from lite_agent.core.protocols import (
     Tool,
     ToolCallCodec,
 )
+from lite_agent.core.results import RunResult, SessionState
+from lite_agent.core.run import Run
+from lite_agent.core.tool_context import ToolContext
 from lite_agent.core.values import Command, Security, SessionInfo, Splice, Traits, Verdict
 
 __all__ = [
@@ -75,6 +80,7 @@ __all__ = [
     "ConfigError",
     "ConflictError",
     "Content",
+    "Context",
     "Decision",
     "DecisionError",
     "Decoder",
@@ -96,6 +102,9 @@ __all__ = [
     "ModelRequest",
     "ModelResponse",
     "ModelSettings",
+    "NextModelCall",
+    "NextRun",
+    "NextToolCall",
     "OutputError",
     "Pending",
     "PendingError",
@@ -104,10 +113,13 @@ __all__ = [
     "ProviderError",
     "Reasoning",
     "ReasoningDelta",
+    "Run",
+    "RunResult",
     "Sandbox",
     "Security",
     "SessionBusyError",
     "SessionInfo",
+    "SessionState",
     "Splice",
     "StopReason",
     "StorageError",
@@ -117,8 +129,10 @@ __all__ = [
     "ToolCall",
     "ToolCallCodec",
     "ToolCallDelta",
+    "ToolContext",
     "ToolError",
     "ToolMessage",
+    "ToolOutcome",
     "ToolResult",
     "Traits",
     "TurnRequest",

@@ -31,7 +31,12 @@ EXPIRED = Deny(reason="The request expired before it was decided.")
 
 
 async def ask(
-    ctx: ToolContext[Any], key: str, pending: Pending, handler: Handler | None, *, quiet: bool = False
+    ctx: ToolContext[Any],
+    key: str,
+    pending: Pending,
+    handler: Handler | None,
+    *,
+    quiet: bool = False,
 ) -> Decision | Pending:
     """Return the decision that the log has, or get one, or log that the call waits for one."""
     rt, frame = ctx._rt, ctx._frame
@@ -64,7 +69,7 @@ async def ask(
 async def _consult(handler: Handler, ctx: ToolContext[Any], pending: Pending) -> Decision | None:
     left = None if pending.expires_at is None else pending.expires_at - time.time()
     with anyio.move_on_after(left):
-        value = await resolved(handler(ctx, pending))
+        value: object = await resolved(handler(ctx, pending))
         try:
             return None if value is None else as_decision(value, pending)
         except DecisionError as error:

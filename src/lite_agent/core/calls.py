@@ -103,14 +103,21 @@ async def call_from(
     arguments = jsonable(arguments)
     key = key or parent.occurrence(fingerprint(name, arguments)[:16])
     call = ToolCall(f"{parent.record.call.id}/{key}", name, arguments)
-    if call.id not in rt.state.calls:
-        await rt.log.append(Nested(parent.record.call.id, call))
-        if agent_id is None:
-            ctx.publish(ToolUse(call, parent.record.call.id))
-    record = rt.state.calls[call.id]
-    if record.call != call:
-        raise ToolError(f"The call with the key {key!r} differs from the one that the log has.")
-    return record.result or await _settle_under(rt, record, tool, parent, agent_id)
+    if key in parent.keys_in_use:
+        raise ToolError(f"A call with the key {key!r} is still running.")
+    parent.keys_in_use.add(key)
+    try:
+        await rt.log.append()  # an earlier try may have left its entries on their way
+        if call.id not in rt.state.calls:
+            await rt.log.append(Nested(parent.record.call.id, call))
+            if agent_id is None:
+                ctx.publish(ToolUse(call, parent.record.call.id))
+        record = rt.state.calls[call.id]
+        if record.call != call:
+            raise ToolError(f"The call with the key {key!r} differs from the one in the log.")
+        return record.result or await _settle_under(rt, record, tool, parent, agent_id)
+    finally:
+        parent.keys_in_use.remove(key)
 
 
 async def _settle_under(
@@ -151,8 +158,7 @@ async def _settle(
         names = ", ".join(rt.offered) or "none"
         result = call.error(f"There is no tool named {call.name!r}. The tools are: {names}.")
     else:
-        assert rt.state.turn is not None, "a call is open"
-        frame = Frame(record, tool, parent, _weight(rt, tool), rt.state.turn.id)
+        frame = Frame(record, tool, parent, _weight(rt, tool), rt.state.turn_id)
         outcome = await _through_onion(ToolContext(rt, frame, agent_id))
         if isinstance(outcome, Pending):
             return outcome
@@ -199,7 +205,7 @@ async def _innermost(ctx: ToolContext[Any], call: ToolCall) -> ToolOutcome:
                 return waiting
         except ToolError as error:
             return record.call.error(str(error))
-        if rt.stopping or rt.control.failure:
+        if rt.stopping or rt.control.failure or (frame.parent and not frame.parent.running):
             return record.call.error(closing.STOPPED)
 
         await checkpoint_if_cancelled()

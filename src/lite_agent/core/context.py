@@ -93,12 +93,18 @@ class Context(Generic[Deps]):
         self._rt.control.on_loop(self._rt.log.stage, entry)
         return _Write(self._rt.log)
 
+    async def flush(self) -> None:
+        """Write now what `append`, `steer` and `spend` have added."""
+        await self._rt.log.append()
+
     def entries(self, kind: str) -> list[Any]:
         """The data of the session's entries of this kind, oldest first. Do not change it."""
         return self._rt.control.on_loop(self._entries, kind)
 
     def _entries(self, kind: str) -> list[Any]:
-        staged = [it.data for it in self._rt.log.staged if isinstance(it, Noted) and it.name == kind]
+        staged = [
+            it.data for it in self._rt.log.staged if isinstance(it, Noted) and it.name == kind
+        ]
         return self._rt.state.notes.get(kind, []) + staged
 
     def emit(self, name: str, data: object = None) -> None:

@@ -48,6 +48,7 @@ class Frame:
         self.outcome: ToolOutcome | None = None
         self.answer: tuple[Any] | None = None
         self.children_running = 0
+        self.keys_in_use: set[str] = set()
         self._occurrences: Counter[str] | None = None
 
     def validate(self, call: ToolCall, offered: Mapping[str, Tool]) -> Validated:

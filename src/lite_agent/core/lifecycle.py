@@ -10,6 +10,7 @@ import anyio
 
 from lite_agent.core import closing, inbox
 from lite_agent.core.admission import admit, answered_before
+from lite_agent.core.config import Config, Order
 from lite_agent.core.context import Context
 from lite_agent.core.entries import RunEnded
 from lite_agent.core.errors import LiteAgentError, SessionBusyError
@@ -21,7 +22,7 @@ from lite_agent.core.model import StopReason
 from lite_agent.core.output import check_output
 from lite_agent.core.replica import Replica, Replicas
 from lite_agent.core.results import RunResult, result_of
-from lite_agent.core.runtime import Config, Control, Order, Runtime
+from lite_agent.core.runtime import Control, Runtime
 from lite_agent.core.tasks import is_cancellation
 
 

@@ -11,7 +11,7 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import anyio
 
@@ -89,41 +89,45 @@ class Log:
             raise self.failure
 
     async def _write(self, checkpointer: Checkpointer) -> None:
-        batch = self._staged.copy()
-        lines = [line for _, line in batch]
-        while True:
+        due = len(self._staged)
+        while due > 0:
+            lines = [line for _, line in self._staged[:due]]
+            head = self.state.head
             try:
-                await checkpointer.append(self._replica.session_id, lines, self.state.head)
-                break
+                await checkpointer.append(self._replica.session_id, lines, head)
             except Exception as error:
-                head = self.state.head
-                if await self._landed(checkpointer, lines):
-                    break
-                if not isinstance(error, ConflictError):
+                due -= await self._read_back(checkpointer)
+                if due > 0 and not isinstance(error, ConflictError):
                     raise
                 if self.state.head == head:
                     raise self._fenced() from error
-        del self._staged[: len(batch)]
-        for entry, line in batch:
-            self._replica.fold(entry, line)
+            else:
+                stored, self._staged = self._staged[:due], self._staged[due:]
+                for entry, line in stored:
+                    self._replica.fold(entry, line)
+                return
 
-    async def _landed(self, checkpointer: Checkpointer, lines: Sequence[bytes]) -> bool:
-        """Fold what others have added, and say whether this batch comes next."""
+    async def _read_back(self, checkpointer: Checkpointer) -> int:
+        """Fold what the log has gained, and say how many of the staged entries are in it."""
+        landed = 0
         while page := await self._replica.read(checkpointer, self.state.head):
             for line in page:
-                if line == lines[0]:
-                    return True
-                if not self.state.head:
-                    raise self._fenced()
-                entry = self._replica.parse(line)
-                if not isinstance(entry, Queued | AbortRequested | Unknown):
-                    raise self._fenced()
-                if isinstance(entry, Unknown) and self._replica.log_id.encode() not in line:
-                    raise self._fenced()
-                self._replica.fold(entry, line)
-                if isinstance(entry, AbortRequested):
-                    self._on_abort()
-        return False
+                if self._staged and line == self._staged[0][1]:
+                    self._replica.fold(*self._staged.pop(0))
+                    landed += 1
+                else:
+                    self._take_from_another(line)
+        return landed
+
+    def _take_from_another(self, line: bytes) -> None:
+        if not self.state.head or not self._replica.is_own(line):
+            raise self._fenced()
+        entry = self._replica.parse(line)
+        if not isinstance(entry, Queued | AbortRequested | Unknown):
+            raise self._fenced()
+        self._replica.fold(entry, line)
+        if isinstance(entry, AbortRequested):
+            self._on_abort()
 
     def _fenced(self) -> ConflictError:
         return ConflictError(

@@ -170,8 +170,8 @@ class UserMessage:
     def of(cls, prompt: Prompt, *, synthetic: bool = False) -> UserMessage:
         """Build a message from text, an image, a document or a list of them."""
         if isinstance(prompt, UserMessage):
-            prompt, synthetic = prompt.parts, synthetic or prompt.synthetic
-        items = prompt if isinstance(prompt, list | tuple) else [prompt]
+            return cls.of(prompt.parts, synthetic=synthetic or prompt.synthetic)
+        items: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt]
         parts = tuple(Text(item) if isinstance(item, str) else item for item in items)
         for part in parts:
             if not isinstance(part, Content):

@@ -79,7 +79,8 @@ class ModelSettings:
         """These settings, overridden by what `other` sets."""
         values = {item.name: getattr(other, item.name) for item in fields(other)}
         changes = {name: value for name, value in values.items() if value is not None}
-        return replace(self, **changes | {"extra": {**self.extra, **other.extra}})
+        changes["extra"] = {**self.extra, **other.extra}
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -70,6 +70,10 @@ class Replica:
             if count % _ENTRIES_BETWEEN_YIELDS == 0:
                 await checkpoint()
 
+    def is_own(self, line: bytes) -> bool:
+        """Whether a line is of this log, and not of one that has taken its place."""
+        return self.log_id.encode() in line
+
     def parse(self, line: bytes) -> Entry:
         """Read the line that comes next."""
         try:

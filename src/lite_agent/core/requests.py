@@ -68,7 +68,9 @@ def sendable(rt: Runtime, request: TurnRequest) -> tuple[TurnRequest, Mapping[st
 
 def loggable(rt: Runtime, response: ModelResponse) -> AssistantMessage:
     """A reply with unique call ids, and as it will be when it is read back."""
-    message = AssistantMessage(tuple(map(_as_json, response.message.parts)), response.message.origin)
+    message = AssistantMessage(
+        tuple(map(_as_json, response.message.parts)), response.message.origin
+    )
     return with_unique_ids(message, rt.state.call_ids)
 
 

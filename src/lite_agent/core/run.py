@@ -9,13 +9,14 @@ from typing import Any, Generic, Self
 import anyio
 
 from lite_agent.core.bus import Reader
+from lite_agent.core.config import Order
 from lite_agent.core.context import spoken
 from lite_agent.core.entries import Queued
 from lite_agent.core.errors import LiteAgentError, ProviderError, SessionBusyError
 from lite_agent.core.events import Done, ErrorEvent, Event
 from lite_agent.core.messages import Prompt
 from lite_agent.core.results import Output, RunResult
-from lite_agent.core.runtime import Control, Order
+from lite_agent.core.runtime import Control
 from lite_agent.core.tasks import is_cancellation, plain, spawn
 
 
@@ -132,12 +133,16 @@ class Run(Generic[Output]):
             self._owner = anyio.get_current_task().id
             self._owners_reader = Reader(self._control.bus)
         try:
-            await self._control.begun.wait()
+            await self._admitted()
         except BaseException:
             await self.aclose()
             raise
+
+    async def _admitted(self) -> Self:
+        await self._control.begun.wait()
         if self._refused:
             await self.result()
+        return self
 
     def _launch(self, *, readable: bool) -> None:
         self._control, self._ended = Control(readable=readable), anyio.Event()

@@ -1,63 +1,27 @@
-"""What the kernel's modules share: an agent's configuration, and one run's working parts."""
+"""One run's working parts, which the kernel's modules share."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 from anyio.lowlevel import current_token
 
 from lite_agent.core.bus import Bus
+from lite_agent.core.config import Config, Order
 from lite_agent.core.entries import Queued, Spent
 from lite_agent.core.grace import Grace
 from lite_agent.core.log import Log
-from lite_agent.core.model import NO_USAGE, ModelSettings, StopReason, Usage
+from lite_agent.core.model import NO_USAGE, StopReason, Usage
 from lite_agent.core.replica import Replica
 from lite_agent.core.slots import Slots
 
 if TYPE_CHECKING:
-    from lite_agent.core.context import Context
-    from lite_agent.core.decisions import Decision
-    from lite_agent.core.hooks import Hooks
-    from lite_agent.core.messages import Message, UserMessage
-    from lite_agent.core.output import FinalAnswer
-    from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec
+    pass
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Config:
-    """An agent, checked and bound."""
-
-    model: ModelProvider
-    codec: ToolCallCodec
-    system: str | Callable[[Context[Any]], str | Awaitable[str]]
-    tools: tuple[Tool, ...]
-    toolbox: Mapping[str, Tool]
-    hooks: Hooks
-    checkpointer: Checkpointer | None
-    output: FinalAnswer | None
-    settings: ModelSettings
-    max_turns: int
-    max_parallel_calls: int
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Order:
-    """What a caller asks of one run."""
-
-    session_id: str
-    prompt: UserMessage | None = None
-    history: Iterable[Message] | None = None
-    decisions: Mapping[str, Decision | bool] = field(default_factory=dict)
-    deps: Any = None
-    request_id: str | None = None
-    on_pending: Literal["raise", "queue", "close"] = "raise"
-    take_over: bool = False
 
 
 class Control:

@@ -5,6 +5,8 @@ Invariants:
 - `messages` is paired, except that while `turn` is open it ends with that turn's reply. The results
   join it in one message, in the calls' order, when the last of them is in.
 - `calls` and `asks` describe the open turn only, so folding an entry takes constant time.
+- The first result of a call stands, and word of a call whose turn is over means nothing: a task
+  that a tool left behind cannot make a log unreadable.
 - A rewind takes back everything but what was spent and who holds the session.
 """
 
@@ -88,6 +90,11 @@ class State:
         return len(self.entries)
 
     @property
+    def turn_id(self) -> str:
+        """The id of the reply whose calls are open."""
+        return self.turn.id if self.turn else ""
+
+    @property
     def pending(self) -> tuple[Pending, ...]:
         """What waits for a decision, in the order of the calls."""
         asks = (ask for top in self.open_calls for it in top.family() for ask in it.asks.values())
@@ -100,7 +107,9 @@ class State:
 
     def is_waiting(self, record: CallRecord) -> bool:
         """Whether a call, or one under it, waits for a decision."""
-        return any(ask.pending.id in self.asks for it in record.family() for ask in it.asks.values())
+        return any(
+            ask.pending.id in self.asks for it in record.family() for ask in it.asks.values()
+        )
 
     def as_of(self, number: int) -> State:
         """The state that this session had after an entry."""
@@ -125,17 +134,17 @@ class State:
         match entry:
             case e.Replied():
                 self._reply(entry, number)
-            case e.Started(call_id):
+            case e.Started(call_id) if call_id in self.calls:
                 self.calls[call_id].started = True
-            case e.Finished():
+            case e.Finished(result) if result.call_id in self.calls:
                 self._finish(entry)
-            case e.Nested(parent, call):
+            case e.Nested(parent, call) if parent in self.calls:
                 self.calls[call.id] = CallRecord(call, parent)
                 self.calls[parent].children.append(self.calls[call.id])
-            case e.Asked():
+            case e.Asked(owner) if owner in self.calls:
                 self._ask(entry)
             case e.Decided(id, decision):
-                del self.asks[id]
+                self.asks.pop(id, None)
                 self.decisions[id] = decision
             case e.Noted(name, data):
                 self.notes.setdefault(name, []).append(data)
@@ -188,7 +197,7 @@ class State:
     def _finish(self, entry: e.Finished) -> None:
         record = self.calls[entry.result.call_id]
         if record.result is not None:
-            raise ValueError(f"call {record.call.id!r} has a result already")
+            return
         record.result = entry.result
         if self.asks:
             for ask in (ask for it in record.family() for ask in it.asks.values()):
@@ -206,8 +215,8 @@ class State:
         asks = self.calls[entry.owner].asks
         if entry.gate:  # a call waits at one gate at a time, so an older question is void
             for key, older in list(asks.items()):
-                if older.gate and self.asks.pop(older.pending.id, None):
-                    del asks[key]
+                if older.gate and older.pending.id in self.asks:
+                    del asks[key], self.asks[older.pending.id]
         asks[entry.key] = entry
         self.asks[entry.pending.id] = entry.pending
 

@@ -74,7 +74,7 @@ def _data_of(value: Any) -> Any:
     if not is_dataclass(value):
         return list(value) if isinstance(value, History) else jsonable(value, fallback=str)
     data = {}
-    for name, default in _defaults(value.__class__):  # type: ignore[arg-type]
+    for name, default in _defaults(value.__class__):
         item = getattr(value, name)
         if item != default or name in _TAGS:
             data[name] = item

@@ -37,7 +37,9 @@ def is_fault(error: BaseException) -> bool:
     if isinstance(error, Exception):
         return True
     asyncio = sys.modules.get("asyncio")
-    return bool(asyncio and isinstance(error, asyncio.CancelledError)) and not is_cancellation(error)
+    return bool(asyncio and isinstance(error, asyncio.CancelledError)) and not is_cancellation(
+        error
+    )
 
 
 def plain(error: BaseException) -> BaseException:

@@ -1,1 +1,22 @@
 """The strategies that ship with lite-agent."""
+
+from lite_agent.strategies.checkpointers.memory import MemoryCheckpointer
+from lite_agent.strategies.function_tool import FunctionTool, tool
+from lite_agent.strategies.providers import (
+    AnthropicProvider,
+    OpenAIProvider,
+    OpenAIResponsesProvider,
+    TransformersProvider,
+    resolve_model,
+)
+
+__all__ = [
+    "AnthropicProvider",
+    "FunctionTool",
+    "MemoryCheckpointer",
+    "OpenAIProvider",
+    "OpenAIResponsesProvider",
+    "TransformersProvider",
+    "resolve_model",
+    "tool",
+]

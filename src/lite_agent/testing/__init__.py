@@ -1,1 +1,16 @@
 """Fakes for tests."""
+
+from lite_agent.testing.fake import FakeProvider, call
+from lite_agent.testing.request_rules import check_request
+from lite_agent.testing.server import ScriptedServer
+from lite_agent.testing.server_script import Fault, RawReply, ReceivedRequest
+
+__all__ = [
+    "FakeProvider",
+    "Fault",
+    "RawReply",
+    "ReceivedRequest",
+    "ScriptedServer",
+    "call",
+    "check_request",
+]

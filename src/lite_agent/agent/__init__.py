@@ -1,0 +1,5 @@
+"""`Agent`: the kernel with its defaults."""
+
+from lite_agent.agent.agent import Agent
+
+__all__ = ["Agent"]

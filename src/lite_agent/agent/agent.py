@@ -1,0 +1,246 @@
+"""`Agent`: a model, tools and layers, and the ways to run them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
+
+from typing_extensions import TypeVar
+
+from lite_agent.agent.blocking import LoopThread
+from lite_agent.agent.subagent import AgentTool
+from lite_agent.codecs.native import NativeCodec
+from lite_agent.core import (
+    Checkpointer,
+    ConfigError,
+    Context,
+    Decision,
+    LiteAgentError,
+    Message,
+    ModelProvider,
+    ModelSettings,
+    Prompt,
+    Run,
+    RunResult,
+    SessionState,
+    Tool,
+    ToolCallCodec,
+)
+from lite_agent.core.config import Config, Order
+from lite_agent.core.context import spoken
+from lite_agent.core.hooks import Hooks
+from lite_agent.core.lifecycle import conduct
+from lite_agent.core.output import FinalAnswer
+from lite_agent.core.replica import Replicas, random_id
+from lite_agent.core.resources import close_all
+from lite_agent.core.results import Output, snapshot
+from lite_agent.core.toolbox import by_name, is_tool
+from lite_agent.strategies.function_tool import from_function
+from lite_agent.strategies.providers import resolve_model
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+Deps = TypeVar("Deps", default=Any)
+
+
+class RunOptions(TypedDict, Generic[Deps], total=False):
+    """The keywords of `send`, `send_sync`, `run` and `start`."""
+
+    session_id: str | None
+    """The session to begin or continue. By default, a new one with a random id."""
+    history: Iterable[Message] | None
+    """Messages to begin a new session with."""
+    decisions: Mapping[str, Decision | bool] | None
+    """What was decided of pending calls, by their ids."""
+    deps: Deps
+    """For `ctx.deps`. It is never stored, so pass it to each run."""
+    request_id: str | None
+    """A prompt that comes again with the same id is taken once."""
+    on_pending: Literal["raise", "queue", "close"]
+    """If a prompt finds calls pending: `PendingError`, keep it until after them, or drop them."""
+    settings: ModelSettings | None
+    """Overrides the agent's."""
+    max_turns: int
+    """Overrides the agent's."""
+    take_over: bool
+    """With a checkpointer that has no locks: take the unfinished run in the log for dead."""
+
+
+class Agent(Generic[Deps, Output]):
+    """Runs a model with tools. It holds no conversation, so one agent serves many at once.
+
+    `model` is a provider or a "provider:model" string. `system` may be a function of the run's
+    context, called once a run. `middleware` goes from outer to inner. Without a `checkpointer`,
+    nothing is kept. `output` is any type that pydantic validates; an invalid answer is sent back
+    `output_retries` times. `deps_type` is for type checkers only.
+    """
+
+    def __init__(
+        self,
+        model: ModelProvider | str,
+        *,
+        system: str | Callable[[Context[Deps]], str | Awaitable[str]] = "",
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        codec: ToolCallCodec | None = None,
+        middleware: Iterable[object] = (),
+        checkpointer: Checkpointer | None = None,
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
+        output_retries: int = 2,
+        deps_type: TypeForm[Deps] | None = None,
+        settings: ModelSettings | None = None,
+        max_turns: int = 50,
+        max_parallel_calls: int = 10,
+    ) -> None:
+        namespace = sys._getframe(1).f_locals
+        own = [_as_tool(item, namespace) for item in _listed("tools", tools)]
+        answer = None if output is str else FinalAnswer(output, output_retries)
+        offered = (*own, answer) if answer else tuple(own)
+        self._middleware = tuple(_listed("middleware", middleware))
+        self._config = Config(
+            model=resolve_model(model) if isinstance(model, str) else model,
+            codec=codec or NativeCodec(),
+            system=system or "",
+            tools=offered,
+            toolbox=by_name(offered),
+            hooks=Hooks.of(self._middleware),
+            checkpointer=checkpointer,
+            output=answer,
+            settings=settings or ModelSettings(),
+            max_turns=max_turns,
+            max_parallel_calls=max_parallel_calls,
+        )
+        self._config.check()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._replicas = Replicas()
+        self._live: dict[str, Run[Any]] = {}
+        self._times_opened = 0
+        self._thread = LoopThread()
+
+    @property
+    def model(self) -> ModelProvider:
+        """The provider."""
+        return self._config.model
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """The tools that a turn offers, unless a layer changes them."""
+        return self._config.tools
+
+    @property
+    def middleware(self) -> tuple[object, ...]:
+        """The layers, outer to inner."""
+        return self._middleware
+
+    @property
+    def checkpointer(self) -> Checkpointer | None:
+        """Where sessions are kept."""
+        return self._config.checkpointer
+
+    async def send(
+        self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
+    ) -> RunResult[Output]:
+        """Run to the end. With no prompt, continue where the session's log stopped."""
+        return await self.run(prompt, **options)._complete()
+
+    def send_sync(
+        self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
+    ) -> RunResult[Output]:
+        """`send`, for code with no event loop. The run is on a loop in a thread of the agent's."""
+        return self._thread.call(partial(self.send, prompt, **options))
+
+    def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
+        """A run to enter with `async with`. Leaving the block aborts it, if it is still live."""
+        given: dict[str, Any] = {key: it for key, it in options.items() if it is not None}
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"A run takes no keyword {min(unknown)!r}.")
+        config = self._config
+        if "settings" in given or "max_turns" in given:
+            config = config.overridden(given.pop("settings", None), given.pop("max_turns", None))
+        given.setdefault("session_id", random_id(16))
+        order = Order(prompt=None if prompt is None else spoken(prompt), **given)
+        return Run(order, partial(conduct, config, order, replicas=self._replicas), self._live)
+
+    async def start(
+        self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
+    ) -> Run[Output]:
+        """Begin a run that the open agent owns: it goes on whoever reads it or stops reading.
+
+        This returns once the prompt is in the log. A `request_id` that is live gives its run.
+        """
+        if not self._times_opened:
+            raise LiteAgentError("`start` needs an owner for the run: use `async with agent:`.")
+        run = self.run(prompt, **options)
+        live = self._live.get(run.session_id)
+        if live and live._order.request_id == run._order.request_id is not None:
+            return await live._admitted()
+        await run._begin(owned=False)
+        return run
+
+    async def state(self, session_id: str) -> SessionState:
+        """What a session's log holds now. This takes no lock, and changes nothing."""
+        if self.checkpointer is None:
+            raise ConfigError("This agent keeps no sessions: give it a checkpointer.")
+        with self._replicas.borrow(session_id) as replica:
+            await replica.refresh(self.checkpointer)
+            return snapshot(session_id, replica.state)
+
+    def variant(self, *, middleware: Iterable[object], checkpointer: Checkpointer | None) -> Self:
+        """An agent like this one, sharing its model and tools, with these layers and this store."""
+        from copy import copy
+
+        other = copy(self)
+        other._middleware = tuple(middleware)
+        hooks = Hooks.of(other._middleware)
+        other._config = replace(self._config, hooks=hooks, checkpointer=checkpointer)
+        other._begin()
+        return other
+
+    def as_tool(self, name: str, description: str) -> Tool:
+        """This agent as a tool of another, which gives it a `prompt` and gets its output.
+
+        Its calls pass the other's layers and count in its budget. Its log is kept in the other's.
+        """
+        return AgentTool(self, name, description)
+
+    async def aclose(self) -> None:
+        """Abort the live runs, wait for them, and close the strategies. They reopen on use."""
+        runs, config = list(self._live.values()), self._config
+        for run in runs:
+            run.abort()
+        strategies = [config.checkpointer, config.model, config.codec, *config.tools]
+        await close_all([*strategies, *self._middleware, *runs])
+
+    def close_sync(self) -> None:
+        """`aclose`, for an agent that was used with `send_sync`. A process exits without it too."""
+        self._thread.call(self.aclose)
+        self._thread.stop()
+
+    async def __aenter__(self) -> Self:
+        self._times_opened += 1
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._times_opened -= 1
+        if not self._times_opened:
+            await self.aclose()
+
+
+def _listed(name: str, items: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ConfigError(f"{name}= takes a list, not {items!r}.")
+    return items
+
+
+def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:
+    if isinstance(item, Agent):
+        raise ConfigError("To use an agent as a tool, pass `agent.as_tool(name, description)`.")
+    tool: Tool = item if is_tool(item) or not callable(item) else from_function(item, {}, namespace)
+    if is_tool(tool) and not isinstance(tool.schema, Mapping):  # a bad signature fails here
+        raise ConfigError(f"The schema of {tool.name!r} is no JSON object.")
+    return tool

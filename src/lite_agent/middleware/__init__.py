@@ -1,0 +1,7 @@
+"""The layers that ship with lite-agent. Each uses only what yours can."""
+
+from lite_agent.middleware.budget import Budget, Price
+from lite_agent.middleware.fallback import Fallback
+from lite_agent.middleware.retry import Retry
+
+__all__ = ["Budget", "Fallback", "Price", "Retry"]

@@ -1,0 +1,59 @@
+"""Turning to another model when one fails."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import get_args
+
+from lite_agent.core import (
+    ConfigError,
+    Context,
+    ErrorKind,
+    ModelProvider,
+    ModelResponse,
+    NextModelCall,
+    ProviderError,
+    TurnRequest,
+)
+from lite_agent.core.events import Diagnostic
+from lite_agent.core.resources import close_all
+from lite_agent.strategies import resolve_model
+
+_KINDS: tuple[ErrorKind, ...] = get_args(ErrorKind)
+
+
+class Fallback:
+    """Asks the next model when a call fails. Each turn begins with the agent's own again.
+
+    `on` names the kinds of error that count: by default all but `bad_request`. Listed before
+    `Retry`, it lets each model have its retries first.
+    """
+
+    def __init__(
+        self, *models: ModelProvider | str, on: Collection[ErrorKind] | None = None
+    ) -> None:
+        self.models = [resolve_model(it) if isinstance(it, str) else it for it in models]
+        self.on = set(_KINDS) - {"bad_request"} if on is None else set(on)
+        if not self.models or not all(isinstance(it, ModelProvider) for it in self.models):
+            raise ConfigError('Fallback takes one or more providers or "provider:model" strings.')
+        if unknown := self.on - set(_KINDS):
+            raise ConfigError(f"on= takes kinds from {_KINDS}, not {sorted(unknown)}.")
+
+    async def wrap_model_call(
+        self, ctx: Context, request: TurnRequest, call_next: NextModelCall
+    ) -> ModelResponse:
+        """Go down the list. If all fail, the last one's error is raised."""
+        for model in self.models:
+            try:
+                return await call_next(request)
+            except ProviderError as error:
+                if error.kind not in self.on:
+                    raise
+                ctx.publish(Diagnostic("fallback", f"Turning to {model.model}: {error}"))
+            request = replace(request, model=model)
+        return await call_next(request)
+
+    async def aclose(self) -> None:
+        """Close the models."""
+        await close_all(self.models)

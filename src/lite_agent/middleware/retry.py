@@ -1,0 +1,57 @@
+"""Trying a failed model call again."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+
+import anyio
+
+from lite_agent.core import (
+    ConfigError,
+    Context,
+    ModelResponse,
+    NextModelCall,
+    ProviderError,
+    TurnRequest,
+)
+from lite_agent.core.events import Diagnostic
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Repeats a model call whose error is `retryable`, also in mid-stream. No tool runs again."""
+
+    attempts: int = 5
+    """How often the model is called in all."""
+    base_delay: float = 0.5
+    """Seconds before the second attempt. It doubles each time; jitter takes off up to half."""
+    max_delay: float = 30.0
+    """Where the doubling stops."""
+    max_retry_after: float = 60.0
+    """The longest `Retry-After` that is waited for. A longer one raises its error at once."""
+
+    def __post_init__(self) -> None:
+        delays = (self.base_delay, self.max_delay, self.max_retry_after)
+        if self.attempts < 1 or not all(delay >= 0 for delay in delays):
+            raise ConfigError(f"{self} needs at least 1 attempt, and no negative delay.")
+
+    async def wrap_model_call(
+        self, ctx: Context, request: TurnRequest, call_next: NextModelCall
+    ) -> ModelResponse:
+        """Call, wait, and call again."""
+        backoff = min(self.base_delay, self.max_delay)
+        for _ in range(self.attempts - 1):
+            try:
+                return await call_next(request)
+            except ProviderError as error:
+                asked = error.retry_after or 0.0
+                if not error.retryable or asked > self.max_retry_after:
+                    raise
+                # The system's randomness, so that processes seeded alike do not retry in step.
+                jitter = random.SystemRandom().uniform(0.5, 1)
+                delay = asked + min(asked, backoff) * (1 - jitter) if asked else backoff * jitter
+                ctx.publish(Diagnostic("retry", f"Trying again in {delay:.1f} s: {error}"))
+            await anyio.sleep(delay)
+            backoff = min(backoff * 2, self.max_delay)
+        return await call_next(request)

@@ -1,0 +1,150 @@
+"""`@tool`: a Python function as a `Tool`."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+import anyio
+
+from lite_agent.core import ConfigError, Security, ToolContext, Traits
+from lite_agent.strategies.signature import Signature, unwrapped
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class ToolOptions(TypedDict, total=False):
+    """What `tool` takes. `Traits` explains all but the first two."""
+
+    name: str
+    description: str
+    idempotent: bool
+    resumable: bool
+    sequential: bool
+    internal: bool
+    timeout: float | None
+    security: Security | None
+
+
+class FunctionTool(Generic[P, R]):
+    """A function with a name, a schema and traits. It can still be called as the function."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        options: ToolOptions,
+        namespace: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not callable(function):
+            raise ConfigError(f"{function!r} is no tool and no function.")
+        inner = unwrapped(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise ConfigError(
+                f"{inner.__name__} is a generator. Return the result, and use `ctx.progress`."
+            )
+        traits: dict[str, Any] = dict(options)
+        self.name: str = traits.pop("name", getattr(inner, "__name__", type(inner).__name__))
+        self._description: str | None = traits.pop("description", None)
+        self.traits = Traits(**traits)
+        if self.traits.timeout is not None and not self.traits.timeout > 0:
+            raise ConfigError(f"The timeout of {self.name!r} must be over 0 seconds.")
+        self.function = function
+        self.__doc__ = inner.__doc__
+        self._options = options
+        self._signature = Signature(function, self.name, namespace or {})
+        self._is_async = any(map(inspect.iscoroutinefunction, (function, inner, inner.__call__)))
+        self._attribute: str | None = None
+
+    @property
+    def description(self) -> str:
+        """The docstring, without its sections on parameters."""
+        return self._signature.description if self._description is None else self._description
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        """The JSON schema of the parameters, built on first use."""
+        return self._signature.schema
+
+    def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
+        """Turn JSON into the values that the function takes, defaults included."""
+        return self._signature.validate(arguments)
+
+    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+        """Call the function with what `validate` gave. A sync one runs in a worker thread."""
+        call = self._signature.bind(ctx, arguments)
+        if self._is_async:
+            value = call()
+        else:
+            # The run limits its calls itself; anyio's shared limit would let one run starve all.
+            limiter = anyio.CapacityLimiter(1)
+            value = await anyio.to_thread.run_sync(
+                _in_thread, call, abandon_on_cancel=True, limiter=limiter
+            )
+        return await value if inspect.isawaitable(value) else value
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function itself."""
+        return self.function(*args, **kwargs)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._attribute = name
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: FunctionTool[Concatenate[Any, Q], R], instance: object, owner: type, /
+    ) -> FunctionTool[Q, R]: ...
+    def __get__(self, instance: object, owner: type, /) -> Any:
+        function: Any = self.function
+        in_class_body = getattr(function, "__qualname__", "").rpartition(".")[0]
+        if instance is None or not in_class_body or in_class_body.endswith("<locals>"):
+            return self
+        if not inspect.isfunction(function):
+            return self
+        bound = FunctionTool(function.__get__(instance), self._options, self._signature.namespace)
+        if self._attribute and hasattr(instance, "__dict__"):
+            instance.__dict__[self._attribute] = bound  # so that its schema is built once
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+
+def _in_thread(call: Callable[[], object]) -> object:
+    try:
+        return call()
+    except StopIteration as error:  # which a future cannot carry
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of a function or a method, sync or async: `@tool` or `@tool(timeout=5)`.
+
+    The schema comes from the signature and the docstring. A parameter of type `ToolContext` is
+    filled in by the kernel, and the model does not see it.
+    """
+    namespace = sys._getframe(1).f_locals
+    if function is None:
+        return partial(from_function, options=options, namespace=namespace)
+    return from_function(function, options, namespace)
+
+
+def from_function(
+    function: Callable[P, R], options: ToolOptions, namespace: Mapping[str, Any]
+) -> FunctionTool[P, R]:
+    """Wrap a function. `namespace` has the local names that its annotations may use."""
+    if isinstance(function, FunctionTool):
+        return FunctionTool(
+            function.function, function._options | options, function._signature.namespace
+        )
+    return FunctionTool(function, options, namespace)

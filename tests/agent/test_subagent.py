@@ -1,0 +1,136 @@
+import pytest
+from pydantic import BaseModel
+
+from lite_agent import Pending, ProviderError, ToolContext, tool
+from lite_agent.middleware import Budget
+from lite_agent.strategies import MemoryCheckpointer
+from lite_agent.testing import call
+from tests.support import (
+    Ask,
+    abort_at,
+    cut_after,
+    hang,
+    of_type,
+    recorder,
+    results,
+    scripted,
+    texts,
+    watch,
+)
+
+TASK = call("helper", prompt="Do it")
+
+
+def helper(*script, **options):
+    return scripted(*script, checkpointer=None, **options).as_tool("helper", "Helps.")
+
+
+@pytest.mark.parametrize("store", [None, MemoryCheckpointer()])
+async def test_a_child_works_apart_and_reports_its_output_events_and_usage(store):
+    class Report(BaseModel):
+        who: str
+
+    async def who(ctx: ToolContext):
+        return ctx.deps
+
+    child = helper(
+        call("who"), lambda it: call("final_answer", who=it.messages[-1].text),
+        tools=[who], output=Report,
+    )  # fmt: skip
+    result, events = await watch(
+        scripted(TASK, "ok", tools=[child], checkpointer=store), "Go", deps="Ada"
+    )
+    assert texts(result.messages) == ["Go", "", '{"who": "Ada"}', "ok"]
+    assert result.usage.model_calls == 4
+    assert [(it.call.name, it.agent_id) for it in of_type(events, "tool_call_start")] == [
+        ("helper", None),
+        ("who", "helper:call_1"),
+        ("final_answer", "helper:call_1"),
+    ]
+    assert len(of_type(events, "done")) == 1
+    assert [event.seq for event in events] == list(range(1, len(events) + 1))
+
+
+@pytest.mark.parametrize("gates", ["parent", "child", "both"])
+async def test_an_approval_two_levels_down_suspends_and_resumes_the_root(gates):
+    effect, effects = recorder()
+    free, free_effects = recorder("free")
+    store = MemoryCheckpointer()
+
+    def root(*script, middle=(), leaf=()):
+        own = [Ask("effect")] if gates != "parent" else []
+        grandchild = helper(*leaf, tools=[effect, free], middleware=own)
+        layers = [Ask("effect")] if gates != "child" else []
+        child = helper(*middle, tools=[grandchild])
+        return scripted(*script, tools=[child], middleware=layers, checkpointer=store)
+
+    first = root(TASK, middle=[TASK], leaf=[[call("free"), call("effect", n=7)]])
+    result = await first.send("Go", session_id="s")
+    for _ in range(2 if gates == "both" else 1):
+        assert (effects, [it.call.name for it in result.pending]) == ([], ["effect"])
+        resumed = root("ok", middle=["middle done"], leaf=["leaf done"])
+        result = await resumed.send(session_id="s", decisions={result.pending[0].id: True})
+    assert (result.text, effects, free_effects) == ("ok", [7], [0])
+    assert results(result.messages)[0].text == "middle done"
+
+
+async def test_calls_that_a_childs_tool_makes_pass_the_parents_gate():
+    effect, effects = recorder()
+
+    @tool(resumable=True)
+    async def program(ctx: ToolContext):
+        return await ctx.call(effect)
+
+    child = helper(call("program"), "done", tools=[program])
+    agent = scripted(TASK, "ok", tools=[child], middleware=[Ask("effect")], max_parallel_calls=1)
+    result = await agent.send("Go", session_id="s")
+    assert isinstance(result.pending[0], Pending) and effects == []
+    await agent.send(session_id="s", decisions={result.pending[0].id: True})
+    assert effects == [0]
+
+
+async def test_a_child_spends_the_parents_budget():
+    effect, effects = recorder()
+    child = helper(*[call("effect")] * 9, tools=[effect])
+    result = await scripted(TASK, tools=[child], middleware=[Budget(model_calls=3)]).send("Go")
+    assert (result.stop_reason, result.usage.model_calls, len(effects)) == ("budget", 3, 2)
+
+
+async def test_a_childs_failure_is_an_error_result():
+    result = await scripted(TASK, "ok", tools=[helper(ProviderError("no key", "auth"))]).send("Go")
+    assert [(it.text, it.is_error) for it in results(result.messages)] == [
+        ("ProviderError: no key", True)
+    ]
+
+
+async def test_an_abort_reaches_the_child_and_reports_what_it_had_done():
+    async def signal(ctx: ToolContext):
+        ctx.progress("here")
+        await hang()
+
+    effect, _ = recorder()
+    child = helper(call("effect"), call("signal"), tools=[effect, signal])
+    result, _ = await watch(scripted(TASK, tools=[child]), "Go", abort_at("tool_progress"))
+    assert "done: did 0" in results(result.messages)[0].text
+
+
+async def test_after_a_crash_at_any_entry_the_child_goes_on_and_repeats_nothing():
+    def build(effect, **options):
+        def leaf(request):
+            return call("effect") if len(request.messages) == 1 else "done"
+
+        def root(request):
+            return TASK if len(request.messages) == 1 else "ok"
+
+        return scripted(root, root, tools=[helper(leaf, leaf, tools=[effect])], **options)
+
+    whole = build(recorder()[0])
+    await whole.send("Go", session_id="s")
+    lines = await whole.checkpointer.read("s")
+    effect_at = max(n for n, line in enumerate(lines, 1) if rb"\"started\"" in line)
+    for number in range(2, len(lines)):
+        effect, effects = recorder()
+        store = await cut_after(whole.checkpointer, "s", "kind", number)
+        result = await build(effect, checkpointer=store).send(session_id="s")
+        assert (result.text, results(result.messages)[0].text) == ("ok", "done")
+        assert len(effects) <= (number < effect_at)
