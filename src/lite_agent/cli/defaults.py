@@ -1,0 +1,32 @@
+"""What the command uses when it is not told."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+
+from lite_agent.core import Checkpointer, ConfigError
+
+_HOSTED = {
+    "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-4-6",
+    "OPENAI_API_KEY": "openai:gpt-5.5",
+}
+_IN_PROCESS = "transformers:ibm-granite/granite-4.0-350m"
+
+
+def default_model() -> str:
+    """The hosted model whose key is set, or else the in-process one if it can run."""
+    for variable, model in _HOSTED.items():
+        if os.environ.get(variable):
+            return model
+    if find_spec("torch") and find_spec("transformers"):
+        return _IN_PROCESS
+    raise ConfigError(
+        f"There is no model to run: pass --model PROVIDER:MODEL, set {' or '.join(_HOSTED)}, or "
+        'install the `transformers` extra (in a checkout: pip install ".[transformers]").'
+    )
+
+
+def default_checkpointer() -> Checkpointer | None:
+    """Where the command keeps sessions. With None, it keeps none."""
+    return None

@@ -1,0 +1,66 @@
+from itertools import pairwise
+
+import pytest
+
+from lite_agent import Agent, ProviderError, tool
+from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
+
+pytestmark = pytest.mark.slow
+
+PATHS = {OpenAIProvider: "/v1", AnthropicProvider: "", OpenAIResponsesProvider: "/v1"}
+each_wire_format = pytest.mark.parametrize("kind", PATHS)
+
+
+@tool
+def get_weather(city: str) -> str:
+    """Get the weather in a city."""
+    return f"{city}: {len(city) * 3} degrees"
+
+
+@pytest.fixture
+def agent(llama_server):
+    def build(kind):
+        provider = kind("granite", base_url=llama_server + PATHS[kind], api_key="none")
+        return Agent(provider, tools=[get_weather], max_turns=4)
+
+    return build
+
+
+@each_wire_format
+async def test_a_run_with_a_tool(agent, kind):
+    async with agent(kind) as weather, weather.run("What is the weather in Paris?") as run:
+        streamed = "".join([event.text async for event in run if event.type == "text_delta"])
+        result = await run.result()
+    assert result.messages[2].text == "Paris: 15 degrees"
+    assert "15" in result.text
+    assert (streamed, result.stop_reason) == (result.text, "stop")
+    assert result.usage.input_tokens > 300 > result.usage.output_tokens > 0
+
+
+@each_wire_format
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_parallel_calls(agent, kind, anyio_backend):
+    async with agent(kind) as weather:
+        result = await weather.send("What is the weather in Paris and in Rome?")
+    assert result.messages[2].text == "Paris: 15 degrees\nRome: 12 degrees"
+    assert "15" in result.text
+    assert "12" in result.text
+
+
+@pytest.mark.parametrize(("first", "second"), list(pairwise([*PATHS, OpenAIProvider])))
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_change_of_vendor_between_turns(agent, first, second, anyio_backend):
+    async with agent(first) as before, agent(second) as after:
+        paris = await before.send("What is the weather in Paris?")
+        result = await after.send("And in Lisbon?", history=paris.messages)
+    answers = [message.text for message in result.messages if message.role == "tool"]
+    assert answers == ["Paris: 15 degrees", "Lisbon: 18 degrees"]
+    assert "18" in result.text
+
+
+@each_wire_format
+async def test_a_prompt_past_the_window_is_an_overflow(agent, kind):
+    async with agent(kind) as weather:
+        with pytest.raises(ProviderError) as caught:
+            await weather.send("word " * 5000)
+    assert (caught.value.kind, caught.value.retryable) == ("context_overflow", False)
