@@ -38,14 +38,16 @@ async def test_inside_a_loop_it_says_what_to_do():
 
 
 PROGRAM = """
-import asyncio, sys, time
+import asyncio, sys, threading
 from lite_agent import Agent
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
 
+released = threading.Event()
+
 def block():
     print("running", flush=True)
-    time.sleep(600)
+    released.wait()
 
 agent = Agent(FakeProvider([call("block")]), tools=[block], checkpointer=MemoryCheckpointer())
 try:
@@ -55,6 +57,7 @@ try:
         asyncio.run(agent.send("Go", session_id="s"))
 except KeyboardInterrupt:
     print(asyncio.run(agent.state("s")).messages[-1].text)
+    released.set()
 """
 
 

@@ -250,3 +250,8 @@ def generator():
 def test_a_tool_that_cannot_work_is_refused_when_the_agent_is_built(tools, cause):
     with pytest.raises(ConfigError, match=cause):
         scripted(tools=tools)
+
+
+def test_a_set_of_tools_is_offered_in_the_same_order_in_every_process():
+    agent = scripted(tools={tool(add, name=name) for name in "qwertyuiop"})
+    assert [it.name for it in agent.tools] == sorted("qwertyuiop")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
@@ -97,6 +97,8 @@ class Agent(Generic[Deps, Output]):
     ) -> None:
         namespace = sys._getframe(1).f_locals
         own = [_as_tool(item, namespace) for item in _listed("tools", tools)]
+        if isinstance(tools, Set):  # an order that changes would break the prompt cache
+            own.sort(key=lambda it: str(getattr(it, "name", "")))
         answer = None if output is str else FinalAnswer(output, output_retries)
         offered = (*own, answer) if answer else tuple(own)
         self._middleware = tuple(_listed("middleware", middleware))

@@ -59,7 +59,8 @@ class ModelSettings:
     """How a model is asked. What is None is not sent, so the vendor's default holds.
 
     `tool_choice` is "auto", "none", "required" or a tool's name. `reasoning_effort` is the
-    vendor's word, such as "low" or "high". `extra` is merged into the request's body as it is.
+    vendor's word, such as "low" or "high". `extra` is merged into the request's body: objects
+    merge, `tools` are added, and None removes a field.
     """
 
     max_tokens: int | None = None

@@ -82,7 +82,7 @@ class FunctionTool(Generic[P, R]):
         else:
             # The run limits its calls itself; anyio's shared limit would let one run starve all.
             limiter = anyio.CapacityLimiter(1)
-            value = await anyio.to_thread.run_sync(
+            (value,) = await anyio.to_thread.run_sync(
                 _in_thread, call, abandon_on_cancel=True, limiter=limiter
             )
         return await value if inspect.isawaitable(value) else value
@@ -116,9 +116,9 @@ class FunctionTool(Generic[P, R]):
         return f"<tool {self.name}>"
 
 
-def _in_thread(call: Callable[[], object]) -> object:
+def _in_thread(call: Callable[[], object]) -> tuple[object]:
     try:
-        return call()
+        return (call(),)  # boxed, as trio refuses the coroutine that a decorator may pass on
     except StopIteration as error:  # which a future cannot carry
         raise RuntimeError("the function raised StopIteration") from error
 

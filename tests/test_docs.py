@@ -1,0 +1,51 @@
+"""Every Python block in the manual runs, and prints what the text block after it shows."""
+
+import ast
+import asyncio
+import inspect
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(
+    r"^(?P<skip><!-- not run: .+ -->\n+)?```python\n(?P<code>(?s:.*?))^```\n"
+    r"(?:\n*```text\n(?P<output>(?s:.*?))^```)?",
+    re.MULTILINE,
+)
+LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [it for it in PAGES if "```python" in it.read_text()], ids=name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LITE_AGENT_HOME", str(tmp_path / "home"))
+    module = ModuleType("manual")
+    monkeypatch.setitem(sys.modules, "manual", module)
+    text = page.read_text()
+    with asyncio.Runner() as runner:
+        for block in BLOCK.finditer(text):
+            padding = "\n" * text.count("\n", 0, block.start("code"))
+            code = compile(padding + block["code"], page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            if block["skip"]:
+                continue
+            if inspect.iscoroutine(running := eval(code, vars(module))):
+                runner.run(running)
+            printed = capsys.readouterr().out
+            if block["output"] is not None:
+                assert printed.strip() == block["output"].strip()
+
+
+def test_links_lead_somewhere():
+    prose = {page: re.sub(r"(?s)```.*?```", "", page.read_text()) for page in PAGES}
+    links = [(page, target) for page in PAGES for target in LINK.findall(prose[page])]
+    assert links
+    assert [(name(page), it) for page, it in links if not (page.parent / it).exists()] == []
