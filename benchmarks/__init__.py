@@ -1,0 +1,1 @@
+"""lite-agent beside bare loops and other frameworks. See docs/benchmarks.md."""

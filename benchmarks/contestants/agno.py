@@ -1,0 +1,19 @@
+from agno.agent import Agent
+from agno.models.openai import OpenAIChat
+from agno.run.agent import RunContentEvent
+
+from benchmarks.job import PROMPT, Runner, fetch_record
+
+
+def build(url: str, model: str) -> Runner:
+    chat = OpenAIChat(id=model, base_url=url, api_key="none")
+    agent = Agent(model=chat, tools=[fetch_record], telemetry=False)
+
+    async def streamed_text() -> str:
+        pieces = []
+        async for event in agent.arun(PROMPT, stream=True):
+            if isinstance(event, RunContentEvent) and event.content:
+                pieces.append(event.content)
+        return "".join(pieces)
+
+    return streamed_text

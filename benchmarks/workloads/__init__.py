@@ -1,0 +1,46 @@
+"""Each module here is one table of the report: it defines a `WORKLOAD`, and is found by that."""
+
+import pkgutil
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, TypeAlias
+
+Cell: TypeAlias = tuple[str, Any]
+"""A contestant and a case."""
+
+Trial: TypeAlias = Callable[[], Awaitable[float]]
+"""Does the work once, checks it, and gives its cost in the workload's unit."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The figure of `cell` is to be at most `limit` times that of `base`."""
+
+    cell: Cell
+    base: Cell
+    limit: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    title: str
+    """What is measured, and in which unit."""
+    contestants: Mapping[str, str]
+    """The rows: each one's name, and its label."""
+    cases: Sequence[int | str]
+    """The columns. The first is the cheapest: it also serves as the warm-up and the quick run."""
+    column: str = "{}"
+    """Formats a case as a heading."""
+    prepare: Callable[[str, Any, str], Trial]
+    """Given a contestant, a case and the server's URL. It runs in the contestant's process."""
+    targets: Sequence[Target] = ()
+
+
+def names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__)]
+
+
+def load(name: str) -> Workload:
+    workload: Workload = import_module(f"{__name__}.{name}").WORKLOAD
+    return workload
