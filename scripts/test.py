@@ -1,8 +1,10 @@
 """Sets up .venv, and runs the tests: `python3 scripts/test.py [PYTEST ARGUMENTS]`.
 
-Tests marked `slow` are left out; `-m slow` runs them instead. Paths count from the checkout.
+Tests marked `slow` are left out; `-m slow -n 0` runs them instead, one at a time, as a model takes
+every core. Paths count from the checkout.
 """
 
+import os
 import subprocess
 import sys
 
@@ -11,7 +13,10 @@ from environment import PYTHON, ROOT, install, script
 
 def main() -> int:
     install("dev")
-    return subprocess.call([PYTHON, "-m", "pytest", "-m", "not slow", *sys.argv[1:]], cwd=ROOT)
+    options = ["-m", "not slow", "--numprocesses=logical", "--maxprocesses=8", "--dist=worksteal"]
+    activated = os.environ | {"PATH": os.pathsep.join([str(PYTHON.parent), *os.get_exec_path()])}
+    command = [str(PYTHON), "-m", "pytest", *options, *sys.argv[1:]]
+    return subprocess.call(command, cwd=ROOT, env=activated)
 
 
 if __name__ == "__main__":

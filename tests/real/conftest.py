@@ -16,10 +16,6 @@ from tests.components import missing
 GRANITE = "ibm-granite/granite-4.0-350m"
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: left out of scripts/test.py, and run by CI after it")
-
-
 @pytest.fixture(scope="session")
 def download():
     """Fetches a model for the in-process provider, and returns its name."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from importlib.util import find_spec
 
-from lite_agent.core import Checkpointer, ConfigError
+from lite_agent.core import ConfigError
 
 _HOSTED = {
     "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-4-6",
@@ -25,8 +25,3 @@ def default_model() -> str:
         f"There is no model to run: pass --model PROVIDER:MODEL, set {' or '.join(_HOSTED)}, or "
         'install the `transformers` extra (in a checkout: pip install ".[transformers]").'
     )
-
-
-def default_checkpointer() -> Checkpointer | None:
-    """Where the command keeps sessions. With None, it keeps none."""
-    return None

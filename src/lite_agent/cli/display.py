@@ -1,12 +1,12 @@
-"""Shows a run's events: to a person or a pipe, or as JSON."""
+"""Shows a run: to a person or a pipe, or as JSON."""
 
 from __future__ import annotations
 
 import json
-from typing import TextIO
+from typing import Any, TextIO
 
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import Event
+from lite_agent.core import Event, RunResult, jsonable
 
 
 class JSONDisplay:
@@ -19,54 +19,55 @@ class JSONDisplay:
         """Write an event."""
         print(event.to_json(), file=self._out, flush=True)
 
+    def conclude(self, result: RunResult[Any]) -> None:
+        """The `done` event has said it."""
+
     def close(self) -> None:
-        """Nothing is held back."""
+        """No line is ever left open."""
 
 
 class TextDisplay:
-    """Writes the model's text to `out`, and what the agent does to `err`.
+    """Writes the answer to `out`, and what the agent does to `err`.
 
-    A terminal gets text as it comes. A pipe gets each reply once it is whole, because an attempt
-    may be retried and a pipe cannot be told to discard it.
+    A terminal gets all text as it comes. A pipe gets only the answer, at the end, because a reply
+    may be retried or sent back, and a pipe cannot be told to discard it.
     """
 
     def __init__(self, out: TextIO, err: TextIO) -> None:
         self._out, self._err = out, err
         self._live = out.isatty()
-        self._held: list[str] = []
+        self._streamed: list[str] = []
         self._line_open = False
-        self._streamed = False
         self._thinking = False
-        self._failure = ""
 
     def show(self, event: Event) -> None:
         """Write what an event adds, if anything."""
-        if event.agent_id is None:
-            self._follow_text(event)
+        if self._live and event.agent_id is None:
+            self._stream(event)
         if note := self._activity(event):
             self._end_line()
             source = f"[{event.agent_id}] " if event.agent_id else ""
             print(one_line(source + note), file=self._err, flush=True)
 
+    def conclude(self, result: RunResult[Any]) -> None:
+        """Write the answer, unless it has just been streamed."""
+        answer = result.output if result.stop_reason == "stop" else result.text
+        if not isinstance(answer, str):
+            answer = json.dumps(jsonable(answer, fallback=str))
+        if answer != "".join(self._streamed):
+            self._end_line()
+            self._write(answer)
+
     def close(self) -> None:
-        """Write what is held back, such as the reply that an error cut short."""
-        held, self._held = self._held, []
-        self._write("".join(held))
+        """End the last line."""
         self._end_line()
 
-    def _follow_text(self, event: Event) -> None:
+    def _stream(self, event: Event) -> None:
         if event.type == "model_call_start":
-            self._held, self._streamed = [], False
+            self._streamed.clear()
             self._end_line()
         elif event.type == "text_delta":
-            self._streamed = True
-            if self._live:
-                self._write(event.text)
-            else:
-                self._held.append(event.text)
-        elif event.type == "message":
-            self.close()
-        elif event.type == "done" and not self._streamed:  # a layer answered, or held the deltas
+            self._streamed.append(event.text)
             self._write(event.text)
 
     def _activity(self, event: Event) -> str | None:
@@ -74,12 +75,12 @@ class TextDisplay:
             case "model_call_start":
                 self._thinking = False
                 if event.attempt > 1:
-                    return f"retrying (attempt {event.attempt}, {event.model}) {self._failure}"
-            case "model_call_end":
-                self._failure = f"after: {event.error}" if event.error else ""
+                    return f"attempt {event.attempt}: {event.model}"
             case "reasoning_delta" if not self._thinking:
                 self._thinking = True
                 return "thinking..."
+            case "message" if event.message.calls and not self._live:
+                return event.message.text.strip()
             case "tool_use":
                 call = event.call
                 arguments = call.malformed or json.dumps(dict(call.arguments), ensure_ascii=False)

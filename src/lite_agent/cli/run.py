@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import argparse
 import io
-import json
 import os
 import sys
 from contextlib import closing, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.cli.defaults import default_checkpointer, default_model
+from lite_agent.cli.defaults import default_model
 from lite_agent.cli.display import JSONDisplay, TextDisplay
 from lite_agent.cli.references import load
-from lite_agent.cli.terminal import Exit, harmless
-from lite_agent.core import ConfigError, StopReason, jsonable
+from lite_agent.cli.terminal import Exit
+from lite_agent.core import ConfigError, StopReason
 
 if TYPE_CHECKING:
     from lite_agent import Agent, RunResult
@@ -61,11 +60,10 @@ def execute(options: argparse.Namespace) -> Exit:
     with closing(display), redirect_stdout(sys.stderr):  # what a tool prints is not the answer
         agent = _own_agent(options) if options.agent else _new_agent(options)
         result = anyio.run(_run, agent, prompt, display)
+        display.conclude(result)
     if result.stop_reason != "stop":
         print(f"lite-agent: {_UNFINISHED[result.stop_reason]}", file=sys.stderr)
         return Exit.SUSPENDED if result.stop_reason == "suspended" else Exit.UNFINISHED
-    if not options.json and not isinstance(result.output, str):
-        print(harmless(json.dumps(jsonable(result.output, fallback=str))), flush=True)
     return Exit.OK
 
 
@@ -119,7 +117,6 @@ def _new_agent(options: argparse.Namespace) -> Agent[Any, Any]:
         system=options.system or "",
         tools=tools,
         middleware=[Retry()],
-        checkpointer=default_checkpointer(),
         max_turns=options.max_turns or 50,
     )
 

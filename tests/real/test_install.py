@@ -1,0 +1,55 @@
+"""What a user gets from a wheel or a git URL, with nothing else installed and no checkout near."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.components import missing
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    hidden = ("PYTHONPATH", "VIRTUAL_ENV", "ANTHROPIC_", "OPENAI_", "LITE_AGENT_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    """Built from the source distribution, so that one is shown to be whole too."""
+    run(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT, cwd=folder)
+    [built] = (folder / "dist").glob("*.whl")
+    return built
+
+
+def git_url(folder):
+    if not (ROOT / ".git").exists():
+        missing("a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_a_clean_install_runs_the_readmes_first_example(source, tmp_path):
+    programs = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    python = programs / "python"
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--no-compile", source(tmp_path), cwd=tmp_path)
+
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    code, expected = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", readme, re.S).groups()
+    (tmp_path / "example.py").write_text(code, encoding="utf-8")
+    assert run(python, "-W", "error", "example.py", cwd=tmp_path) == expected
+
+    where = run(python, "-c", "import lite_agent; print(lite_agent.__file__)", cwd=tmp_path)
+    package = Path(where.strip()).resolve().parent
+    assert package.is_relative_to(tmp_path.resolve())
+    assert (package / "py.typed").exists()
+    assert run(programs / "lite-agent", "--version", cwd=tmp_path).startswith("lite-agent ")
