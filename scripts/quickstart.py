@@ -14,6 +14,9 @@ def main() -> int:
         say("No API key is set, so a small model runs here. It is a 0.7 GB download, made once.")
     in_process = model.startswith("transformers:") if model else not has_key
     install("transformers" if in_process else "")
+    if not sys.stderr.isatty():  # the hub's client shows a log no progress, unless told so
+        os.environ.setdefault("TQDM_POSITION", "-1")
+        os.environ.setdefault("TQDM_MININTERVAL", "2")
     return subprocess.call([PYTHON, ROOT / "examples" / "quickstart.py", *sys.argv[1:]])
 
 

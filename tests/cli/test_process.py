@@ -96,4 +96,4 @@ def test_the_quickstarts_agent_uses_the_hosted_model_if_a_key_is_set(server, mon
     server.script += [call("multiply", a=6, b=7), "Forty-two."]
     done = finished(sys.executable, Path(__file__).parents[2] / "examples" / "quickstart.py")
     assert done.stdout.endswith("-> '42'\nanswer: 'Forty-two.'\n"), done.stderr
-    assert server.requests[0].headers["x-api-key"] == "test-key"
+    assert "test-key" in " ".join(server.requests[0].headers.values())

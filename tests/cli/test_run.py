@@ -19,6 +19,7 @@ from lite_agent.testing import FakeProvider, call
 class City:
     name: str
 
+@tool(resumable=True)
 async def ask(ctx: ToolContext):
     "Ask the user."
     return await ctx.request_input("Sure?")
@@ -117,7 +118,8 @@ def test_the_limit_of_turns_exits_with_3(run, server, served):
 def test_a_failed_model_call_is_one_line_and_exits_with_1(run, server, served):
     server.script.append(ProviderError("No such model."))
     code, out, err = run("Go", *served)
-    assert (code, out, err.count("\n"), "No such model." in err) == (1, "", 1, True)
+    assert (code, out, err.count("\n")) == (1, "", 1)
+    assert err.startswith("lite-agent: No such model.")
 
 
 def test_structured_output_is_all_that_a_pipe_gets(run):

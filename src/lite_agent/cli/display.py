@@ -90,7 +90,7 @@ class TextDisplay:
             case "tool_result":
                 outcome = " failed" if event.result.is_error else ""
                 return f"<- {event.call.name}{outcome}: {event.result.text}"
-            case "diagnostic":
+            case "diagnostic" if event.code != "input_withdrawn":  # the error that follows says it
                 return f"note: {event.message}"
         return None
 

@@ -83,7 +83,7 @@ class ChatTemplate:
                 "them. Choose a model that was trained to call tools."
             )
         call = ToolCall("probe0001", "probe", {"depth": 1})
-        turn = [AssistantMessage((call,)), ToolMessage((call.result("Done"),))]
+        turn: list[Message] = [AssistantMessage((call,)), ToolMessage((call.result("Done"),))]
         items = [item for message in turn for item in self._items(message)]
         reader = TaggedReader(lambda delta: None)
         reader.feed(CALL + self._render(question + items, tools=tools).rpartition(CALL)[2])
