@@ -4,7 +4,7 @@ This is what an agent's author needs. The author of a strategy or a middleware f
 `lite_agent.core`.
 """
 
-from lite_agent.agent import Agent
+from lite_agent.agent import Agent, Sessions
 from lite_agent.core import (
     Answer,
     Approve,
@@ -34,6 +34,7 @@ from lite_agent.core import (
     RunResult,
     SessionBusyError,
     SessionInfo,
+    SessionNotFoundError,
     SessionState,
     StorageError,
     Text,
@@ -78,7 +79,9 @@ __all__ = [
     "RunResult",
     "SessionBusyError",
     "SessionInfo",
+    "SessionNotFoundError",
     "SessionState",
+    "Sessions",
     "StorageError",
     "Text",
     "Tool",

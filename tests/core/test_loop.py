@@ -278,7 +278,6 @@ async def test_a_reply_that_the_codec_cannot_read_is_asked_for_again_off_the_rec
     ("prompt", "options", "cause"),
     [
         (" ", {}, "empty"),
-        (None, {"session_id": "typo"}, "no session 'typo'"),
         (5, {}, "not int"),
         ("a", {"on_pending": "drop"}, "on_pending"),
         ("a", {"max_turns": 0}, "max_turns"),

@@ -46,7 +46,7 @@ class Stalls:
         sink(ReasoningDelta("unsigned"))
         sink(TextDelta("Once upon"))
         self.streaming.set()
-        await anyio.sleep_forever()
+        return await anyio.sleep_forever()
 
 
 async def test_a_steer_goes_after_all_the_results_of_its_turn():

@@ -1,5 +1,6 @@
 """`Agent`: the kernel with its defaults."""
 
 from lite_agent.agent.agent import Agent
+from lite_agent.agent.sessions import Checkpoint, Sessions
 
-__all__ = ["Agent"]
+__all__ = ["Agent", "Checkpoint", "Sessions"]

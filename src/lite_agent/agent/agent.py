@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
 from typing_extensions import TypeVar
 
 from lite_agent.agent.blocking import LoopThread
+from lite_agent.agent.sessions import Sessions
 from lite_agent.agent.subagent import AgentTool
 from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
@@ -36,7 +37,7 @@ from lite_agent.core.lifecycle import conduct
 from lite_agent.core.output import FinalAnswer
 from lite_agent.core.replica import Replicas, random_id
 from lite_agent.core.resources import close_all
-from lite_agent.core.results import Output, snapshot
+from lite_agent.core.results import Output
 from lite_agent.core.toolbox import by_name, is_tool
 from lite_agent.strategies.function_tool import from_function
 from lite_agent.strategies.providers import resolve_model
@@ -119,7 +120,9 @@ class Agent(Generic[Deps, Output]):
         self._begin()
 
     def _begin(self) -> None:
-        self._replicas = Replicas()
+        store = self._config.checkpointer
+        self._sessions = None if store is None else Sessions(store)
+        self._replicas = self._sessions._replicas if self._sessions else Replicas()
         self._live: dict[str, Run[Any]] = {}
         self._times_opened = 0
         self._thread = LoopThread()
@@ -143,6 +146,13 @@ class Agent(Generic[Deps, Output]):
     def checkpointer(self) -> Checkpointer | None:
         """Where sessions are kept."""
         return self._config.checkpointer
+
+    @property
+    def sessions(self) -> Sessions:
+        """The stored sessions: list, fork, rewind, export, delete."""
+        if self._sessions is None:
+            raise ConfigError("This agent keeps no sessions: give it a checkpointer.")
+        return self._sessions
 
     async def send(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
@@ -186,11 +196,7 @@ class Agent(Generic[Deps, Output]):
 
     async def state(self, session_id: str) -> SessionState:
         """What a session's log holds now. This takes no lock, and changes nothing."""
-        if self.checkpointer is None:
-            raise ConfigError("This agent keeps no sessions: give it a checkpointer.")
-        with self._replicas.borrow(session_id) as replica:
-            await replica.refresh(self.checkpointer)
-            return snapshot(session_id, replica.state)
+        return await self.sessions.state(session_id)
 
     def variant(self, *, middleware: Iterable[object], checkpointer: Checkpointer | None) -> Self:
         """An agent like this one, sharing its model and tools, with these layers and this store."""

@@ -17,6 +17,7 @@ from lite_agent.core.errors import (
     PendingError,
     ProviderError,
     SessionBusyError,
+    SessionNotFoundError,
     StorageError,
     ToolError,
 )
@@ -119,6 +120,7 @@ __all__ = [
     "Security",
     "SessionBusyError",
     "SessionInfo",
+    "SessionNotFoundError",
     "SessionState",
     "Splice",
     "StopReason",

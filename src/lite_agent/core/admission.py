@@ -13,8 +13,10 @@ from lite_agent.core.errors import (
     ConfigError,
     ConflictError,
     DecisionError,
+    LiteAgentError,
     PendingError,
     SessionBusyError,
+    SessionNotFoundError,
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.core.inbox import screened
@@ -57,7 +59,7 @@ async def admit(rt: Runtime) -> None:
             entries += _making_way(state, closed)
             entries.append(Prompted(prompt, order.request_id))
     elif not state.messages and not seed and not state.inbox:
-        raise ConfigError(_nothing_to_continue(rt))
+        raise _nothing_to_continue(rt)
     elif state.ending == "aborted" and not state.inbox:
         entries.append(Queued(_GO_ON))
 
@@ -124,6 +126,9 @@ def _making_way(state: State, records: list[CallRecord]) -> list[Entry]:
     return entries + [Delivered(at) for at, queued in state.inbox.items() if not queued.follow_up]
 
 
-def _nothing_to_continue(rt: Runtime) -> str:
+def _nothing_to_continue(rt: Runtime) -> LiteAgentError:
+    name = repr(rt.order.session_id)
+    if rt.state.head:
+        return ConfigError(f"There is no prompt, and session {name} has no messages to go on from.")
     hint = "" if rt.config.checkpointer else " This agent has no checkpointer, so it keeps none."
-    return f"There is no prompt, and no session {rt.order.session_id!r} to continue.{hint}"
+    return SessionNotFoundError(f"There is no prompt, and no session {name} to continue.{hint}")

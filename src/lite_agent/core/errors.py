@@ -82,6 +82,10 @@ class SessionBusyError(LiteAgentError):
     """Another run holds the session."""
 
 
+class SessionNotFoundError(LiteAgentError, LookupError):
+    """No session has this id."""
+
+
 class PendingError(LiteAgentError):
     """A prompt came while calls wait for a decision. `pending` lists them."""
 

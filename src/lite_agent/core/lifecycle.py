@@ -39,7 +39,8 @@ async def conduct(
     with control.scope:
         async with hold(store, session_id, lose) as exclusive:
             control.scope = anyio.CancelScope()
-            with replicas.borrow(session_id) if store else nullcontext(Replica(session_id)) as held:
+            unstored = nullcontext(Replica(session_id))
+            with unstored if store is None else replicas.borrow(session_id) as held:
                 with _abortable(control):
                     if store is not None:
                         await held.refresh(store)

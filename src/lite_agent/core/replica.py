@@ -55,16 +55,17 @@ class Replica:
             if not page or page[0] != self._last_line:
                 self._reset()
             elif len(page) > 1:
-                await self._take(page[1:])
+                await self.take(page[1:])
         while page := await self.read(checkpointer, self.state.head):
-            await self._take(page)
+            await self.take(page)
 
     async def read(self, checkpointer: Checkpointer, after: int) -> Sequence[bytes]:
         """Read a page."""
         with storage_errors("read", self.session_id):
             return await checkpointer.read(self.session_id, after)
 
-    async def _take(self, page: Sequence[bytes]) -> None:
+    async def take(self, page: Sequence[bytes]) -> None:
+        """Fold the lines that come next."""
         for count, line in enumerate(page, 1):
             self.fold(self.parse(line), line)
             if count % _ENTRIES_BETWEEN_YIELDS == 0:
@@ -115,3 +116,7 @@ class Replicas:
             self._kept[session_id] = replica
             for oldest in list(self._kept)[:-REPLICAS_KEPT]:
                 self._kept.pop(oldest, None)
+
+    def forget(self, session_id: str) -> None:
+        """Free the memory of a session that was deleted."""
+        self._kept.pop(session_id, None)

@@ -1,0 +1,13 @@
+"""Where a user's and a project's own files are."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+PROJECT_FOLDER = ".lite-agent"
+
+
+def home() -> Path:
+    """`$LITE_AGENT_HOME`, or `~/.lite-agent`."""
+    return Path(os.environ.get("LITE_AGENT_HOME") or f"~/{PROJECT_FOLDER}").expanduser()
