@@ -1,0 +1,70 @@
+"""The examples as a user meets them: as programs, written with public names."""
+
+import ast
+import runpy
+from importlib import import_module
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PUBLIC = ("", ".core", ".core.events", ".middleware", ".strategies", ".codecs", ".testing")
+
+PRINTED = {
+    "handoff": ["Billing here. Which order?", "Order 42 is refunded."],
+    "guardrail": ["[answer_withheld]", "Your card ends in 1234."],
+    "changing_tools": [
+        "Turn 1 offered add_item",
+        "Turn 2 offered add_item, check_out",
+        "Turn 3 offered add_item",
+        "Your tea is ordered.",
+    ],
+}
+
+
+def exported(name):
+    if name.removeprefix("lite_agent") not in PUBLIC:
+        return []
+    module = import_module(name)
+    return getattr(module, "__all__", None) or [kind.__name__ for kind in get_args(module.Event)]
+
+
+def is_ours(module):
+    return (module or "").partition(".")[0] == "lite_agent"
+
+
+def private_names(source):
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.ImportFrom(module, names) if is_ours(module):
+                yield from (it.name for it in names if it.name not in exported(module))
+            case ast.Import(names):  # a whole module would give access to any name
+                yield from (it.name for it in names if is_ours(it.name))
+            case ast.Attribute(attr=name) if name.startswith("_") and not name.endswith("__"):
+                yield name
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.rglob("*.py")), ids=lambda path: path.name)
+def test_an_example_uses_only_public_names(path):
+    assert list(private_names(path.read_text("utf-8"))) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("from lite_agent.core.context import Context", "Context"),
+        ("from lite_agent.core import Context, loop", "loop"),
+        ("from lite_agent.core.events import jsonable", "jsonable"),
+        ("import lite_agent.core", "lite_agent.core"),
+        ("ctx._rt.emit(event)", "_rt"),
+    ],
+)
+def test_a_private_name_is_noticed(source, name):
+    assert list(private_names(source)) == [name]
+
+
+@pytest.mark.parametrize("name", PRINTED)
+def test_an_example_runs_as_a_program(name, capsys):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out.splitlines() == PRINTED[name]
