@@ -1,6 +1,8 @@
 """The strategies that ship with lite-agent."""
 
+from lite_agent.strategies.checkpointers.file import FileCheckpointer
 from lite_agent.strategies.checkpointers.memory import MemoryCheckpointer
+from lite_agent.strategies.checkpointers.sqlite import SQLiteCheckpointer
 from lite_agent.strategies.function_tool import FunctionTool, tool
 from lite_agent.strategies.providers import (
     AnthropicProvider,
@@ -12,10 +14,12 @@ from lite_agent.strategies.providers import (
 
 __all__ = [
     "AnthropicProvider",
+    "FileCheckpointer",
     "FunctionTool",
     "MemoryCheckpointer",
     "OpenAIProvider",
     "OpenAIResponsesProvider",
+    "SQLiteCheckpointer",
     "TransformersProvider",
     "resolve_model",
     "tool",

@@ -1,0 +1,198 @@
+"""Sessions as JSON Lines files in a folder."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+from lite_agent.core import SessionInfo
+from lite_agent.strategies.checkpointers import disk, jsonl
+from lite_agent.strategies.checkpointers.contract import (
+    appending,
+    conflict,
+    failures,
+    id_bytes,
+    id_digest,
+    id_text,
+    page_of,
+)
+from lite_agent.strategies.checkpointers.workers import Workers
+
+_SUFFIX = ".jsonl"
+_LONGEST_STEM = 128
+# Capitals, as many file systems ignore case; and the first letter of Windows' device names.
+_TO_ESCAPE = re.compile(rb"[^a-z0-9_-]|\A(?=(?:con|prn|aux|nul|com\d|lpt\d)\Z).")
+
+
+class FileCheckpointer:
+    """Keeps each session in a JSON Lines file. Processes on one machine can share the folder.
+
+    An append survives a killed process. With `sync`, it waits for the disk and survives a power
+    cut too.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str], *, sync: bool = False) -> None:
+        self._directory = disk.absolute(directory)
+        self._locks = self._directory / ".locks"
+        self._sync = sync
+        self._workers = Workers()
+
+    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
+        """Add all the entries or none, and return the new head."""
+        batch = [bytes(entry) for entry in entries]
+        with failures(appending(session_id, expected_head), self._directory):
+            await self._workers.run(self._append, session_id, batch, expected_head)
+        return expected_head + len(batch)
+
+    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
+        """A page of the entries after number `after`."""
+        with failures(f"read session {session_id!r}", self._directory):
+            return await self._workers.run(self._read, session_id, max(after, 0))
+
+    async def head(self, session_id: str, /) -> int:
+        """The number of the last entry."""
+        with failures(f"read session {session_id!r}", self._directory):
+            return await self._workers.run(self._head, session_id)
+
+    async def sessions(
+        self, prefix: str = "", limit: int | None = None, /
+    ) -> Sequence[SessionInfo]:
+        """The sessions whose id starts with `prefix`, last written first."""
+        with failures("list the sessions", self._directory):
+            return await self._workers.run(self._sessions, prefix, limit)
+
+    async def delete(self, session_id: str, /) -> None:
+        """Remove a session, if it exists."""
+        with failures(f"delete session {session_id!r}", self._directory):
+            await self._workers.run(self._delete, session_id)
+
+    def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
+        """Hold the session inside the block."""
+        return self._workers.hold(disk.session_lock(self._locks, session_id))
+
+    async def aclose(self) -> None:
+        """Do nothing: no file stays open between calls."""
+
+    def _path(self, session_id: str) -> Path:
+        return self._directory / (_stem(session_id) + _SUFFIX)
+
+    def _draft(self, session_id: str) -> Path:
+        return self._locks / f"{id_digest(session_id).hex()}.new"
+
+    def _turn(self, session_id: str) -> disk.LockFile:
+        """The lock of one write. It is not the lock of a run."""
+        return disk.LockFile(self._locks / f"{id_digest(session_id).hex()}.write")
+
+    def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
+        path, lines = self._path(session_id), jsonl.batch(entries, expected_head)
+        with self._turn(session_id):
+            if not path.exists():
+                if expected_head:
+                    raise conflict(session_id, 0, expected_head)
+                if entries:
+                    self._create(session_id, lines)
+                return
+            with path.open("rb") as file:
+                log = jsonl.LogFile(file, session_id)
+                if log.head != expected_head:
+                    raise conflict(session_id, log.head, expected_head)
+                if entries:
+                    self._write(path, log.stop, b"\n" + lines if log.lacks_line_end() else lines)
+
+    def _create(self, session_id: str, lines: bytes) -> None:
+        """The file gets its name once it is whole, so a session that is listed has entries."""
+        draft = self._draft(session_id)
+        try:
+            self._write(draft, 0, jsonl.header(session_id) + lines)
+            draft.replace(self._path(session_id))
+        finally:
+            draft.unlink(missing_ok=True)
+        if self._sync:
+            disk.sync_folder(self._directory)
+            with suppress(PermissionError):  # the folder itself may be new
+                disk.sync_folder(self._directory.parent)
+
+    def _write(self, path: Path, offset: int, data: bytes) -> None:
+        with open(path, "ab", buffering=0, opener=disk.private) as file:
+            if file.tell() != offset:
+                file.truncate(offset)
+            try:
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[file.write(rest) :]
+                if self._sync:
+                    disk.sync(file.fileno())
+            except OSError:
+                file.truncate(offset)
+                raise
+        # The file system's own clock is too coarse to put writes in order.
+        with suppress(OSError):
+            os.utime(path, ns=(time.time_ns(),) * 2)
+
+    @contextmanager
+    def _opened(self, session_id: str) -> Iterator[jsonl.LogFile | None]:
+        """The log as it is between two writes. Later ones leave that part of it alone."""
+        path, turn, log = self._path(session_id), self._turn(session_id), None
+        with ExitStack() as stack:
+            with suppress(FileNotFoundError):
+                path.stat()  # reading what is not there creates no folder
+                try:
+                    with suppress(OSError):  # a read-only or full disk can still be read
+                        turn.wait()
+                    log = jsonl.LogFile(stack.enter_context(path.open("rb")), session_id)
+                finally:
+                    turn.release()
+            yield log
+
+    def _read(self, session_id: str, after: int) -> list[bytes]:
+        with self._opened(session_id) as log:
+            return page_of(session_id, log.entries(after), after, log.head) if log else []
+
+    def _head(self, session_id: str) -> int:
+        with self._opened(session_id) as log:
+            return log.head if log else 0
+
+    def _sessions(self, prefix: str, limit: int | None) -> list[SessionInfo]:
+        found = []
+        with suppress(FileNotFoundError), os.scandir(self._directory) as files:
+            for file in files:
+                with suppress(OSError, UnicodeError):  # deleted just now, or none of ours
+                    session_id = _session_of(file)
+                    if session_id is not None and session_id.startswith(prefix):
+                        found.append((file.stat().st_mtime_ns, session_id))
+        found.sort(reverse=True)
+        return [SessionInfo(id, datetime.fromtimestamp(ns / 1e9, UTC)) for ns, id in found[:limit]]
+
+    def _delete(self, session_id: str) -> None:
+        if not self._directory.exists():
+            return
+        with self._turn(session_id):
+            self._path(session_id).unlink(missing_ok=True)
+            self._draft(session_id).unlink(missing_ok=True)
+            if self._sync:
+                disk.sync_folder(self._directory)
+
+
+def _stem(session_id: str) -> str:
+    escaped = _TO_ESCAPE.sub(lambda found: b"%%%02x" % found[0][0], id_bytes(session_id)).decode()
+    if len(escaped) > _LONGEST_STEM:
+        return f"{escaped[:48]}~{id_digest(session_id).hex()}"
+    return escaped or "%"
+
+
+def _session_of(file: os.DirEntry[str]) -> str | None:
+    stem = file.name.removesuffix(_SUFFIX)
+    if stem == file.name or not file.is_file():
+        return None
+    if "~" in stem:
+        with open(file, "rb") as opened:
+            session_id = jsonl.session_in(opened.readline())
+    else:
+        session_id = "" if stem == "%" else id_text(unquote_to_bytes(stem))
+    return session_id if session_id is not None and _stem(session_id) == stem else None

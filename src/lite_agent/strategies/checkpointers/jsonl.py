@@ -1,0 +1,221 @@
+"""One session as a JSON Lines file: a header, then a line for each entry.
+
+    {"layout":"lite-agent/file","version":1,"session":"s1"}
+    {"n":1,"end":2,"entry":{"any":"JSON object, byte for byte"}}
+    {"n":2,"end":2,"text":"any other entry"}
+
+Invariants:
+- `n` counts from 1, and `end` is the number of the batch's last entry. A batch counts once its
+  last line is whole. What follows the last such line is a torn write, and is dropped.
+- A write that is cut leaves a prefix of itself. So a bad line that has a line end is damage.
+- The head is read from the file's end and an entry is found by bisection. Nothing is cached, so
+  nothing is stale.
+- What editors change is ignored: a BOM, CRLF, blank lines, and the last line end.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, NamedTuple, NoReturn
+from urllib.parse import quote, unquote_to_bytes
+
+from lite_agent.core import StorageError
+from lite_agent.strategies.checkpointers.contract import check_layout, damaged, id_bytes, id_text
+
+LAYOUT, VERSION = "lite-agent/file", 1
+
+_BLOCK = 4096
+_START = re.compile(rb'\s*\{\s*"n": ?(\d{1,18}), ?"end": ?(\d{1,18}), ?"(entry|text)": ?')
+_BREAKS = re.compile("[\r\n\x85\u2028\u2029]")
+
+
+class Line(NamedTuple):
+    """An entry, its number, and the number of its batch's last entry."""
+
+    n: int
+    end: int
+    entry: bytes
+
+
+def header(session_id: str) -> bytes:
+    """A file's first line."""
+    fields = {"layout": LAYOUT, "version": VERSION, "session": quote(id_bytes(session_id))}
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+def session_in(first_line: bytes) -> str | None:
+    """The id that a header names."""
+    try:
+        return id_text(unquote_to_bytes(json.loads(first_line)["session"]))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def batch(entries: Sequence[bytes], head: int) -> bytes:
+    """The lines of one append."""
+    end = head + len(entries)
+    return b"".join(
+        b'{"n":%d,"end":%d,%b}\n' % (n, end, _field(entry))
+        for n, entry in enumerate(entries, head + 1)
+    )
+
+
+def _field(entry: bytes) -> bytes:
+    if _is_object(entry):
+        return b'"entry":' + entry
+    return b'"text":' + json.dumps(entry.decode(errors="surrogateescape")).encode()
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_STRICT = json.JSONDecoder(parse_constant=_refuse, parse_int=len)
+
+
+def _is_object(entry: bytes, *, if_too_deep: bool = False) -> bool:
+    if not (entry.startswith(b"{") and entry.endswith(b"}")):
+        return False
+    try:
+        text = entry.decode()
+        _STRICT.decode(text)
+    except ValueError:
+        return False
+    except RecursionError:
+        return if_too_deep
+    return not _BREAKS.search(text)
+
+
+def _parse(raw: bytes) -> Line | None:
+    start, raw = _START.match(raw), raw.rstrip()
+    if not start or not raw.endswith(b"}") or not 0 < int(start[1]) <= int(start[2]):
+        return None
+    value = raw[start.end() : -1]
+    if start[3] == b"text":
+        try:
+            value = json.loads(value).encode(errors="surrogateescape")
+        except (ValueError, AttributeError, RecursionError):
+            return None
+    elif not _is_object(value, if_too_deep=True):
+        return None
+    return Line(int(start[1]), int(start[2]), value)
+
+
+class LogFile:
+    """An open file, whose whole batches end at offset `stop` with entry number `head`."""
+
+    def __init__(self, file: BinaryIO, session_id: str) -> None:
+        self._file = file
+        self._session_id = session_id
+        self._check_header(file.readline())
+        self._start = file.tell()
+        self.size = file.seek(0, os.SEEK_END)
+        self.head, self.stop = self._last_batch()
+
+    def lacks_line_end(self) -> bool:
+        """Whether the last whole line needs an end before another follows it."""
+        self._file.seek(self.stop - 1)
+        return self._file.read(1) != b"\n"
+
+    def entries(self, after: int) -> Iterator[tuple[int, bytes]]:
+        """The numbered entries after number `after`."""
+        if after >= self.head:
+            return
+        offset, number = self._find(after)
+        for raw in self._forwards(offset, self.stop):
+            start = _START.match(raw)
+            if not start or int(start[1]) != number:
+                raise self._damage()
+            if number > after:
+                if (line := _parse(raw)) is None:
+                    raise self._damage()
+                yield number, line.entry
+            number += 1
+
+    def _check_header(self, raw: bytes) -> None:
+        try:
+            fields = json.loads(raw)
+        except (ValueError, RecursionError):
+            fields = None
+        place = f"Session {self._session_id!r} ({self._file.name})"
+        if not isinstance(fields, dict) or fields.get("layout") != LAYOUT:
+            raise StorageError(
+                f"{place} is damaged before entry 1: line 1 is not the header of a session's "
+                "file in UTF-8. Nothing was changed."
+            )
+        check_layout(place, fields.get("version"), VERSION)
+
+    def _last_batch(self) -> tuple[int, int]:
+        torn: Line | None = None  # the earliest line seen of a batch that has no end
+        for offset, raw in self._backwards():
+            if raw.isspace():
+                continue
+            line = _parse(raw)
+            if line is None and not raw.endswith(b"\n"):
+                continue
+            if line is None or (torn and line.n != torn.n - 1):
+                raise self._damage()
+            if line.n == line.end:
+                return line.n, offset + len(raw)
+            if torn and line.end != torn.end:
+                raise self._damage()
+            torn = line
+        if torn and torn.n != 1:
+            raise self._damage()
+        return 0, self._start
+
+    def _backwards(self) -> Iterator[tuple[int, bytes]]:
+        """Each line with its offset, last first."""
+        stop, size = self.size, _BLOCK
+        while stop > self._start:
+            offset = self._file.seek(max(stop - size, self._start))
+            data = self._file.read(stop - offset)
+            cut = data.rfind(b"\n", 0, -1) + 1
+            if cut or offset == self._start:
+                stop, size = offset + cut, _BLOCK
+                yield stop, data[cut:]
+            else:
+                size *= 4
+
+    def _forwards(self, offset: int, stop: int) -> Iterator[bytes]:
+        self._file.seek(offset)
+        while offset < stop and (raw := self._file.readline(stop - offset)):
+            offset += len(raw)
+            if not raw.isspace():
+                yield raw
+
+    def _find(self, after: int) -> tuple[int, int]:
+        """The offset and number of a line at, or shortly before, the entry that follows `after`."""
+        low, number, high = self._start, 1, self.stop
+        while number <= after and high - low > _BLOCK:
+            middle = self._file.seek((low + high) // 2)
+            offset = middle + len(self._file.readline(high - middle))
+            start = _START.match(self._file.read(80)) if offset < high else None
+            if start and number < int(start[1]) <= after + 1:
+                low, number = offset, int(start[1])
+            else:
+                high = middle
+        return low, number
+
+    def _damage(self) -> StorageError:
+        """Name the first line that is wrong."""
+        number, before, why = 1, None, "it changed while it was read"
+        self._file.seek(self._start)
+        for place, raw in enumerate(self._file, 2):
+            if raw.isspace():
+                continue
+            line, where = _parse(raw), f"line {place} of {self._file.name}"
+            if line is None:
+                why = f"{where} is not an entry in JSON"
+            elif line.n != number:
+                why = f"{where} has entry {line.n} in its place"
+            elif before and before.n < before.end != line.end:
+                why = f"{where} is not of the batch that the line before it began"
+            else:
+                number, before = number + 1, line
+                continue
+            break
+        return damaged(self._session_id, number, why)

@@ -1,0 +1,91 @@
+"""Database connections for threads to borrow. The pool has no thread or task of its own."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, Protocol, TypeVar
+
+from lite_agent.core import ConflictError
+from lite_agent.strategies.checkpointers import forks
+from lite_agent.strategies.checkpointers.contract import WAIT_SECONDS
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Connection = TypeVar("Connection", bound=_Closable)
+
+
+class Pool(Generic[Connection]):
+    """Up to `size` connections, opened when they are needed. One that has failed is closed."""
+
+    def __init__(self, size: int, usable: Callable[[Connection], bool] = bool) -> None:
+        self._size = size
+        self._usable = usable
+        self._idle: list[Connection] = []
+        self._free = threading.Semaphore(size)
+        self._times_closed = 0
+        self._watching = False
+
+    @contextmanager
+    def borrow(self, connect: Callable[[], Connection]) -> Iterator[Connection]:
+        """Lend an idle connection, or a new one."""
+        if not self._watching:
+            self._watching = True
+            forks.watch(self)
+            weakref.finalize(self, _close_all, self._idle)
+        free, times_closed = self._free, self._times_closed
+        if not free.acquire(timeout=WAIT_SECONDS):
+            raise TimeoutError(f"all {self._size} connections were busy for {WAIT_SECONDS:g} s")
+        connection, sound = None, False
+        try:
+            connection = self._take_idle() or connect()
+            yield connection
+            sound = True
+        except ConflictError:
+            sound = True
+            raise
+        finally:
+            if connection is not None:
+                self._idle.append(connection) if sound else connection.close()
+                if times_closed != self._times_closed:
+                    _close_all(self._idle)
+            free.release()
+
+    def close(self) -> None:
+        """Close the idle connections, and the others when they come back."""
+        self._times_closed += 1
+        _close_all(self._idle)
+
+    def before_fork(self) -> None:
+        """Leave the child nothing to inherit: neither database lets two processes share one."""
+        _close_all(self._idle)
+
+    def after_fork(self) -> None:
+        """The threads that had borrowed are not in the child."""
+        self._idle.clear()
+        self._free = threading.Semaphore(self._size)
+
+    def _take_idle(self) -> Connection | None:
+        for connection in _drain(self._idle):
+            if self._usable(connection):
+                return connection
+            connection.close()
+        return None
+
+
+def _drain(idle: list[Connection]) -> Iterator[Connection]:
+    while True:
+        try:
+            yield idle.pop()
+        except IndexError:
+            return
+
+
+def _close_all(idle: list[Connection]) -> None:
+    for connection in _drain(idle):
+        connection.close()

@@ -1,0 +1,219 @@
+"""Sessions in one SQLite file."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lite_agent.core import ConfigError, SessionInfo, StorageError
+from lite_agent.strategies.checkpointers import disk
+from lite_agent.strategies.checkpointers.contract import (
+    WAIT_SECONDS,
+    appending,
+    check_layout,
+    conflict,
+    failures,
+    id_bytes,
+    id_text,
+    page_of,
+)
+from lite_agent.strategies.checkpointers.pool import Pool
+from lite_agent.strategies.checkpointers.workers import Workers
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+VERSION = 1
+
+# The version is in a table, as `user_version` is the application's if it shares the file.
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE lite_agent_layout (version INTEGER NOT NULL);
+INSERT INTO lite_agent_layout VALUES ({VERSION});
+CREATE TABLE lite_agent_sessions (
+    key INTEGER PRIMARY KEY, id BLOB NOT NULL UNIQUE,
+    head INTEGER NOT NULL, updated_ns INTEGER NOT NULL
+);
+CREATE TABLE lite_agent_entries (
+    session INTEGER NOT NULL, n INTEGER NOT NULL, entry BLOB NOT NULL, PRIMARY KEY (session, n)
+);
+COMMIT;
+"""
+_HAS_SCHEMA = "SELECT 1 FROM sqlite_master WHERE name = 'lite_agent_layout'"
+_FIND = "SELECT key, head FROM lite_agent_sessions WHERE id = ?"
+_CREATE = "INSERT INTO lite_agent_sessions (head, updated_ns, id) VALUES (?, ?, ?)"
+_ADVANCE = "UPDATE lite_agent_sessions SET head = ?, updated_ns = ? WHERE key = ?"
+_INSERT = "INSERT INTO lite_agent_entries VALUES (?, ?, ?)"
+_READ = """
+SELECT n, CAST(entry AS BLOB) FROM lite_agent_entries WHERE session = ? AND n > ? ORDER BY n
+"""
+_LIST = """
+SELECT id, updated_ns FROM lite_agent_sessions WHERE id >= ? AND id < ?
+ORDER BY updated_ns DESC LIMIT ?
+"""
+
+
+class SQLiteCheckpointer:
+    """Keeps sessions in a SQLite file. Processes on one machine can share it.
+
+    An append survives a killed process. With `sync`, it waits for the disk and survives a power
+    cut too. With `integrity_check`, the whole file is checked before its first use.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, sync: bool = False, integrity_check: bool = False
+    ) -> None:
+        if path == ":memory:":
+            raise ConfigError("For sessions that are kept in memory, use MemoryCheckpointer().")
+        self._path = disk.absolute(path)
+        self._sync = sync
+        self._unchecked = integrity_check
+        self._readers: Pool[Connection] = Pool(4)
+        # SQLite has one writer at a time, and sleeps where this queues.
+        self._writer: Pool[Connection] = Pool(1)
+        self._workers = Workers()
+
+    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
+        """Add all the entries or none, and return the new head."""
+        batch = [bytes(entry) for entry in entries]
+        with failures(appending(session_id, expected_head), self._path):
+            await self._workers.run(self._append, session_id, batch, expected_head)
+        return expected_head + len(batch)
+
+    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
+        """A page of the entries after number `after`."""
+        with failures(f"read session {session_id!r}", self._path):
+            return await self._workers.run(self._read, session_id, max(after, 0))
+
+    async def head(self, session_id: str, /) -> int:
+        """The number of the last entry."""
+        with failures(f"read session {session_id!r}", self._path):
+            return await self._workers.run(self._head, session_id)
+
+    async def sessions(
+        self, prefix: str = "", limit: int | None = None, /
+    ) -> Sequence[SessionInfo]:
+        """The sessions whose id starts with `prefix`, last written first."""
+        with failures("list the sessions", self._path):
+            return await self._workers.run(self._sessions, prefix, limit)
+
+    async def delete(self, session_id: str, /) -> None:
+        """Remove a session, if it exists."""
+        with failures(f"delete session {session_id!r}", self._path):
+            await self._workers.run(self._delete, session_id)
+
+    def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
+        """Hold the session inside the block."""
+        return self._workers.hold(self._lock(session_id))
+
+    async def aclose(self) -> None:
+        """Close the connections. The next call opens another."""
+        await self._workers.run(self._close)
+
+    def _close(self) -> None:
+        self._readers.close()
+        self._writer.close()
+
+    @cached_property
+    def _locks(self) -> Path:
+        """Beside the file itself, whatever link leads to it."""
+        return Path(f"{self._path.resolve()}-locks")
+
+    @contextmanager
+    def _lock(self, session_id: str) -> Iterator[None]:
+        with disk.session_lock(self._locks, session_id):
+            yield
+
+    def _connect(self) -> Connection:
+        import sqlite3
+
+        # One at a time: the switch to WAL does not wait for others, as other statements do.
+        with disk.LockFile(self._locks / "setup"):
+            # SQLite gives its WAL the mode of this file.
+            with suppress(FileExistsError):
+                os.close(disk.private(self._path.resolve(), os.O_CREAT | os.O_EXCL))
+            if self._path.is_file() and not self._path.stat().st_size:
+                self._path.chmod(0o600)
+            db = sqlite3.connect(
+                self._path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._prepare(db)
+            except BaseException:
+                db.close()
+                raise
+        return db
+
+    def _prepare(self, db: Connection) -> None:
+        if self._unchecked:
+            faults = [fault for (fault,) in db.execute("PRAGMA integrity_check(3)")]
+            if faults != ["ok"]:
+                raise StorageError(f"{self._path} fails its integrity check: {'; '.join(faults)}")
+            self._unchecked = False
+        if exists := db.execute(_HAS_SCHEMA).fetchall():
+            [(version,)] = db.execute("SELECT max(version) FROM lite_agent_layout")
+            check_layout(str(self._path), version, VERSION)
+        db.execute("PRAGMA journal_mode = WAL").fetchall()
+        db.execute(f"PRAGMA synchronous = {'FULL' if self._sync else 'NORMAL'}")
+        db.execute(f"PRAGMA fullfsync = {'ON' if self._sync else 'OFF'}")
+        if not exists:
+            db.executescript(_SCHEMA)
+
+    @contextmanager
+    def _transaction(self, *, write: bool = False) -> Iterator[Connection]:
+        with (self._writer if write else self._readers).borrow(self._connect) as db, db:
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield db
+
+    def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
+        with self._transaction(write=True) as db:
+            key, head = _find(db, session_id)
+            if head != expected_head:
+                raise conflict(session_id, head, expected_head)
+            if not entries:
+                return
+            stamp = (head + len(entries), time.time_ns())
+            if key is None:
+                key = db.execute(_CREATE, (*stamp, id_bytes(session_id))).lastrowid
+            else:
+                db.execute(_ADVANCE, (*stamp, key))
+            db.executemany(_INSERT, [(key, n, it) for n, it in enumerate(entries, head + 1)])
+
+    def _read(self, session_id: str, after: int) -> list[bytes]:
+        with self._transaction() as db:
+            key, head = _find(db, session_id)
+            if after >= head:
+                return []
+            with closing(db.execute(_READ, (key, after))) as rows:
+                return page_of(session_id, rows, after, head)
+
+    def _head(self, session_id: str) -> int:
+        with self._transaction() as db:
+            return _find(db, session_id)[1]
+
+    def _sessions(self, prefix: str, limit: int | None) -> list[SessionInfo]:
+        first, found = id_bytes(prefix), []
+        with self._transaction() as db:  # no id has the byte FF
+            for id, ns in db.execute(
+                _LIST, (first, first + b"\xff", -1 if limit is None else limit)
+            ):
+                with suppress(TypeError, ValueError):  # a damaged row hides no other
+                    found.append(SessionInfo(id_text(id), datetime.fromtimestamp(ns / 1e9, UTC)))
+        return found
+
+    def _delete(self, session_id: str) -> None:
+        with self._transaction(write=True) as db:
+            key, _ = _find(db, session_id)
+            db.execute("DELETE FROM lite_agent_entries WHERE session = ?", (key,))
+            db.execute("DELETE FROM lite_agent_sessions WHERE key = ?", (key,))
+
+
+def _find(db: Connection, session_id: str) -> tuple[int | None, int]:
+    """A session's key and head."""
+    return db.execute(_FIND, (id_bytes(session_id),)).fetchone() or (None, 0)

@@ -1,0 +1,88 @@
+"""Running a backend's blocking calls in threads, from any event loop."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from typing import TypeVar, TypeVarTuple
+from weakref import WeakKeyDictionary
+
+import anyio
+from anyio.lowlevel import current_token
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+_SETTLE_SECONDS = 2.0
+_HURRIED_SECONDS = 0.1
+
+
+class Workers:
+    """So many threads for each loop. They are not the default ones, which slow tools can fill."""
+
+    def __init__(self, size: int = 8) -> None:
+        self._size = size
+        self._limiters: WeakKeyDictionary[object, anyio.CapacityLimiter] = WeakKeyDictionary()
+
+    async def run(self, function: Callable[[*Args], T], *args: *Args) -> T:
+        """Call a function in a thread.
+
+        A cancel withdraws a call that has not begun. One that has is waited for, so that it does
+        not land behind the caller's back; but not for long, as the storage may hang.
+        """
+        turn = threading.Lock()
+
+        def job() -> T:
+            if not turn.acquire(blocking=False):
+                raise TimeoutError("The call was withdrawn.")
+            try:
+                return function(*args)
+            finally:
+                turn.release()
+
+        try:
+            return await anyio.to_thread.run_sync(
+                job, abandon_on_cancel=True, limiter=self._limiter()
+            )
+        except anyio.get_cancelled_exc_class():
+            if not turn.acquire(blocking=False):
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(
+                        turn.acquire, True, _SETTLE_SECONDS, limiter=anyio.CapacityLimiter(1)
+                    )
+            raise
+
+    @asynccontextmanager
+    async def hold(self, lock: AbstractContextManager[object]) -> AsyncIterator[None]:
+        """Enter and leave a blocking context manager. It is left wherever a cancel falls."""
+        stack, mutex = ExitStack(), threading.Lock()
+
+        def enter() -> None:
+            with mutex:
+                stack.enter_context(lock)
+
+        def leave() -> None:
+            with mutex:
+                stack.close()
+
+        try:
+            await self.run(enter)
+            yield
+        finally:
+            left = False
+            try:
+                with anyio.move_on_after(_SETTLE_SECONDS, shield=True):
+                    await self.run(leave)
+                    left = True
+            finally:
+                if not left:  # the storage hangs, or asyncio's own cancel went through the shield
+                    thread = threading.Thread(target=leave, daemon=True)
+                    thread.start()
+                    thread.join(_HURRIED_SECONDS)
+
+    def _limiter(self) -> anyio.CapacityLimiter:
+        loop = current_token().native_token
+        if loop not in self._limiters:
+            self._limiters[loop] = anyio.CapacityLimiter(self._size)
+        return self._limiters[loop]
