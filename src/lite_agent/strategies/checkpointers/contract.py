@@ -25,6 +25,11 @@ def id_text(stored: bytes) -> str:
     return stored.decode(errors="surrogatepass")
 
 
+def id_range(prefix: str) -> tuple[bytes, bytes]:
+    """The bounds of the ids that start with a prefix. None has the byte FF."""
+    return id_bytes(prefix), id_bytes(prefix) + b"\xff"
+
+
 def id_digest(session_id: str) -> bytes:
     """32 bytes that stand for an id of any length."""
     from hashlib import sha256

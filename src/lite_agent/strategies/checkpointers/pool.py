@@ -50,15 +50,18 @@ class Pool(Generic[Connection]):
             sound = True
             raise
         finally:
-            if connection is not None:
-                self._idle.append(connection) if sound else connection.close()
-                if times_closed != self._times_closed:
-                    _close_all(self._idle)
+            with forks.guard:
+                if connection is not None and sound and times_closed == self._times_closed:
+                    self._idle.append(connection)
+                    connection = None
             free.release()
+            if connection is not None:
+                connection.close()
 
     def close(self) -> None:
         """Close the idle connections, and the others when they come back."""
-        self._times_closed += 1
+        with forks.guard:
+            self._times_closed += 1
         _close_all(self._idle)
 
     def before_fork(self) -> None:
@@ -67,7 +70,6 @@ class Pool(Generic[Connection]):
 
     def after_fork(self) -> None:
         """The threads that had borrowed are not in the child."""
-        self._idle.clear()
         self._free = threading.Semaphore(self._size)
 
     def _take_idle(self) -> Connection | None:

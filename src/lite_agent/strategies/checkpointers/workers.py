@@ -15,7 +15,8 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _SETTLE_SECONDS = 2.0
-_HURRIED_SECONDS = 0.1
+_LEAVE_SECONDS = 3.0
+_HURRIED_SECONDS = 0.05
 
 
 class Workers:
@@ -70,16 +71,16 @@ class Workers:
             await self.run(enter)
             yield
         finally:
-            left = False
+            unattended = threading.Thread(target=leave, daemon=True)
             try:
-                with anyio.move_on_after(_SETTLE_SECONDS, shield=True):
+                with anyio.move_on_after(_LEAVE_SECONDS, shield=True) as patience:
                     await self.run(leave)
-                    left = True
-            finally:
-                if not left:  # the storage hangs, or asyncio's own cancel went through the shield
-                    thread = threading.Thread(target=leave, daemon=True)
-                    thread.start()
-                    thread.join(_HURRIED_SECONDS)
+            except BaseException:  # asyncio's own cancel goes through a shield
+                unattended.start()
+                unattended.join(_HURRIED_SECONDS)
+                raise
+            if patience.cancelled_caught:
+                unattended.start()
 
     def _limiter(self) -> anyio.CapacityLimiter:
         loop = current_token().native_token

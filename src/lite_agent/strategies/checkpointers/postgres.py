@@ -1,0 +1,251 @@
+"""Sessions in PostgreSQL.
+
+It uses psycopg's blocking connections in threads, as its async ones belong to one asyncio loop.
+An append is one statement, so a client that stalls never holds a row locked.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from datetime import UTC
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import anyio
+
+from lite_agent.core import ConfigError, SessionBusyError, SessionInfo
+from lite_agent.strategies.checkpointers.advisory import AdvisoryLocks, Connection, is_alive
+from lite_agent.strategies.checkpointers.contract import (
+    PAGE_BYTES,
+    PAGE_ENTRIES,
+    WAIT_SECONDS,
+    appending,
+    busy,
+    check_layout,
+    conflict,
+    failures,
+    id_bytes,
+    id_digest,
+    id_range,
+    id_text,
+    page_of,
+)
+from lite_agent.strategies.checkpointers.pool import Pool
+from lite_agent.strategies.checkpointers.workers import Workers
+
+VERSION = 1
+
+_CLEARING_SECONDS = 0.05
+_PLACE = "PostgreSQL"  # not the URL, which may hold a password
+_NETWORK = {
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+    "fallback_application_name": "lite-agent",
+}
+
+# Ids are found by their digest, since an index takes no key over 2,700 bytes.
+_SCHEMA = f"""
+CREATE TABLE lite_agent_layout (version integer NOT NULL);
+INSERT INTO lite_agent_layout VALUES ({VERSION});
+CREATE TABLE lite_agent_sessions (
+    key bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, digest bytea NOT NULL UNIQUE,
+    id bytea NOT NULL, head bigint NOT NULL, updated_at timestamptz NOT NULL
+);
+CREATE TABLE lite_agent_entries (
+    session bigint NOT NULL REFERENCES lite_agent_sessions ON DELETE CASCADE,
+    n bigint NOT NULL, entry bytea NOT NULL, PRIMARY KEY (session, n)
+);
+"""
+_HAS_SCHEMA = """
+SELECT 1 FROM pg_class
+WHERE relname = 'lite_agent_layout' AND relnamespace IN (
+    SELECT oid FROM pg_namespace WHERE nspname = current_schema()
+)
+"""
+# Under a stricter isolation, the loser of a race would fail instead of finding the new head.
+_SETTINGS = f"""
+SET default_transaction_isolation = 'read committed'; SET lock_timeout = '{WAIT_SECONDS:g}s'
+"""
+_SETUP_LOCK = "SELECT pg_advisory_xact_lock(1818850405, 1)"
+_INSERT = """
+INSERT INTO lite_agent_entries
+SELECT key, %(head)s + place, entry
+FROM session, unnest(%(entries)b::bytea[]) WITH ORDINALITY AS batch (entry, place)
+"""
+_CREATE = f"""
+WITH session AS (
+    INSERT INTO lite_agent_sessions (digest, id, head, updated_at)
+    VALUES (%(digest)s, %(id)s, %(new_head)s, clock_timestamp())
+    ON CONFLICT (digest) DO NOTHING RETURNING key
+) {_INSERT}"""
+_EXTEND = f"""
+WITH session AS (
+    UPDATE lite_agent_sessions SET head = %(new_head)s, updated_at = clock_timestamp()
+    WHERE digest = %(digest)s AND head = %(head)s RETURNING key
+) {_INSERT}"""
+_HEAD = "SELECT head FROM lite_agent_sessions WHERE digest = %s"
+_READ = f"""
+SELECT head, n, entry FROM lite_agent_sessions LEFT JOIN LATERAL (
+    SELECT n, entry, sum(length(entry)) OVER (ORDER BY n) - length(entry) AS before
+    FROM lite_agent_entries
+    WHERE session = key AND n > %(after)s::bigint AND n <= %(after)s::bigint + {PAGE_ENTRIES}
+) AS page ON before < {PAGE_BYTES}
+WHERE digest = %(digest)s
+"""
+_LIST = """
+SELECT id, updated_at FROM lite_agent_sessions WHERE id >= %s AND id < %s
+ORDER BY updated_at DESC LIMIT %s
+"""
+
+
+class PostgresCheckpointer:
+    """Keeps sessions in PostgreSQL, for any number of machines. It needs the `postgres` extra.
+
+    `url` is a libpq URL or connection string. The tables are created on first use. It opens up to
+    `pool_size` connections, and one more for all its locks.
+    """
+
+    def __init__(self, url: str, *, pool_size: int = 8) -> None:
+        if find_spec("psycopg") is None:
+            raise ConfigError(
+                "PostgresCheckpointer needs lite-agent's `postgres` extra. "
+                'In a checkout of lite-agent, run: pip install ".[postgres]"'
+            )
+        if not isinstance(url, str):
+            raise ConfigError(f"PostgresCheckpointer needs a URL, not {type(url).__name__}.")
+        if not isinstance(pool_size, int) or pool_size < 1:
+            raise ConfigError(f"pool_size is a number from 1, not {pool_size!r}.")
+        self._connect = partial(_connect, url)
+        self._pool: Pool[Connection] = Pool(pool_size, is_alive)
+        self._locks = AdvisoryLocks(self._connect)
+        self._workers = Workers(pool_size)
+        self._lockers = Workers(4)
+
+    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
+        """Add all the entries or none, and return the new head."""
+        batch = [bytes(entry) for entry in entries]
+        with failures(appending(session_id, expected_head), _PLACE):
+            await self._workers.run(self._append, session_id, batch, expected_head)
+        return expected_head + len(batch)
+
+    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
+        """A page of the entries after number `after`."""
+        after = min(max(after, 0), 2**62)
+        with failures(f"read session {session_id!r}", _PLACE):
+            rows = await self._query(_READ, {"digest": id_digest(session_id), "after": after})
+        numbered = sorted((n, entry) for _, n, entry in rows if n is not None)
+        return page_of(session_id, numbered, after, rows[0][0] if rows else 0)
+
+    async def head(self, session_id: str, /) -> int:
+        """The number of the last entry."""
+        with failures(f"read session {session_id!r}", _PLACE):
+            rows = await self._query(_HEAD, [id_digest(session_id)])
+        return int(rows[0][0]) if rows else 0
+
+    async def sessions(
+        self, prefix: str = "", limit: int | None = None, /
+    ) -> Sequence[SessionInfo]:
+        """The sessions whose id starts with `prefix`, last written first."""
+        found = []
+        with failures("list the sessions", _PLACE):
+            for id, at in await self._query(_LIST, [*id_range(prefix), limit]):
+                with suppress(UnicodeError):  # a damaged row hides no other
+                    found.append(SessionInfo(id_text(id), at.astimezone(UTC)))
+        return found
+
+    async def delete(self, session_id: str, /) -> None:
+        """Remove a session, if it exists."""
+        with failures(f"delete session {session_id!r}", _PLACE):
+            query = "DELETE FROM lite_agent_sessions WHERE digest = %s RETURNING key"
+            await self._query(query, [id_digest(session_id)])
+
+    @asynccontextmanager
+    async def lock(self, session_id: str, /) -> AsyncIterator[None]:
+        """Hold the session inside the block."""
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(self._lockers.hold(self._lock(session_id)))
+            except SessionBusyError:  # the server may be clearing up after a holder that just died
+                await anyio.sleep(_CLEARING_SECONDS)
+                await stack.enter_async_context(self._lockers.hold(self._lock(session_id)))
+            yield
+
+    async def aclose(self) -> None:
+        """Close the connections; that of the locks, once none is held. The next call opens more."""
+        await self._lockers.run(self._close)
+
+    def _close(self) -> None:
+        self._pool.close()
+        self._locks.close()
+
+    async def _query(self, query: str, values: Any) -> list[tuple[Any, ...]]:
+        def fetch() -> list[tuple[Any, ...]]:
+            with self._pool.borrow(self._connect) as db:
+                return db.execute(query, values, binary=True).fetchall()
+
+        return await self._workers.run(fetch)
+
+    def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
+        digest = id_digest(session_id)
+        values = {
+            "digest": digest,
+            "id": id_bytes(session_id),
+            "head": expected_head,
+            "new_head": expected_head + len(entries),
+            "entries": entries,
+        }
+        with self._pool.borrow(self._connect) as db:
+            self._locks.restore()
+            if entries and db.execute(_EXTEND if expected_head else _CREATE, values).rowcount:
+                return
+            (head,) = db.execute(_HEAD, [digest]).fetchone() or (0,)
+        if entries or head != expected_head:
+            raise conflict(session_id, head, expected_head)
+
+    @contextmanager
+    def _lock(self, session_id: str) -> Iterator[None]:
+        key = int.from_bytes(id_digest(session_id)[:8], signed=True)
+        with failures(f"lock session {session_id!r}", _PLACE):
+            if not self._locks.take(key):
+                raise busy(session_id)
+        try:
+            yield
+        finally:
+            self._locks.give(key)
+
+
+def _connect(url: str) -> Connection:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+    try:
+        given = conninfo_to_dict(url)
+    except psycopg.ProgrammingError:  # its message quotes the URL
+        raise ConfigError(
+            "The URL of the PostgresCheckpointer cannot be read. Write it as "
+            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with special characters %-escaped."
+        ) from None
+    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10")}
+    db = psycopg.connect(make_conninfo("", **(_NETWORK | timeout | given)), autocommit=True)
+    try:
+        _prepare(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _prepare(db: Connection) -> None:
+    db.execute(_SETTINGS)
+    if not db.execute(_HAS_SCHEMA).rowcount:
+        with db.transaction():
+            db.execute(_SETUP_LOCK)
+            if not db.execute(_HAS_SCHEMA).rowcount:
+                db.execute(_SCHEMA)
+    [(version,)] = db.execute("SELECT max(version) FROM lite_agent_layout")
+    check_layout(f"The PostgreSQL database {db.info.dbname!r}", version, VERSION)

@@ -1,0 +1,109 @@
+"""A real PostgreSQL server, started from the programs on PATH."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from tests.components import missing
+
+
+def lacking():
+    """Why no server can be started, or None."""
+    if not find_spec("psycopg"):
+        return "psycopg is not installed"
+    if not (shutil.which("initdb") and shutil.which("postgres")):
+        return "PostgreSQL's initdb and postgres are not on PATH"
+    return None
+
+
+class Server:
+    """Lives inside a `with` block, on a free loopback port and in a folder of its own."""
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="lite-agent-pg-"))
+        self._process, self._names = None, count()
+        self._options = {"cwd": self._folder, "stderr": subprocess.STDOUT}
+        try:
+            if os.geteuid() == 0:  # the server refuses root
+                shutil.chown(self._folder, "nobody")
+                self._options |= {"user": "nobody", "extra_groups": []}
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                self._port = probe.getsockname()[1]
+            create = "-D data -U postgres -A trust -E UTF8 --no-locale --no-sync"
+            if self._spawn("initdb", create).wait():
+                raise RuntimeError(f"initdb failed: {self._log()}")
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    @property
+    def url(self):
+        return f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
+
+    def fresh_url(self):
+        """The URL of a new, empty schema."""
+        name = f"s{os.getpid()}_{next(self._names)}"
+        sql(self.url, f"CREATE SCHEMA {name}")
+        return f"{self.url}?options=-csearch_path%3D{name}"
+
+    def start(self):
+        import psycopg
+
+        # The machine does not crash in these tests, so the server need not wait for its disk.
+        settings = f"-D data -h 127.0.0.1 -p {self._port} -F -c unix_socket_directories="
+        self._process = self._spawn("postgres", settings)
+        deadline = time.monotonic() + 60
+        while self._process.poll() is None and time.monotonic() < deadline:
+            try:
+                psycopg.connect(self.url).close()
+                return
+            except psycopg.OperationalError:
+                time.sleep(0.02)
+        raise RuntimeError(f"PostgreSQL did not start: {self._log()}")
+
+    def stop(self):
+        """Stop at once, as in a crash: connections are cut, and the next start recovers."""
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+            self._process = None
+
+    def _spawn(self, program, arguments):
+        with (self._folder / "log").open("ab") as log:
+            command = [shutil.which(program), *arguments.split()]
+            return subprocess.Popen(command, stdout=log, **self._options)
+
+    def _log(self):
+        return (self._folder / "log").read_text()
+
+
+def sql(url, query, *values):
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(query, values or None)
+        return cursor.fetchall() if cursor.description else None
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if reason := lacking():
+        missing(reason)
+    with Server() as server:
+        yield server
