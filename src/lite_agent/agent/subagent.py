@@ -101,6 +101,9 @@ class _Relay:
         self._stand_ins: dict[str | None, ToolContext[Any]] = {None: parent}
         self._charged: Mapping[str, Usage] = {}
 
+    def before_agent(self, ctx: Context[Any]) -> None:
+        ctx.scratch["handler_lock"] = self._parent.scratch["handler_lock"]
+
     async def wrap_tool_call(
         self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
     ) -> ToolOutcome:
@@ -149,6 +152,9 @@ class _StandIn:
         self.traits = replace(ctx.tool.traits, timeout=None)
         self.execute = execute
         self._ctx, self._call = ctx, call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ctx.tool, name)  # what else it tells policies, such as `workdir`
 
     def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
         return self._ctx.validate(replace(self._call, arguments=arguments)).arguments

@@ -50,7 +50,7 @@ async def ask(
 
     decision = None
     if handler is not None:
-        async with rt.asking:
+        async with rt.scratch["handler_lock"]:
             ctx.publish(request)
             decision = await _consult(handler, ctx, pending)
     if decision is None and ctx.can_suspend:

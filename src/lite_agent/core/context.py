@@ -74,7 +74,10 @@ class Context(Generic[Deps]):
 
     @property
     def scratch(self) -> dict[Any, Any]:
-        """Room for what a layer needs for one run. Use the layer as the key. It is not stored."""
+        """Room for what a layer needs for one run. Use the layer as the key. It is not stored.
+
+        Under "handler_lock" is the lock that is held while a person is asked.
+        """
         return self._rt.scratch
 
     @property

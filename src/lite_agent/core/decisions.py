@@ -27,10 +27,15 @@ class Pending:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Approve:
-    """Let the call run, with `arguments` in place of its own if they are given."""
+    """Let the call run, with `arguments` in place of its own if they are given.
+
+    With `remember`, `Permission` asks no more in this session: about this `call` with the same
+    arguments, or about any call of this `tool` that the same rule asks about.
+    """
 
     by: str | None = None
     arguments: dict[str, Any] | None = None
+    remember: Literal["call", "tool"] | None = None
     type: Literal["approve"] = field(default="approve", repr=False)
 
 
@@ -67,11 +72,13 @@ def as_decision(value: object, pending: Pending) -> Decision:
             case True, "approval":
                 return Approve()
             case Approve(by=str() | None, arguments=dict() | None) as approve, "approval":
+                if approve.remember not in (None, "call", "tool"):
+                    raise ValueError(f'remember= is "call" or "tool", not {approve.remember!r}')
                 return replace(approve, arguments=jsonable(approve.arguments))
             case Answer(by=str() | None) as answer, "input":
                 return replace(answer, value=jsonable(answer.value))
     except ValueError as error:
-        raise DecisionError(f"The decision for {pending.id!r} is not JSON: {error}") from error
+        raise DecisionError(f"The decision for {pending.id!r} cannot be stored: {error}") from error
     fitting = "True, Approve(...)" if pending.kind == "approval" else "Answer(...)"
     raise DecisionError(
         f"{value!r} cannot decide the {pending.kind} {pending.id!r} of {pending.call.name!r}; "

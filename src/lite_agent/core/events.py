@@ -110,12 +110,13 @@ class ToolUse(_Event):
 
 @dataclass(frozen=True, slots=True)
 class PermissionDecision(_Event):
-    """A policy judged a call."""
+    """A policy judged a call. In a dry run, the decision is not `enforced`."""
 
     call: ToolCall
     effect: Literal["allow", "ask", "deny"]
     rule: str
     reason: str = ""
+    enforced: bool = True
     type: Literal["permission_decision"] = "permission_decision"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 
+from lite_agent.core.decisions import Approve
 from lite_agent.core.errors import ToolError
 from lite_agent.core.hooks import ToolOutcome
 from lite_agent.core.jsonform import digest, jsonable
@@ -44,6 +45,7 @@ class Frame:
         self.validated: Validated | None = None
         self.seals: set[str] = set()
         self.lock = anyio.Lock(fast_acquire=True)
+        self.approval: Approve | None = None
         self.running = False
         self.outcome: ToolOutcome | None = None
         self.answer: tuple[Any] | None = None

@@ -67,8 +67,7 @@ class Runtime:
         self.state = replica.state
         self.emit = control.bus.publish
         self.slots = Slots(config.max_parallel_calls)
-        self.asking = anyio.Lock(fast_acquire=True)
-        self.scratch: dict[Any, Any] = {}
+        self.scratch: dict[Any, Any] = {"handler_lock": anyio.Lock(fast_acquire=True)}
         self.usage: dict[str, Usage] = {}
         self.stopping: StopReason | None = None
         self.system: str | None = None

@@ -52,6 +52,11 @@ class ToolContext(Context[Deps]):
         return digest([self._frame.turn_id, self.tool_call.id])
 
     @property
+    def approval(self) -> Approve | None:
+        """The decision that the last `request_approval` for this call got."""
+        return self._frame.approval
+
+    @property
     def can_suspend(self) -> bool:
         """Whether this call can wait: the log is kept, and every tool it is in is resumable."""
         frame: Frame | None = self._frame
@@ -121,8 +126,9 @@ class ToolContext(Context[Deps]):
                 return waiting
             case Deny() as deny:
                 raise denial(call.name, deny)
-            case Approve(arguments=dict(edited)):
-                call = replace(call, arguments=edited)
+            case Approve(arguments=edited) as approval:
+                self._frame.approval = approval
+                call = call if edited is None else replace(call, arguments=edited)
         return self.seal(call)
 
     async def request_input(

@@ -2,6 +2,7 @@
 
 from lite_agent.middleware.budget import Budget, Price
 from lite_agent.middleware.fallback import Fallback
+from lite_agent.middleware.permission import Permission, hidden_paths
 from lite_agent.middleware.retry import Retry
 
-__all__ = ["Budget", "Fallback", "Price", "Retry"]
+__all__ = ["Budget", "Fallback", "Permission", "Price", "Retry", "hidden_paths"]

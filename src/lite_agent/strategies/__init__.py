@@ -7,6 +7,11 @@ from lite_agent.strategies.checkpointers.postgres import PostgresCheckpointer
 from lite_agent.strategies.checkpointers.sqlite import SQLiteCheckpointer
 from lite_agent.strategies.checkpointers.store import Store, StoreCheckpointer
 from lite_agent.strategies.function_tool import FunctionTool, tool
+from lite_agent.strategies.handlers.ask_user import ask_user
+from lite_agent.strategies.handlers.callback import CallbackHandler
+from lite_agent.strategies.policies.layered import LayeredPolicy
+from lite_agent.strategies.policies.policy import AllOf, Policy
+from lite_agent.strategies.policies.rule import Rule, bash_command, file_path
 from lite_agent.strategies.providers import (
     AnthropicProvider,
     OpenAIProvider,
@@ -16,18 +21,26 @@ from lite_agent.strategies.providers import (
 )
 
 __all__ = [
+    "AllOf",
     "AnthropicProvider",
+    "CallbackHandler",
     "ChunkedCheckpointer",
     "FileCheckpointer",
     "FunctionTool",
+    "LayeredPolicy",
     "MemoryCheckpointer",
     "OpenAIProvider",
     "OpenAIResponsesProvider",
+    "Policy",
     "PostgresCheckpointer",
+    "Rule",
     "SQLiteCheckpointer",
     "Store",
     "StoreCheckpointer",
     "TransformersProvider",
+    "ask_user",
+    "bash_command",
+    "file_path",
     "resolve_model",
     "tool",
 ]

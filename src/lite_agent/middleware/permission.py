@@ -1,0 +1,154 @@
+"""The gate: every tool call is judged by a policy before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from lite_agent.core import (
+    ApprovalHandler,
+    Approve,
+    ConfigError,
+    Context,
+    NextToolCall,
+    Pending,
+    PermissionPolicy,
+    ToolCall,
+    ToolContext,
+    ToolError,
+    ToolOutcome,
+    Verdict,
+)
+from lite_agent.core.events import PermissionDecision
+from lite_agent.core.hooks import resolved
+from lite_agent.core.jsonform import digest
+from lite_agent.strategies.handlers.callback import CallbackHandler
+from lite_agent.strategies.policies.policy import AllOf
+
+# The policies that the running call has passed: its agent's, and those of the agents above.
+_PASSED: ContextVar[tuple[AllOf, ...]] = ContextVar("policies_passed", default=())
+
+
+class Permission:
+    """Allows, denies or asks about each call, at any depth. With several policies, all must agree.
+
+    An `ask` goes to `handler`: an `ApprovalHandler`, or a function of the context and the pending
+    call. With none, or if it defers, the run is suspended; after `expires_in` seconds the call is
+    denied. With `dry_run`, decisions are emitted and nothing is held back.
+    """
+
+    def __init__(
+        self,
+        *policies: PermissionPolicy,
+        handler: ApprovalHandler | Callable[[ToolContext[Any], Pending], Any] | None = None,
+        expires_in: float | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        self.policy = AllOf(*policies)
+        self.expires_in = expires_in
+        self.dry_run = dry_run
+        self.handler: ApprovalHandler | None
+        if handler is None or hasattr(handler, "approve"):
+            self.handler = handler
+        elif callable(handler):
+            self.handler = CallbackHandler(handler)
+        else:
+            raise ConfigError(f"handler= takes a function or has `approve`; not {handler!r}.")
+
+    def before_agent(self, ctx: Context[Any]) -> None:
+        """Number the gates, so that what is granted at one does not open another."""
+        ctx.scratch.setdefault(Permission, []).append(self)
+
+    async def wrap_tool_call(
+        self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
+    ) -> ToolOutcome:
+        """Judge the call as its tool will get it, and let nothing else run in its place."""
+        if ctx.tool.traits.internal and call.name == ctx.tool.name:
+            return await call_next(call)
+        call = ctx.validate(call)
+        verdict = await self._judge(ctx, call)
+        if self.dry_run:
+            return await call_next(call)
+        if verdict.effect == "ask":
+            approved = await self._ask(ctx, call, verdict)
+            if isinstance(approved, Pending):
+                return approved
+            call = approved
+        token = _PASSED.set((*_PASSED.get(), self.policy))
+        try:
+            return await call_next(ctx.seal(call))
+        finally:
+            _PASSED.reset(token)
+
+    async def _judge(self, ctx: ToolContext[Any], call: ToolCall) -> Verdict:
+        verdict = await self.policy.check(ctx, ctx.validate(call))  # a copy, not theirs to change
+        if verdict.effect == "ask" and self._grants(ctx, verdict).cover(call):
+            verdict = Verdict("allow", verdict.rule, "It was approved for this session.")
+        effect, rule, reason = verdict.effect, verdict.rule, verdict.reason
+        ctx.publish(PermissionDecision(call, effect, rule, reason, enforced=not self.dry_run))
+        if effect == "deny" and not self.dry_run:
+            raise ToolError(f"The call was denied by the rule {rule!r}, and did not run. {reason}")
+        return verdict
+
+    async def _ask(
+        self, ctx: ToolContext[Any], call: ToolCall, verdict: Verdict
+    ) -> ToolCall | Pending:
+        grants = self._grants(ctx, verdict)
+        approved = await ctx.request_approval(
+            call,
+            verdict.reason or f"The rule {verdict.rule!r} asks for approval.",
+            handler=grants if self.handler else None,
+            expires_in=self.expires_in,
+        )
+        if not isinstance(approved, Pending):
+            if approved != call:  # an approver's edit is held to the denials too
+                await self._judge(ctx, approved)
+            grants.note(approved, ctx.approval)
+        return approved
+
+    def _grants(self, ctx: ToolContext[Any], verdict: Verdict) -> _Grants:
+        gates = ctx.scratch.get(Permission, [])
+        return _Grants(ctx, gates.index(self) if self in gates else 0, verdict.rule, self.handler)
+
+
+@dataclass(frozen=True, slots=True)
+class _Grants:
+    """What has been approved for the session, against one rule of one gate."""
+
+    ctx: ToolContext[Any]
+    gate: int
+    rule: str
+    handler: ApprovalHandler | None
+
+    def _entry(self, call: ToolCall, scope: str) -> dict[str, object]:
+        arguments = digest(call.arguments) if scope == "call" else None
+        return {"v": 1, "gate": self.gate, "rule": self.rule, "tool": call.name, "args": arguments}
+
+    def cover(self, call: ToolCall) -> bool:
+        granted = self.ctx.entries("permission.grant")
+        return bool(granted) and any(self._entry(call, it) in granted for it in ("tool", "call"))
+
+    def note(self, call: ToolCall, decision: object) -> None:
+        if isinstance(decision, Approve) and decision.remember and not self.cover(call):
+            self.ctx.append("permission.grant", self._entry(call, decision.remember))
+
+    async def approve(self, ctx: ToolContext[Any], pending: Pending, /) -> Any:
+        """Spare the handler the calls that were granted while they waited their turn."""
+        if self.handler is None or self.cover(pending.call):
+            return Approve(by="session grant")
+        decision: object = await resolved(self.handler.approve(ctx, pending))
+        if isinstance(decision, Approve) and decision.arguments is None:
+            self.note(pending.call, decision)
+        return decision
+
+
+def hidden_paths(ctx: ToolContext[Any]) -> Callable[[str], bool]:
+    """For a tool that searches folders: a test for the paths that it must leave out.
+
+    It covers every gate that the call has passed. A tool that uses it says so with the attribute
+    `filters_paths = True`, and may then be run on a folder that holds such paths.
+    """
+    tests = [test for policy in _PASSED.get() if (test := policy.hides(ctx))]
+    return lambda path: any(test(path) for test in tests)

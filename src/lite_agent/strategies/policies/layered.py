@@ -1,0 +1,138 @@
+"""Rule files in layers, read again when they change."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict
+from lite_agent.core.events import Diagnostic
+from lite_agent.strategies.home import PROJECT_FOLDER, home
+from lite_agent.strategies.policies import trust
+from lite_agent.strategies.policies.parts import Effect
+from lite_agent.strategies.policies.policy import PathTest, Policy, strictest
+from lite_agent.strategies.policies.rule import Rule
+from lite_agent.strategies.policies.rule_file import parse_json, parse_rules, read_bytes
+
+_FILE = "permissions.json"
+_MANAGED = Path("/etc/lite-agent") / _FILE
+_CLOCK_TICK_NS = 2 * 10**9  # the coarsest that file systems keep
+
+
+class LayeredPolicy:
+    """The rules of the managed, the user's and the project's file, and `rules`, as one policy.
+
+    A file that is malformed raises `ConfigError` here; if it becomes so later, every call is
+    denied until it is mended. The project's file can only tighten until `trust` is called.
+    """
+
+    def __init__(
+        self,
+        workdir: str | os.PathLike[str] = ".",
+        *,
+        rules: Iterable[Rule] = (),
+        default: Effect = "ask",
+        managed: str | os.PathLike[str] | None = None,
+        user: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.workdir = Path(workdir).expanduser().resolve()
+        managed = managed or os.environ.get("LITE_AGENT_MANAGED_PERMISSIONS") or _MANAGED
+        self.files: Mapping[str, Path] = {
+            "managed": Path(managed).absolute(),
+            "user": Path(user or home() / _FILE).absolute(),
+            "project": self.workdir / PROJECT_FOLDER / _FILE,
+        }
+        self._inline = Policy(rules=rules, default=default)
+        self._record = trust.record_for(home(), self.files["project"])
+        self._stamps: object = None
+        self._contents: object = None
+        self._refresh()
+
+    @property
+    def untrusted(self) -> bool:
+        """Whether the project has a file that is not trusted as it now is."""
+        self._refresh()
+        return self._with_untrusted is not None
+
+    def trust(self) -> None:
+        """Let the project's file grant what it now says. A change to it ends the trust."""
+        file = self.files["project"]
+        if not os.path.lexists(file):
+            raise ConfigError(f"There is no {file} to trust.")
+        document = parse_json(read_bytes(file), file)
+        parse_rules(document, file, "project")
+        trust.write(self._record, file, document)
+
+    def distrust(self) -> None:
+        """Take the trust back."""
+        self._record.unlink(missing_ok=True)
+
+    async def check(self, ctx: ToolContext[Any], call: ToolCall, /) -> Verdict:
+        """Judge by the files as they are now."""
+        try:
+            self._refresh()
+        except ConfigError as error:
+            return Verdict("deny", "error", f"A rule file is broken, so nothing may run. {error}")
+        trusted, with_untrusted = self._trusted, self._with_untrusted
+        verdict = await trusted.check(ctx, call)
+        if with_untrusted is None:
+            return verdict
+        wanted = await with_untrusted.check(ctx, call)
+        verdict = strictest([verdict, wanted])
+        if wanted.effect != verdict.effect:
+            message = (
+                f"{self.files['project']} would {wanted.effect} this call, but is not trusted. "
+                "Read it, then run `lite-agent permissions trust`."
+            )
+            ctx.publish(Diagnostic("untrusted_rules", message))
+        return verdict
+
+    def hides(self, ctx: ToolContext[Any], /) -> PathTest | None:
+        """What the rules of any layer hide."""
+        return (self._with_untrusted or self._trusted).hides(ctx)
+
+    def _refresh(self) -> None:
+        stamps = [_stamp(path) for path in (*self.files.values(), self._record)]
+        if stamps == self._stamps:
+            return
+        contents = {
+            layer: read_bytes(path)
+            for (layer, path), stamp in zip(self.files.items(), stamps, strict=False)
+            if stamp is not None
+        }
+        if (contents, stamps[-1]) != self._contents:
+            self._build(contents)
+            self._contents = contents, stamps[-1]
+        # A file may change again within a tick of its clock, so a fresh stamp proves nothing.
+        newest = max((stamp[0] for stamp in stamps if stamp), default=0)
+        self._stamps = stamps if abs(time.time_ns() - newest) > _CLOCK_TICK_NS else None
+
+    def _build(self, contents: Mapping[str, bytes]) -> None:
+        everything, trusted = list(self._inline.rules), list(self._inline.rules)
+        for layer, data in contents.items():
+            document = parse_json(data, self.files[layer])
+            rules = parse_rules(document, self.files[layer], layer)
+            everything += rules
+            is_users_own = self.files[layer] == self.files["user"]
+            if layer != "project" or is_users_own or trust.is_trusted(self._record, document):
+                trusted += rules
+        default = self._inline.default
+        self._trusted = Policy(rules=trusted, default=default)
+        self._with_untrusted: Policy | None = None
+        if len(everything) > len(trusted):
+            self._with_untrusted = Policy(rules=everything, default=default)
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        if os.path.islink(path):
+            raise ConfigError(f"{path}: it is a link to nothing.") from None
+        return None
+    except OSError as error:
+        raise ConfigError(f"{path}: it cannot be read: {error.strerror}.") from error
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino

@@ -1,0 +1,136 @@
+"""One line that an operator draws."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from fnmatch import translate
+from typing import Any, TypeAlias
+
+from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict
+from lite_agent.strategies.policies.conditions import Condition
+from lite_agent.strategies.policies.parts import Effect, Pattern
+
+Predicate: TypeAlias = Callable[[ToolContext[Any], ToolCall], bool | Awaitable[bool]]
+
+STRICTNESS: dict[Effect, int] = {"allow": 0, "ask": 1, "deny": 2}
+FILE_TOOLS = ("read_file", "write_file", "edit_file", "delete_file", "glob", "grep")
+
+
+class Rule:
+    """Gives an effect to the calls of the tools that match a glob, `when` all conditions hold.
+
+    `when` maps dotted argument paths to tests, or is a sync or async function of the context and
+    the call. `id` names the rule in events; `description` is what the model is told.
+    """
+
+    def __init__(
+        self,
+        effect: Effect,
+        tool: str | Sequence[str] = "*",
+        when: Mapping[str, Any] | Predicate | None = None,
+        *,
+        id: str | None = None,
+        description: str = "",
+    ) -> None:
+        self.effect = checked_effect(effect, "effect")
+        self.tools = globs(tool, "tool")
+        if not self.tools:
+            raise ConfigError("tool: the list is empty, so the rule could never apply.")
+        self.id = id or _name(effect, self.tools, when)
+        self.description = description
+        self._tool = re.compile("|".join(map(translate, self.tools)))
+        self._verdict = Verdict(effect, self.id, description)
+        self._predicate = when if callable(when) else None
+        self._conditions: list[Condition] = []
+        self._pattern: Pattern | None = None
+        if isinstance(when, Mapping):
+            for path, spec in when.items():
+                self._add(path, spec)
+        elif when is not None and not callable(when):
+            raise ConfigError(f"when: it takes conditions by argument name, not {when!r}.")
+
+    def _add(self, path: str, spec: Any) -> None:
+        if not isinstance(spec, Mapping) or not spec.keys() & {"bash_command", "file_path"}:
+            self._conditions.append(Condition.parse(path, spec))
+            return
+        if self._pattern is not None:
+            raise ConfigError(f"when.{path}: a rule takes one bash_command or file_path.")
+        match dict(spec):
+            case {"bash_command": str(text), **rest} if text.strip() and not rest:
+                from lite_agent.strategies.policies.shell import CommandPattern
+
+                self._pattern = CommandPattern(text, path)
+            case {"file_path": str(text), **rest} if text and rest.keys() <= {"root"}:
+                from lite_agent.strategies.policies.paths import PathPattern
+
+                self._pattern = PathPattern(text, path, rest.get("root"))
+            case _:
+                raise ConfigError(
+                    f"when.{path}: bash_command and file_path take a pattern, and stand alone."
+                )
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.id}>"
+
+
+def bash_command(
+    pattern: str,
+    effect: Effect,
+    *,
+    tool: str | Sequence[str] = "bash",
+    argument: str = "command",
+    id: str | None = None,
+    description: str = "",
+) -> Rule:
+    """A rule for each simple command of a shell's command line, by a glob such as `git status*`."""
+    name = id or f"{effect} bash_command({pattern})"
+    return Rule(
+        effect, tool, {argument: {"bash_command": pattern}}, id=name, description=description
+    )
+
+
+def file_path(
+    pattern: str,
+    effect: Effect,
+    *,
+    tool: str | Sequence[str] | None = None,
+    argument: str = "*",
+    root: object = None,
+    id: str | None = None,
+    description: str = "",
+) -> Rule:
+    """A rule for the resolved paths in a call, by a glob such as `secret/**`.
+
+    By default a guard holds for every tool, and an `allow` for the built-in file tools. The
+    argument `*` is every one that is named like a path. What is relative is so to `root`, or else
+    to the tool's `workdir`, or else to the current directory.
+    """
+    tools = tool if tool is not None else FILE_TOOLS if effect == "allow" else "*"
+    when = {argument: {"file_path": pattern, "root": root}}
+    name = id or f"{effect} file_path({pattern})"
+    return Rule(effect, tools, when, id=name, description=description)
+
+
+def checked_effect(effect: Any, place: str) -> Effect:
+    """The effect, or `ConfigError`."""
+    for known in STRICTNESS:
+        if effect == known:
+            return known
+    raise ConfigError(f"{place}: it is allow, ask or deny, not {effect!r}.")
+
+
+def globs(names: object, place: str) -> tuple[str, ...]:
+    """One glob or a list of them, or `ConfigError`."""
+    listed = (names,) if isinstance(names, str) else names
+    if isinstance(listed, list | tuple | set) and all(isinstance(it, str) and it for it in listed):
+        return tuple(listed)
+    raise ConfigError(f"{place}: it takes tool names or globs, not {names!r}.")
+
+
+def _name(effect: str, tools: Sequence[str], when: object) -> str:
+    name = f"{effect} {','.join(tools)}"
+    if callable(when):
+        return f"{name} if {getattr(when, '__name__', type(when).__name__)}"
+    return f"{name} if {json.dumps(when, default=str)}" if when else name

@@ -1,0 +1,37 @@
+"""Which projects' rule files the user has trusted, and with which content.
+
+Each trusted file has a record of its own, so processes that trust at once lose nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from lite_agent.core.jsonform import digest
+
+VERSION = 1
+
+
+def record_for(home: Path, file: Path) -> Path:
+    """Where the trust in a file is recorded."""
+    return home / "trusted" / f"{digest(str(file))}.json"
+
+
+def is_trusted(record: Path, document: object) -> bool:
+    """Whether this content is what the user trusted. A record that cannot be read says no."""
+    try:
+        data = json.loads(record.read_bytes())
+        return bool(data["version"] == VERSION and data["digest"] == digest(document))
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
+def write(record: Path, file: Path, document: object) -> None:
+    """Record trust, all at once."""
+    record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with NamedTemporaryFile("w", dir=record.parent, delete=False) as temporary:
+        json.dump({"version": VERSION, "file": str(file), "digest": digest(document)}, temporary)
+    os.replace(temporary.name, record)
