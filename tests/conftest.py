@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.postgres import postgres  # noqa: F401 (a fixture)
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -103,7 +103,7 @@ class FileCheckpointer:
                 if log.head != expected_head:
                     raise conflict(session_id, log.head, expected_head)
                 if entries:
-                    self._write(path, log.stop, b"\n" + lines if log.lacks_line_end() else lines)
+                    self._write(path, log.stop, log.lead() + lines)
 
     def _create(self, session_id: str, lines: bytes) -> None:
         """The file gets its name once it is whole, so a session that is listed has entries."""
@@ -192,7 +192,7 @@ def _session_of(file: os.DirEntry[str]) -> str | None:
         return None
     if "~" in stem:
         with open(file, "rb") as opened:
-            session_id = jsonl.session_in(opened.readline())
+            session_id = jsonl.session_in(opened)
     else:
         session_id = "" if stem == "%" else id_text(unquote_to_bytes(stem))
     return session_id if session_id is not None and _stem(session_id) == stem else None

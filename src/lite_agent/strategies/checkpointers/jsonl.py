@@ -18,6 +18,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple, NoReturn
 from urllib.parse import quote, unquote_to_bytes
@@ -46,10 +47,15 @@ def header(session_id: str) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-def session_in(first_line: bytes) -> str | None:
+def first_line(file: BinaryIO) -> bytes:
+    """The first line that is not blank."""
+    return next((raw for raw in file if raw.removeprefix(BOM_UTF8).strip()), b"")
+
+
+def session_in(file: BinaryIO) -> str | None:
     """The id that a header names."""
     try:
-        return id_text(unquote_to_bytes(json.loads(first_line)["session"]))
+        return id_text(unquote_to_bytes(json.loads(first_line(file))["session"]))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
@@ -110,15 +116,20 @@ class LogFile:
     def __init__(self, file: BinaryIO, session_id: str) -> None:
         self._file = file
         self._session_id = session_id
-        self._check_header(file.readline())
-        self._start = file.tell()
-        self.size = file.seek(0, os.SEEK_END)
-        self.head, self.stop = self._last_batch()
+        first = first_line(file)
+        self.head = self.stop = 0
+        # A power cut can leave a new file empty, or with part of its header.
+        if first.endswith(b"\n") or not header(session_id).startswith(first.rstrip(b"\0")):
+            self._check_header(first)
+            self._start = file.tell()
+            self.head, self.stop = self._last_batch()
 
-    def lacks_line_end(self) -> bool:
-        """Whether the last whole line needs an end before another follows it."""
+    def lead(self) -> bytes:
+        """What has to be written at `stop` before another batch."""
+        if not self.stop:
+            return header(self._session_id)
         self._file.seek(self.stop - 1)
-        return self._file.read(1) != b"\n"
+        return b"" if self._file.read(1) == b"\n" else b"\n"
 
     def entries(self, after: int) -> Iterator[tuple[int, bytes]]:
         """The numbered entries after number `after`."""
@@ -143,7 +154,7 @@ class LogFile:
         place = f"Session {self._session_id!r} ({self._file.name})"
         if not isinstance(fields, dict) or fields.get("layout") != LAYOUT:
             raise StorageError(
-                f"{place} is damaged before entry 1: line 1 is not the header of a session's "
+                f"{place} is damaged before entry 1: its first line is not the header of a session's "
                 "file in UTF-8. Nothing was changed."
             )
         check_layout(place, fields.get("version"), VERSION)
@@ -169,7 +180,7 @@ class LogFile:
 
     def _backwards(self) -> Iterator[tuple[int, bytes]]:
         """Each line with its offset, last first."""
-        stop, size = self.size, _BLOCK
+        stop, size = self._file.seek(0, os.SEEK_END), _BLOCK
         while stop > self._start:
             offset = self._file.seek(max(stop - size, self._start))
             data = self._file.read(stop - offset)
@@ -203,8 +214,9 @@ class LogFile:
     def _damage(self) -> StorageError:
         """Name the first line that is wrong."""
         number, before, why = 1, None, "it changed while it was read"
-        self._file.seek(self._start)
-        for place, raw in enumerate(self._file, 2):
+        self._file.seek(0)
+        skipped = self._file.read(self._start).count(b"\n")
+        for place, raw in enumerate(self._file, skipped + 1):
             if raw.isspace():
                 continue
             line, where = _parse(raw), f"line {place} of {self._file.name}"
