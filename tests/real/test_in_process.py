@@ -76,8 +76,8 @@ async def test_a_cancelled_call_frees_the_model(provider):
 
 
 def test_a_stop_sequence_ends_the_reply_and_is_left_out(provider):
-    response = ask(provider, COUNT, stop=["3, 4"])
-    assert response.message.text.endswith("1, 2,")
+    response = ask(provider, "Repeat exactly: 1, 2, 3, 4, 5", stop=["3, 4"])
+    assert response.message.text.strip() == "1, 2,"
     assert (response.finish_reason, response.vendor_reason) == ("stop", "stop_sequence")
 
 

@@ -54,7 +54,7 @@ class ChatTemplate:
         """Render a request, or raise `ProviderError` if the model could not be shown all of it."""
         settings = request.settings
         tools = [
-            _function(name=tool.name, description=tool.description, parameters=dict(tool.schema))
+            _function(name=tool.name, description=tool.description, parameters=_usual(tool.schema))
             for tool in request.tools
             if settings.tool_choice != "none"
         ]
@@ -151,6 +151,15 @@ _PROBE_SCHEMA = {
 
 def _function(**fields: object) -> dict[str, Any]:
     return {"type": "function", "function": fields}
+
+
+def _usual(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A schema as `transformers` writes one: a small model misses calls if shown another form."""
+    usual = {key: schema[key] for key in ("type", "properties", "required") if key in schema}
+    usual |= schema
+    if usual.get("additionalProperties") is False:  # the arguments are validated all the same
+        del usual["additionalProperties"]
+    return usual
 
 
 def _opening(request: ModelRequest) -> str:
