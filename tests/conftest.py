@@ -1,7 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.postgres import postgres  # noqa: F401 (a fixture)
+from tests.components import missing
+from tests.postgres import Server, lacking
 
 settings.register_profile(
     "seeded",
@@ -16,3 +17,12 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server. Its `fresh_url()` gives a test a schema of its own."""
+    if reason := lacking():
+        missing(reason)
+    with Server() as server:
+        yield server

@@ -11,10 +11,6 @@ from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
-import pytest
-
-from tests.components import missing
-
 
 def lacking():
     """Why no server can be started, or None."""
@@ -99,11 +95,3 @@ def sql(url, query, *values):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(query, values or None)
         return cursor.fetchall() if cursor.description else None
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    if reason := lacking():
-        missing(reason)
-    with Server() as server:
-        yield server

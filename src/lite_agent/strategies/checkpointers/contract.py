@@ -76,6 +76,8 @@ def damaged(session_id: str, number: int, why: str) -> StorageError:
 
 def check_layout(place: str, version: object, known: int) -> None:
     """Refuse a layout that this release does not know."""
+    if not isinstance(version, int):
+        raise StorageError(f"{place} is damaged: its layout version, {version!r}, is no number.")
     if version != known:
         raise StorageError(
             f"{place} has layout version {version!r}, and this release of lite-agent reads "

@@ -154,8 +154,8 @@ class LogFile:
         place = f"Session {self._session_id!r} ({self._file.name})"
         if not isinstance(fields, dict) or fields.get("layout") != LAYOUT:
             raise StorageError(
-                f"{place} is damaged before entry 1: its first line is not the header of a session's "
-                "file in UTF-8. Nothing was changed."
+                f"{place} is damaged before entry 1: its first line is not a session's header, in "
+                "UTF-8 and ended by LF or CRLF. Nothing was changed."
             )
         check_layout(place, fields.get("version"), VERSION)
 
@@ -221,7 +221,7 @@ class LogFile:
                 continue
             line, where = _parse(raw), f"line {place} of {self._file.name}"
             if line is None:
-                why = f"{where} is not an entry in JSON"
+                why = f"{where} is not JSON with the keys n, end, and entry or text, in that order"
             elif line.n != number:
                 why = f"{where} has entry {line.n} in its place"
             elif before and before.n < before.end != line.end:
