@@ -19,28 +19,46 @@ from lite_agent.strategies.providers import (
     TransformersProvider,
     resolve_model,
 )
+from lite_agent.strategies.sandboxes.bubblewrap import BubblewrapSandbox
+from lite_agent.strategies.sandboxes.choice import platform_sandbox
+from lite_agent.strategies.sandboxes.errors import SandboxError
+from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand
+from lite_agent.strategies.sandboxes.runner import open_command, run_command
+from lite_agent.strategies.sandboxes.seatbelt import SeatbeltSandbox
+from lite_agent.strategies.sandboxes.settings import SandboxSettings
+from lite_agent.strategies.sandboxes.unconfined import NoSandbox
 
 __all__ = [
     "AllOf",
     "AnthropicProvider",
+    "BubblewrapSandbox",
     "CallbackHandler",
     "ChunkedCheckpointer",
+    "CommandResult",
     "FileCheckpointer",
     "FunctionTool",
     "LayeredPolicy",
     "MemoryCheckpointer",
+    "NoSandbox",
     "OpenAIProvider",
     "OpenAIResponsesProvider",
     "Policy",
     "PostgresCheckpointer",
     "Rule",
+    "RunningCommand",
     "SQLiteCheckpointer",
+    "SandboxError",
+    "SandboxSettings",
+    "SeatbeltSandbox",
     "Store",
     "StoreCheckpointer",
     "TransformersProvider",
     "ask_user",
     "bash_command",
     "file_path",
+    "open_command",
+    "platform_sandbox",
     "resolve_model",
+    "run_command",
     "tool",
 ]

@@ -1,0 +1,1 @@
+"""Sandboxes, and the runner that starts commands in them."""

@@ -1,0 +1,124 @@
+"""Starting commands in a sandbox, so that nothing they start outlives them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from subprocess import DEVNULL, PIPE, STDOUT
+
+import anyio
+from anyio.abc import Process
+
+from lite_agent.core.context import Context
+from lite_agent.core.errors import ConfigError
+from lite_agent.core.events import Diagnostic
+from lite_agent.core.protocols import Sandbox
+from lite_agent.core.values import Command
+from lite_agent.strategies.sandboxes.beside import beside
+from lite_agent.strategies.sandboxes.errors import SandboxError
+from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand
+from lite_agent.strategies.sandboxes.programs import program
+from lite_agent.strategies.sandboxes.settings import checked_environment
+
+
+async def run_command(
+    sandbox: Sandbox,
+    command: Command | Sequence[str],
+    *,
+    ctx: Context | None = None,
+    timeout: float | None = 120,
+    max_output: int = 30_000,
+    on_output: Callable[[str], object] | None = None,
+) -> CommandResult:
+    """Run a command to its end, with stdin closed. The options are those of `open_command`."""
+    async with open_command(
+        sandbox, command, ctx=ctx, timeout=timeout, max_output=max_output, on_output=on_output
+    ) as running:
+        return await running.wait()
+
+
+@asynccontextmanager
+async def open_command(
+    sandbox: Sandbox,
+    command: Command | Sequence[str],
+    *,
+    ctx: Context | None = None,
+    pipes: bool = False,
+    timeout: float | None = None,
+    max_output: int = 30_000,
+    on_output: Callable[[str], object] | None = None,
+) -> AsyncIterator[RunningCommand]:
+    """Start a command. It dies, with all that it started, at the timeout or when the block ends.
+
+    Stdin is closed, and stdout and stderr go to one buffer of `max_output` characters and to
+    `on_output`. With `pipes`, stdin and stdout are the caller's, and only stderr goes there.
+    `ctx` gets the diagnostic of a degraded sandbox. Any task may leave the block.
+    """
+    command = _checked(command)
+    if type(max_output) is not int or max_output < 1:
+        raise ConfigError(f"max_output is a number of characters above 0, not {max_output!r}.")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ConfigError(f"timeout is a number of seconds above 0, or None; not {timeout!r}.")
+    if os.name != "posix":
+        raise SandboxError("Commands need Linux or macOS. On Windows, use WSL 2.")
+    async with AsyncExitStack() as stack:
+        confined = await stack.enter_async_context(sandbox.confine(command))
+        if ctx is not None:
+            _report_degradation(sandbox, ctx)
+        far_end, near_end = os.pipe()
+        lifeline = stack.enter_context(open(near_end, "wb", buffering=0))  # noqa: SIM115
+        try:
+            supervisor = await _start(confined, far_end, pipes)
+        except OSError as error:
+            raise SandboxError(f"{command.argv[0]} cannot be started: {error}") from error
+        finally:
+            os.close(far_end)
+        stack.push_async_callback(_close, supervisor)
+        running = RunningCommand(supervisor, lifeline, max_output, on_output)
+        await stack.enter_async_context(beside(lambda: running._watch(timeout), "command"))
+        stack.callback(running.kill)
+        yield running
+
+
+def _checked(command: Command | Sequence[str]) -> Command:
+    argv = command.argv if isinstance(command, Command) else command
+    if isinstance(argv, str | bytes) or not isinstance(argv, Sequence) or not argv or not argv[0]:
+        raise ConfigError(
+            f"A command is a list of words, such as ['bash', '-c', 'ls'], not {argv!r}."
+        )
+    words = tuple(os.fspath(it) if isinstance(it, os.PathLike) else it for it in argv)
+    for word in words:
+        if not isinstance(word, str) or "\0" in word:
+            raise ConfigError(f"Each word of a command is text with no NUL, not {word!r}.")
+    if not isinstance(command, Command):
+        return Command(words)
+    env = None if command.env is None else checked_environment(command.env)
+    return Command(words, command.cwd, env)
+
+
+def _report_degradation(sandbox: Sandbox, ctx: Context) -> None:
+    reason = getattr(sandbox, "degraded", None)
+    if reason and (key := ("sandbox_degraded", reason)) not in ctx.scratch:
+        ctx.scratch[key] = True
+        ctx.publish(Diagnostic("sandbox_degraded", f"Commands run unconfined. {reason}"))
+
+
+async def _start(command: Command, lifeline: int, pipes: bool) -> Process:
+    await anyio.lowlevel.checkpoint()
+    with anyio.CancelScope(shield=True):  # a process that has started must get an owner
+        return await anyio.open_process(
+            (*program("supervisor"), str(lifeline), *command.argv),
+            stdin=PIPE if pipes else DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE if pipes else STDOUT,
+            cwd=command.cwd,
+            env=command.env,
+            start_new_session=True,
+            pass_fds=(lifeline,),
+        )
+
+
+async def _close(supervisor: Process) -> None:
+    with anyio.CancelScope(shield=True):
+        await supervisor.aclose()
