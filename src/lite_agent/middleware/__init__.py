@@ -1,8 +1,18 @@
 """The layers that ship with lite-agent. Each uses only what yours can."""
 
+from lite_agent.middleware.audit import Audit, AuditLog
 from lite_agent.middleware.budget import Budget, Price
 from lite_agent.middleware.fallback import Fallback
 from lite_agent.middleware.permission import Permission, hidden_paths
 from lite_agent.middleware.retry import Retry
 
-__all__ = ["Budget", "Fallback", "Permission", "Price", "Retry", "hidden_paths"]
+__all__ = [
+    "Audit",
+    "AuditLog",
+    "Budget",
+    "Fallback",
+    "Permission",
+    "Price",
+    "Retry",
+    "hidden_paths",
+]

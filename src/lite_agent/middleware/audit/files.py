@@ -1,0 +1,117 @@
+"""Finding and reading a log's files. Readers take no lock, so they work on a read-only copy."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from lite_agent.core import ConfigError
+from lite_agent.middleware.audit.chain import bare, is_torn
+
+_BLOCK = 1 << 16
+_ROTATION_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A line that is not blank, and where it stands. Only the log's last can be `torn`."""
+
+    path: Path
+    number: int
+    text: bytes
+    torn: bool = False
+
+
+def located(path: str | os.PathLike[str]) -> Path:
+    """The one name of a log, whatever the working directory or the links that lead to it."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise ConfigError(f"An audit log needs a path, not {path!r}.")
+    found = Path(os.path.realpath(os.path.expanduser(os.fsdecode(path))))
+    if os.path.exists(found) and not os.path.isfile(found):
+        raise ConfigError(f"An audit log is a regular file, and {found} is not.")
+    return found
+
+
+def rotated_name(path: Path, number: int) -> Path:
+    """Where the log's file of this number goes when it is full."""
+    return path.with_name(f"{path.name}.{number:06}")
+
+
+def rotated(path: Path) -> list[Path]:
+    """The full files, oldest first."""
+    names = os.listdir(path.parent) if path.parent.is_dir() else []
+    ends = {name: name.rpartition(".")[2] for name in names}
+    numbers = [
+        int(end)
+        for name, end in ends.items()
+        if end.isdecimal() and rotated_name(path, int(end)).name == name
+    ]
+    return [rotated_name(path, number) for number in sorted(numbers)]
+
+
+def lines(path: Path) -> Generator[Line, None, None]:
+    """Every line of a log, oldest first. A rotation meanwhile skips and repeats none."""
+    with ExitStack() as stack:
+        if not path.exists() and rotated(path):
+            time.sleep(_ROTATION_SECONDS)  # a writer may be between two files
+        try:
+            current = stack.enter_context(path.open("rb"))
+        except FileNotFoundError:
+            current = None
+        full = rotated(path)
+        if current is None and not full:
+            raise ConfigError(f"There is no audit log at {path}.")
+        for older in full:
+            with older.open("rb") as file:
+                if current and os.path.sameopenfile(file.fileno(), current.fileno()):
+                    break
+                yield from _lines_of(older, file, may_tear=False)
+        if current:
+            yield from _lines_of(path, current, may_tear=True)
+
+
+def _lines_of(path: Path, file: BinaryIO, *, may_tear: bool) -> Iterator[Line]:
+    for number, raw in enumerate(file, 1):
+        ended = raw.endswith(b"\n")
+        if text := bare(raw):
+            yield Line(path, number, text, may_tear and not ended and is_torn(text))
+        if not ended:  # what is appended now is the rest of this line, not another
+            return
+
+
+def tail(file: BinaryIO) -> tuple[bytes, bytes]:
+    """A file's last line that is neither blank nor torn, and the torn one after it, if any."""
+    backwards = _backwards(file)
+    unended = next(backwards)
+    if bare(unended) and not is_torn(bare(unended)):
+        return bare(unended), b""
+    return next(filter(None, map(bare, backwards)), b""), unended if bare(unended) else b""
+
+
+def last_rotated_line(path: Path) -> bytes:
+    """The line that a log ends with while its current file has none."""
+    for older in reversed(rotated(path)):
+        with older.open("rb") as file:
+            if line := tail(file)[0]:
+                return line
+    return b""
+
+
+def _backwards(file: BinaryIO) -> Iterator[bytes]:
+    """The pieces between newlines, last first."""
+    end = file.seek(0, os.SEEK_END)
+    pieces: list[bytes] = []
+    while end:
+        start = file.seek(max(0, end - _BLOCK))
+        block, end = file.read(end - start), start
+        while b"\n" in block:
+            block, _, piece = block.rpartition(b"\n")
+            yield b"".join([piece, *reversed(pieces)])
+            pieces = []
+        pieces.append(block)
+    yield b"".join(reversed(pieces))

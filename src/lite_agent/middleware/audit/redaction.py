@@ -1,0 +1,153 @@
+"""Taking secrets out of JSON data.
+
+Each built-in pattern takes linear time: a repeat is bounded, or is possessive and cannot begin
+again inside the text that it has passed. All patterns search the original text and their finds
+are merged, so that hiding one secret never leaves part of another showing.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from lite_agent.core import ConfigError
+
+MARK = "[redacted]"
+
+_NAMES = (
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "api key",
+    "access key",
+    "secret key",
+    "private key",
+    "authorization",
+    "cookie",
+    "credential",
+    "credentials",
+)
+_START = r"(?:(?<![\w-])|(?<=\\[nrt]))"
+_GAP = r"(?:\s|\\[nr])*+"
+_TOKENS = (
+    r"sk-[\w-]{20,}+",  # OpenAI, Anthropic
+    r"[sr]k_(?:live|test)_\w{16,}+",  # Stripe
+    r"(?:gh[pousr]|github_pat|hf|npm)_\w{30,}+",
+    r"(?:glpat|pypi)-[\w-]{20,}+",
+    r"xox[a-z]-[\w-]{10,}+",  # Slack
+    r"A[KS]IA[A-Z0-9]{16}",  # AWS
+    r"AIza[\w-]{35,}+",  # Google
+    r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+",  # JWT
+)
+_SHAPES = (
+    _START + "(?:" + "|".join(_TOKENS) + ")",
+    r"(?i:bearer) (?P<secret>[\w.~+/=-]{16,}+)",
+    r"://[^\s/:@]*+:(?P<secret>[^\s/\"]+)@",
+    r"(?i:\bcookie): (?P<secret>[\w.-]++=[^\s;\"']*+(?:; ?[\w.-]++=[^\s;\"']*+)*+)",
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+    rf"(?:{_GAP}(?:[\w+/=]{{20,}}+|(?:Proc-Type|DEK-Info): [\w,-]++))*+"
+    rf"(?:(?:{_GAP}[\w+/=]++){{0,2}}{_GAP}-----END [A-Z ]{{1,40}}-----)?",
+)
+# A bare value ends where a shell's word would, so that a command after it stays on record.
+_VALUE = (
+    r"""(?:(?<=\\")[^"\\\n]++|(?<=")(?:[^"\\\n]|\\.)++|(?<=')[^'\n]++"""
+    r"""|(?:(?:basic|bearer|token) )?[^\s"'`;&|<>()\\]++)"""
+)
+
+
+class Redactor:
+    """Hides what is under a secret's name, has a token's shape, or is given."""
+
+    def __init__(
+        self, names: Iterable[str], values: Iterable[str], patterns: Iterable[str | re.Pattern[str]]
+    ) -> None:
+        words = [_words(name) for name in (*_NAMES, *_texts("redact_keys", names))]
+        if not all(words):
+            raise ConfigError("Each of redact_keys= needs a letter or a digit.")
+        self._names = tuple("".join(name) for name in words)
+        named = "|".join("[ _.-]?".join(name) for name in words)
+        assigned = rf"""(?:{named})(?:\\?["'])?[ \t]{{0,8}}[:=][ \t]{{0,8}}"""
+        option = rf"--[a-z-]{{0,30}}(?:{named}) (?!-)"
+        self._patterns = [
+            *(re.compile(shape, re.ASCII) for shape in _SHAPES),
+            re.compile(rf"""(?i)(?:{assigned}|{option})(?:\\?["'])?+(?P<secret>{_VALUE})"""),
+            *map(_compiled, _listed("redact_patterns", patterns)),
+        ]
+        for value in _texts("redact_values", values):
+            self.hide(value)
+
+    def hide(self, value: str) -> None:
+        """Take this text for a secret, wherever it stands."""
+        self._patterns += [re.compile(re.escape(form)) for form in _spellings(value)]
+
+    def clean(self, value: Any) -> Any:
+        """A copy of JSON data without its secrets."""
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, list):
+            return [self.clean(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        cleaned = {}
+        for place, (name, item) in enumerate(value.items()):
+            shown = self._text(name)
+            while shown in cleaned:
+                shown += f"#{place}"
+            is_secret = "".join(_words(name)).endswith(self._names)
+            keep = not is_secret or item is None or isinstance(item, bool)
+            cleaned[shown] = self.clean(item) if keep else MARK
+        return cleaned
+
+    def _text(self, text: str) -> str:
+        pieces: list[str] = []
+        done = 0
+        for start, end in sorted(self._spans(text)):
+            if start >= done:
+                pieces += text[done:start], MARK
+            done = max(done, end)
+        return "".join(pieces) + text[done:]
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+        for pattern in self._patterns:
+            for found in pattern.finditer(text):
+                start, end = found.span(pattern.groupindex.get("secret", 0))
+                if start < end:
+                    yield start, end
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.lower())
+
+
+def _spellings(value: str) -> set[str]:
+    """A value as it is, inside JSON text, and inside a URL."""
+    raw = value.encode(errors="surrogatepass")
+    in_json = {json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)}
+    return {value, *in_json, quote(raw), quote(raw, safe=""), quote_plus(raw)}
+
+
+def _listed(option: str, items: Iterable[Any]) -> list[Any]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise ConfigError(f"{option}= takes a list, not a {type(items).__name__}.")
+    return list(items)
+
+
+def _texts(option: str, items: Iterable[str]) -> list[str]:
+    listed = _listed(option, items)
+    if not all(isinstance(item, str) and item.strip() for item in listed):
+        raise ConfigError(f"Each of {option}= is a string that is not blank.")
+    return [item.strip() for item in listed]
+
+
+def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern)
+        compiled.search("")
+    except (re.error, TypeError) as error:
+        raise ConfigError(f"{pattern!r} in redact_patterns= cannot be used: {error}.") from error
+    return compiled
