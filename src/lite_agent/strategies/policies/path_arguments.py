@@ -1,0 +1,130 @@
+"""Finding the paths in a call, and what a tool could reach from them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from lite_agent.strategies.policies.conditions import lookup
+from lite_agent.strategies.policies.path_names import fold, resolve
+
+MAX_ENTRIES = 20_000
+
+_PATH = re.compile(
+    r"(.*_)?((file|dir|folder|path)_?(name|path)?s?|director(y|ies)|cwd|workdir|root"
+    r"|src|sources?|dst|dest|destinations?|targets?)(_?[0-9]+|_list)?"
+)
+_GLOB = re.compile(r"(.*_)?(globs?|includes?|(file|path|glob)_patterns?)")
+_SEARCHES = re.compile(r"(.*_)?(glob|grep|ripgrep|rg)(_.*)?")
+
+
+class Mention(NamedTuple):
+    """A path in a call. With `levels`, a tool reaches only the entries that match these globs."""
+
+    path: str
+    levels: Sequence[str] | None = None
+    readable: bool = True
+
+
+@lru_cache(1024)
+def _named(kind: re.Pattern[str], name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name[-100:])
+    return bool(kind.fullmatch(words.lower()))
+
+
+def mentions(tool: str, arguments: Mapping[str, Any], argument: str) -> list[Mention]:
+    """The paths at a dotted path, or with `*`, in every argument that is named like one."""
+    searches = _named(_SEARCHES, tool)
+    lists_files = searches and "glob" in tool.lower()
+    values = _values(arguments, _PATH) if argument == "*" else _at(arguments, argument)
+    found = [it for value in values for it in _mentioned(value)]
+    if not searches:
+        return found
+    globs = list(_values(arguments, _GLOB))
+    if lists_files:
+        globs += _at(arguments, "pattern") + _at(arguments, "patterns")
+    folders = found if found and not argument.endswith(("pattern", "glob")) else [Mention(".")]
+    reached = [_reach(it.path, glob) for it in folders for glob in globs if isinstance(glob, str)]
+    if lists_files and reached:
+        return [*reached, *(it for it in folders if not it.readable)]
+    return folders + reached  # what a filter such as `*.py` leaves out varies by tool
+
+
+def _at(arguments: Mapping[str, Any], argument: str) -> list[object]:
+    return list(_flat(lookup(arguments, argument.split("."))))
+
+
+def _flat(value: object) -> Iterator[object]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _flat(item)
+    elif value is not None:
+        yield value
+
+
+def _values(arguments: Mapping[Any, Any], kind: re.Pattern[str]) -> Iterator[str]:
+    for name, value in arguments.items():
+        named = _named(kind, str(name))
+        for item in _flat(value):
+            if isinstance(item, str | os.PathLike):
+                if named:
+                    yield os.fspath(item)
+            elif isinstance(item, Mapping):
+                inside = list(_values(item, kind))
+                yield from inside
+                if named and not inside:  # by path, as in {"a.txt": "its text"}, or {"name": ...}
+                    yield from _at(item, "name") or item  # type: ignore[misc]
+
+
+def _mentioned(value: object) -> list[Mention]:
+    if not isinstance(value, str | os.PathLike):
+        return [Mention(repr(value), readable=False)]
+    path = os.fspath(value)
+    if path[:7].lower() == "file://":
+        return [
+            Mention(path),
+            Mention(unquote(urlsplit(f"file:///{path[7:].partition('/')[2]}").path)),
+        ]
+    return [Mention(path), _reach("", path)] if "*" in path else [Mention(path)]
+
+
+def _reach(folder: str, glob: str) -> Mention:
+    """The folder that a glob starts from."""
+    wild = re.search(r"[*?\[{(]", glob)
+    cut = glob.rfind("/", 0, wild.start()) + 1 if wild else len(glob)
+    start, rest = glob[:cut], glob[cut:]
+    path = start if start.startswith("~") else os.path.join(folder, start)
+    leaves = re.search(r"(^|[/{,(|])\.\.($|[/},)|])|[{,(|][/~]", rest)
+    levels = [it for it in fold(rest).split("/") if it not in ("", ".")]
+    plain = levels and not re.search(r"\*\*|[{(\[!\\]", rest)
+    return Mention(path or ".", levels if plain else None, readable=not leaves)
+
+
+def contents(folder: str, levels: Sequence[str] | None) -> tuple[list[str], bool]:
+    """All forms of the paths in a real folder, through symlinks too; and whether that is all."""
+    found: list[str] = []
+    pending, seen, complete, count = [(folder, 0)], {(folder, 0)}, True, 0
+    while pending:
+        parent, depth = pending.pop()
+        try:
+            with os.scandir(parent) as scan:
+                for entry in scan:
+                    if (count := count + 1) > MAX_ENTRIES:
+                        return found, False
+                    if levels and not fnmatchcase(fold(entry.name), levels[depth]):
+                        continue
+                    forms = resolve(entry.name, parent) if entry.is_symlink() else [entry.path]
+                    last = not levels or depth + 1 == len(levels)
+                    found += forms if last else []
+                    place = forms[-1], depth + 1 if levels else 0
+                    if entry.is_dir() and not (levels and last) and place not in seen:
+                        seen.add(place)
+                        pending.append(place)
+        except OSError:
+            complete = False
+    return found, complete

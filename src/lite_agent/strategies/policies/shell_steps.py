@@ -1,0 +1,74 @@
+"""What a command line would do, as the parts that rules judge."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from lite_agent.strategies.policies.shell_words import Word
+
+
+class Setting(NamedTuple):
+    """A variable that is set (`NAME=`), or a file that is opened (`<` or `>`), and its value."""
+
+    kind: Literal["=", "<", ">"]
+    word: Word
+    """`NAME=value`, or the file."""
+
+    @property
+    def text(self) -> str:
+        """As a pattern would say it."""
+        return self.word.text if self.kind == "=" else f"{self.kind} {self.word.text}"
+
+
+@dataclass(slots=True)
+class Step:
+    """A simple command, or with `setting`, one of its assignments and redirections."""
+
+    words: Sequence[Word]
+    settings: Sequence[Setting] = ()
+    setting: Setting | None = None
+
+    @property
+    def text(self) -> str:
+        """What to call it when a decision is explained."""
+        return self.setting.text if self.setting else " ".join(it.text for it in self.words)
+
+    @property
+    def keys(self) -> Sequence[str] | None:
+        """The setting, and the program with each word that may be its subcommand."""
+        keys = [self.setting.text.casefold()] if self.setting else []
+        if self.setting and not self.setting.word.known:
+            return None
+        if not self.words:
+            return keys
+        program, *arguments = self.words
+        if not program.known or not all(it.known for it in leading(arguments)):
+            return None
+        name = program_name(program.text)
+        return [*keys, *(f"{name} {it.text.casefold()}" for it in arguments or [Word("")])]
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Text whose effect cannot be told."""
+
+    text: str
+    keys: None = None
+
+
+def program_name(text: str) -> str:
+    """A program without its folder or letter case."""
+    return text.rpartition("/")[2].casefold()
+
+
+def leading(arguments: Sequence[Word]) -> Sequence[Word]:
+    """The arguments up to the first that is neither an option nor, perhaps, an option's value."""
+    after_option = False
+    for count, word in enumerate(arguments, 1):
+        option = word.text.startswith(("-", "+"))
+        if not option and not after_option:
+            return arguments[:count]
+        after_option = option and "=" not in word.text
+    return arguments
