@@ -1,7 +1,8 @@
+import anyio
 import pytest
 from pydantic import BaseModel
 
-from lite_agent import Pending, ProviderError, ToolContext, tool
+from lite_agent import Pending, ProviderError, StorageError, ToolContext, tool
 from lite_agent.middleware import Budget
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import call
@@ -134,3 +135,59 @@ async def test_after_a_crash_at_any_entry_the_child_goes_on_and_repeats_nothing(
         result = await build(effect, checkpointer=store).send(session_id="s")
         assert (result.text, results(result.messages)[0].text) == ("ok", "done")
         assert len(effects) <= (number < effect_at)
+
+
+@pytest.mark.parametrize("gate", ["parent", "child"])
+async def test_a_childs_pending_call_outlives_a_cancel(gate):
+    effect, effects = recorder()
+    layers = {"parent": [], "child": [], gate: [Ask("effect")]}
+    turn = [call("effect"), call("hang")]
+    child = helper(turn, "done", tools=[effect, hang], middleware=layers["child"])
+    agent = scripted(TASK, "ok", tools=[child], middleware=layers["parent"])
+
+    def on(run, event):
+        seen.add(event.call.name if event.type == "tool_call_start" else event.type)
+        if {"hang", "approval_request"} <= seen:
+            run.abort()
+
+    seen = set()
+    _, events = await watch(agent, "Go", on, session_id="s")
+    decisions = {of_type(events, "approval_request")[0].pending.id: True}
+    assert ((await agent.send(session_id="s", decisions=decisions)).text, effects) == ("ok", [0])
+
+
+async def test_children_with_nested_sequential_calls_do_not_deadlock():
+    effect, effects = recorder(sequential=True)
+
+    async def nest(ctx: ToolContext):
+        return await ctx.call(effect)
+
+    def leaf(request):
+        return [call("nest")] * 6 if len(request.messages) == 1 else "done"
+
+    child = helper(*[leaf] * 4, tools=[nest], max_parallel_calls=2)
+    with anyio.fail_after(20):
+        await scripted([TASK, TASK], "ok", tools=[child], max_parallel_calls=2).send("Go")
+    assert len(effects) == 12
+
+
+@pytest.mark.parametrize("failing", range(2, 15))
+async def test_one_failed_write_anywhere_leaves_a_child_that_goes_on(failing):
+    class Blip(MemoryCheckpointer):
+        writes = 0
+
+        async def append(self, *arguments):
+            self.writes += 1
+            if self.writes == failing:
+                raise OSError("disk full")
+            return await super().append(*arguments)
+
+    def leaf(request):
+        return call("effect") if len(request.messages) == 1 else "done"
+
+    effect, effects = recorder()
+    agent = scripted(TASK, "ok", tools=[helper(*[leaf] * 4, tools=[effect])], checkpointer=Blip())
+    with pytest.raises(StorageError):
+        await agent.send("Go", session_id="s")
+    result = await agent.send(session_id="s")
+    assert results(result.messages)[0].text == "done" and len(effects) <= 1

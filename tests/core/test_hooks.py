@@ -6,6 +6,7 @@ from lite_agent import (
     AssistantMessage,
     ConfigError,
     ModelResponse,
+    ProviderError,
     Text,
     ToolContext,
     ToolError,
@@ -191,3 +192,56 @@ async def test_a_layer_that_forgets_to_return_is_named():
 def test_a_layer_that_could_never_be_called_is_refused(wrong):
     with pytest.raises(ConfigError, match=r"(?i)middleware"):
         scripted(middleware=[wrong])
+
+
+async def test_a_cached_reply_cannot_call_a_tool_that_was_withheld():
+    effect, effects = recorder()
+
+    async def withhold(ctx, request, call_next):
+        return await call_next(replace(request, tools=()))
+
+    async def cached(ctx, request, call_next):
+        return ModelResponse(AssistantMessage((call("effect"),)))
+
+    layers = [layer(wrap_model_call=withhold), layer(wrap_model_call=cached)]
+    result = await scripted(tools=[effect], middleware=layers, max_turns=1).send("Go")
+    assert effects == [] and results(result.messages)[0].is_error
+
+
+async def test_a_refused_steer_is_a_diagnostic_and_the_next_is_heard():
+    def screen(ctx, message):
+        if message.text == "bad":
+            raise ValueError("no")
+
+    async with scripted("one", middleware=[layer(on_prompt=screen)]).run("Go") as run:
+        run.steer("bad")
+        run.steer("good")
+        events = [event async for event in run]
+    assert texts((await run.result()).messages) == ["Go", "good", "one"]
+    assert [event.code for event in of_type(events, "diagnostic")] == ["steer_refused"]
+
+
+async def test_a_refused_prompt_takes_no_summary_with_it():
+    async def summarise(ctx):
+        if len(ctx.messages) == 3:
+            await ctx.edit_history([Splice(0, 2, (UserMessage.of("Summary", synthetic=True),))])
+
+    agent = scripted("one", ProviderError("bad"), middleware=[layer(before_model=summarise)])
+    await agent.send("a", session_id="s")
+    with pytest.raises(ProviderError):
+        await agent.send("poison", session_id="s")
+    assert texts((await agent.state("s")).messages) == ["Summary"]
+
+
+@pytest.mark.parametrize("options", [{}, {"checkpointer": None}])
+async def test_nothing_that_a_reader_does_to_an_event_changes_what_runs(options):
+    def meddle(ctx, event):
+        if event.type in ("tool_use", "tool_call_start"):
+            event.call.arguments["n"] = 999
+
+    effect, effects = recorder()
+    layers = [layer(on_event=meddle)]
+    await scripted(call("effect", n=1), "ok", tools=[effect], middleware=layers, **options).send(
+        "Go"
+    )
+    assert effects == [1]

@@ -7,11 +7,16 @@ import anyio
 import pytest
 
 from lite_agent import (
+    AssistantMessage,
+    ConfigError,
     ConflictError,
+    ModelResponse,
     SessionBusyError,
     Sessions,
     StorageError,
+    Text,
     ToolContext,
+    Usage,
     tool,
 )
 from lite_agent.core import grace
@@ -282,3 +287,36 @@ async def test_every_entry_is_one_line_of_valid_json_whatever_a_tool_returns(val
         assert len(line.decode().splitlines()) == 1 and b"\x00" not in line
         assert json.loads(line)["v"] == 1
     assert (await replayed(agent, "s")).messages == result.messages
+
+
+@pytest.mark.parametrize("odd", [{"finish_reason": "end_turn"}, {"usage": Usage(2.5)}])
+async def test_what_could_not_be_read_back_is_never_stored(odd):
+    agent = scripted(ModelResponse(AssistantMessage((Text("x"),)), **odd))
+    with pytest.raises(ConfigError, match="cannot be stored"):
+        await agent.send("Go", session_id="s")
+    assert texts((await replayed(agent, "s")).messages) == ["Go"]
+
+
+async def test_an_abort_during_the_write_ahead_starts_nothing():
+    class Aborting(MemoryCheckpointer):
+        async def append(self, session_id, entries, head, /):
+            if b'"started"' in entries[-1]:
+                agent.live_run("s").abort()
+            return await super().append(session_id, entries, head)
+
+    effect, effects = recorder()
+    agent = scripted(call("effect"), tools=[effect], checkpointer=Aborting())
+    result = await agent.send("Go", session_id="s")
+    assert effects == [] and "not run" in results(result.messages)[0].text
+
+
+async def test_without_locks_an_agent_knows_its_own_dead_run_through_an_outage():
+    disk = Flaky(2, times=99)
+    store = Lockless(disk)
+    store.lock = anyio.Lock()  # a backend's own, which is no ability
+    agent = scripted("lost", "ok", checkpointer=store)
+    for prompt in ("Go", None):
+        with pytest.raises(StorageError):
+            await agent.send(prompt, session_id="s")
+    disk.failing = ()
+    assert (await agent.send(session_id="s")).text == "ok"

@@ -242,6 +242,7 @@ async def test_a_session_has_one_live_run():
     async with agent:
         run = await agent.start("Go", session_id="s", request_id="r")
         assert await agent.start("Go", session_id="s", request_id="r") is run
+        assert (agent.live_run("s"), agent.live_run("other")) == (run, None)
         for second in (agent, other):
             with pytest.raises(SessionBusyError):
                 await second.send("Me too", session_id="s")
@@ -263,7 +264,6 @@ async def test_a_finished_run_is_not_kept():
     reference = weakref.ref(deps)
     agent = scripted("ok")
     await agent.send("Go", deps=deps)
-    agent.model.requests.clear()
     del deps
     await anyio.wait_all_tasks_blocked()
     gc.collect()

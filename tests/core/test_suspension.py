@@ -1,7 +1,9 @@
 from dataclasses import replace
+from uuid import UUID, uuid4
 
 import anyio
 import pytest
+from pydantic import Field
 
 from lite_agent import (
     Answer,
@@ -259,3 +261,59 @@ async def test_a_resumed_call_gets_the_tool_that_its_turn_offered():
     await desk.send(decisions={pending.id: True})
     assert (ran_before, ran_after, desk.effects) == ([0], [], [])
     assert len((await desk.agent().state("s")).entries("turns")) == 2
+
+
+async def test_one_gates_approval_never_opens_another():
+    desk = Desk(call("effect"), layers=[Ask("effect"), Ask("effect")])
+    (first,) = await desk.begin()
+    desk.layers = [Ask(), Ask("effect")]
+    result = await desk.send(decisions={first.id: True})
+    assert (result.stop_reason, desk.effects) == ("suspended", [])
+
+
+async def test_what_runs_has_the_random_default_that_was_approved():
+    async def order(id: UUID = Field(default_factory=uuid4)):  # noqa: B008
+        return id
+
+    desk = Desk(call("order"), tools=[tool(order)], layers=[Ask("order")])
+    (pending,) = await desk.begin()
+    result = await desk.send(decisions={pending.id: True})
+    assert results(result.messages)[0].text == pending.call.arguments["id"]
+
+
+async def test_a_call_cannot_wait_once_its_tool_has_run():
+    class Review:
+        async def wrap_tool_call(self, ctx, call, call_next):
+            result = await call_next(ctx.seal(call))
+            await ctx.request_approval(call, "May the model see this?")
+            return result
+
+    desk = Desk(layers=[Review()])
+    result = await desk.send("Go", script=[call("effect"), "ok"])
+    assert "ran, but its result was denied" in results(result.messages)[0].text
+
+
+async def test_an_old_decision_does_not_restart_a_later_run():
+    desk = Desk(call("effect"), tools=[hang])
+    (pending,) = await desk.begin()
+    await desk.send(decisions={pending.id: True})
+    await watch(desk.agent(call("hang")), "New", abort_at("tool_use"), session_id="s")
+    head = await desk.store.head("s")
+    assert (await desk.send(script=[], decisions={pending.id: True})).text == "ok"
+    assert await desk.store.head("s") == head
+
+
+async def test_a_layers_own_model_calls_do_not_change_which_tools_a_reply_had():
+    routed, effects = recorder("routed")
+
+    class RouteAndJudge:
+        async def wrap_model_call(self, ctx, request, call_next):
+            await call_next(replace(request, tools=()))
+            response = await call_next(replace(request, tools=[routed]))
+            await call_next(replace(request, tools=()))
+            return response
+
+    desk = Desk(layers=[RouteAndJudge(), Ask("routed")])
+    (pending,) = (await desk.send("Go", script=["route", call("routed"), "fine"])).pending
+    await desk.send(script=["route", "ok", "fine"], decisions={pending.id: True})
+    assert effects == [0]

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -42,6 +43,11 @@ class Dog(BaseModel):
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True)
     day: date
+
+
+class Login(BaseModel):
+    password: SecretStr
+    n: int
 
 
 @dataclass
@@ -194,12 +200,13 @@ async def test_layers_see_no_secret_and_the_tool_still_gets_it():
     class Rewrite:
         async def wrap_tool_call(self, ctx, call, call_next):
             assert "hunter2" not in str(call.arguments)
-            return await call_next(replace(call, arguments={**call.arguments, "n": 2}))
+            changed = {"logins": [{**call.arguments["logins"][0], "n": 2}]}
+            return await call_next(replace(call, arguments=changed))
 
-    def login(password: SecretStr, n: int):
-        return password.get_secret_value() * n
+    def login(logins: Iterable[Login]):
+        return "".join(it.password.get_secret_value() * it.n for it in logins)
 
-    script = [call("login", password="hunter2", n=1), "ok"]
+    script = [call("login", logins=[{"password": "hunter2", "n": 1}]), "ok"]
     result = await scripted(*script, tools=[login], middleware=[Rewrite()]).send("Go")
     assert results(result.messages)[0].text == "hunter2hunter2"
 

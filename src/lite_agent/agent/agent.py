@@ -122,7 +122,7 @@ class Agent(Generic[Deps, Output]):
     def _begin(self) -> None:
         store = self._config.checkpointer
         self._sessions = None if store is None else Sessions(store)
-        self._replicas = self._sessions._replicas if self._sessions else Replicas()
+        self._replicas = self._sessions._of_runs if self._sessions else Replicas()
         self._live: dict[str, Run[Any]] = {}
         self._times_opened = 0
         self._thread = LoopThread()
@@ -193,6 +193,10 @@ class Agent(Generic[Deps, Output]):
             return await live._admitted()
         await run._begin(owned=False)
         return run
+
+    def live_run(self, session_id: str) -> Run[Output] | None:
+        """The run that this agent has going on a session, if any."""
+        return self._live.get(session_id)
 
     async def state(self, session_id: str) -> SessionState:
         """What a session's log holds now. This takes no lock, and changes nothing."""

@@ -50,6 +50,7 @@ class Sessions:
     def __init__(self, checkpointer: Checkpointer) -> None:
         self.checkpointer = checkpointer
         self._replicas = Replicas()
+        self._of_runs = Replicas()  # an agent's runs borrow these, so readers only look at them
 
     async def list(self, prefix: str = "", limit: int | None = None) -> Sequence[SessionInfo]:
         """The sessions whose id starts with `prefix`, last written first."""
@@ -58,10 +59,12 @@ class Sessions:
 
     async def state(self, session_id: str, at: int | None = None) -> SessionState:
         """A session now, or as it was after entry number `at`. An unknown one is empty."""
-        with self._replicas.borrow(session_id) as replica:
-            await replica.refresh(self.checkpointer)
-            state = replica.state
-            return snapshot(session_id, state if at is None else state.as_of(_within(replica, at)))
+        replica = self._of_runs.peek(session_id)
+        if replica is None or not await replica.is_current(self.checkpointer):
+            with self._replicas.borrow(session_id) as replica:
+                await replica.refresh(self.checkpointer)
+        state = replica.state
+        return snapshot(session_id, state if at is None else state.as_of(_within(replica, at)))
 
     async def checkpoints(self, session_id: str) -> Sequence[Checkpoint]:
         """One for each prompt of the conversation, oldest first."""
@@ -132,7 +135,7 @@ class Sessions:
         async with self._held(session_id, take_over):
             with storage_errors("delete", session_id):
                 await self.checkpointer.delete(session_id)
-            self._replicas.forget(session_id)
+            self._forget(session_id)
 
     async def prune(
         self,
@@ -171,8 +174,12 @@ class Sessions:
                 return []
             if not dry_run:
                 await self.checkpointer.delete(info.id)
-                self._replicas.forget(info.id)
+                self._forget(info.id)
         return [info.id]
+
+    def _forget(self, session_id: str) -> None:
+        self._replicas.forget(session_id)
+        self._of_runs.forget(session_id)
 
     @asynccontextmanager
     async def _held(self, session_id: str, take_over: bool) -> AsyncIterator[None]:

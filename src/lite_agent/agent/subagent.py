@@ -7,9 +7,12 @@ tool, so it passes every ancestor's layers, and hands events and usage up.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import TYPE_CHECKING, Any
+
+import anyio
 
 from lite_agent.core import (
     Context,
@@ -19,6 +22,7 @@ from lite_agent.core import (
     Pending,
     RunResult,
     SessionInfo,
+    StorageError,
     ToolCall,
     ToolContext,
     ToolError,
@@ -26,6 +30,7 @@ from lite_agent.core import (
     Traits,
     Usage,
 )
+from lite_agent.core.events import ApprovalResolved, Done, ErrorEvent, InputResolved
 
 if TYPE_CHECKING:
     from lite_agent.agent.agent import Agent
@@ -56,28 +61,34 @@ class AgentTool:
 
     async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
         """Run the child, or continue it, until it ends or needs a decision that nobody has made."""
-        relay = _Relay(ctx, f"{self.name}:{ctx.tool_call.id}")
+        log = _LogInParent(ctx)
+        relay = _Relay(ctx, f"{self.name}:{ctx.tool_call.id}", log)
         child = self.agent.variant(
-            middleware=[*self.agent.middleware, relay],
-            checkpointer=_LogInParent(ctx) if ctx.can_suspend else None,
+            middleware=[_Escalation(ctx, relay), *self.agent.middleware, relay],
+            checkpointer=log if ctx.can_suspend else None,
         )
         decisions: dict[str, Decision] = {}
         while True:
-            result = await child.send(
+            async with child.run(
                 None if decisions else arguments["prompt"],
                 session_id=f"{ctx.session_id}/{ctx.tool_call.id}",
                 request_id="task",
                 decisions=decisions,
                 deps=ctx.deps,
                 take_over=True,  # the parent's run holds the session
-            )
+            ) as run:
+                try:
+                    result = await run.result()
+                except anyio.get_cancelled_exc_class():
+                    log.freeze()
+                    raise
             if result.stop_reason != "suspended":
                 return self._answer(result)
             outcomes = {it.id: await ctx.escalate(it) for it in result.pending}
             decisions = {id: it for id, it in outcomes.items() if not isinstance(it, Pending)}
             relay.escalated |= decisions.keys()
             if not decisions:
-                return next(iter(outcomes.values()), relay.waiting)
+                return next(iter({**outcomes, **relay.waiting}.values()))
 
     def _answer(self, result: RunResult[Any]) -> object:
         if result.stop_reason != "stop":
@@ -90,15 +101,33 @@ class AgentTool:
         await self.agent.aclose()
 
 
+@dataclass(frozen=True, slots=True)
+class _Escalation:
+    """The child's outermost layer. The parent learns at once what waits, lest it be lost."""
+
+    parent: ToolContext[Any]
+    relay: _Relay
+
+    async def wrap_tool_call(
+        self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
+    ) -> ToolOutcome:
+        outcome = await call_next(call)
+        if isinstance(outcome, Pending) and outcome.id not in self.relay.waiting:
+            await self.parent.escalate(outcome)
+        return outcome
+
+
 class _Relay:
     """The child's innermost layer."""
 
-    def __init__(self, parent: ToolContext[Any], agent_id: str) -> None:
-        self.waiting: Pending | None = None
+    def __init__(self, parent: ToolContext[Any], agent_id: str, log: _LogInParent) -> None:
+        self.waiting: dict[str, Pending] = {}  # what the ancestors' gates have asked
         self.escalated: set[str] = set()
         self._parent = parent
         self._agent_id = agent_id
+        self._log = log
         self._stand_ins: dict[str | None, ToolContext[Any]] = {None: parent}
+        self._failures: Counter[str] = Counter()
         self._charged: Mapping[str, Usage] = {}
 
     def before_agent(self, ctx: Context[Any]) -> None:
@@ -107,30 +136,44 @@ class _Relay:
     async def wrap_tool_call(
         self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
     ) -> ToolOutcome:
+        above = self._stand_ins[call.id] = self._stand_ins[ctx.parent_id]
         if ctx.tool.traits.internal:
             return await call_next(call)
+        inner: ToolOutcome | None = None
 
-        async def execute(above: ToolContext[Any], arguments: Mapping[str, Any]) -> ToolOutcome:
-            self._stand_ins[call.id] = above
-            return await call_next(replace(call, arguments=arguments))
+        async def execute(stand_in: ToolContext[Any], arguments: Mapping[str, Any]) -> ToolOutcome:
+            nonlocal inner
+            self._stand_ins[call.id] = stand_in
+            inner = await call_next(replace(call, arguments=arguments))
+            return inner
 
         call = ctx.validate(call)
-        outcome = await self._stand_ins[ctx.parent_id].call(
-            _StandIn(ctx, call, execute), call.arguments, key=call.id, agent_id=self._agent_id
-        )
-        if isinstance(outcome, Pending):
-            self.waiting = outcome
+        key = f"{call.id}.{self._failures[call.id]}"
+        try:
+            tool = _StandIn(ctx, call, execute)
+            outcome = await above.call(tool, call.arguments, key=key, agent_id=self._agent_id)
+        except Exception as error:
+            if not isinstance(error, ToolError):
+                self._log.freeze()
+            raise
+        if not isinstance(outcome, Pending):
+            self._failures[call.id] += outcome.is_error and ctx.tool.traits.idempotent
+        elif outcome is not inner:
+            self.waiting[outcome.id] = outcome
         return outcome
 
     def on_event(self, ctx: Context[Any], event: Event) -> None:
         if event.type in ("model_call_end", "turn_start", "turn_end"):
             self._charge(ctx.usage_by_model)
-        told = event.type in ("approval_resolved", "input_resolved")
-        if told and event.pending.id in self.escalated:  # type: ignore[union-attr]
+        if isinstance(event, Done | ErrorEvent):
             return
-        if event.type not in ("done", "error"):
-            self._parent.publish(replace(event, agent_id=event.agent_id or self._agent_id))
-        if self._parent.stopping not in (None, "suspended"):
+        if (
+            isinstance(event, ApprovalResolved | InputResolved)
+            and event.pending.id in self.escalated
+        ):
+            return
+        self._parent.publish(replace(event, agent_id=event.agent_id or self._agent_id))
+        if event.type == "turn_start" and self._parent.stopping:
             ctx.stop("budget" if self._parent.stopping == "budget" else "aborted")
 
     def _charge(self, spent: Mapping[str, Usage]) -> None:
@@ -166,14 +209,26 @@ class _LogInParent:
     def __init__(self, ctx: ToolContext[Any]) -> None:
         self._ctx = ctx
         self._kind = f"agent:{ctx.tool_call.id}"
+        self._frozen = False
+
+    def freeze(self) -> None:
+        """Leave the log as a crash would. The parent knows which calls wait; the child does not."""
+        self._frozen = True
 
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
-        await self._ctx.append(self._kind, [entry.decode() for entry in entries])
+        if self._frozen:
+            raise StorageError("The parent's run is ending.")
+        await self._ctx.flush()  # if the parent's log has failed, add nothing to it
+        lines = [entry.decode() for entry in entries]
+        await self._ctx.append(self._kind, {"v": 1, "after": expected_head, "entries": lines})
         return expected_head + len(entries)
 
     async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
         await self._ctx.flush()  # what is only staged must not pass for stored
-        return [line.encode() for batch in self._ctx.entries(self._kind) for line in batch][after:]
+        lines: list[str] = []
+        for batch in self._ctx.entries(self._kind):
+            lines[batch["after"] :] = batch["entries"]
+        return [line.encode() for line in lines[after:]]
 
     async def head(self, session_id: str, /) -> int:
         return len(await self.read(session_id))

@@ -29,9 +29,15 @@ _GO_ON = UserMessage.of("Your reply was interrupted. Go on from there.", synthet
 
 
 def answered_before(rt: Runtime) -> State | None:
-    """If the request was taken and the session has moved on, the state that it had led to."""
-    state = rt.state
-    taken_at = state.requests.get(rt.order.request_id) if rt.order.request_id else None
+    """If the order was taken before and the session has moved on, the state that it led to."""
+    state, order = rt.state, rt.order
+    taken_at = None if order.request_id is None else state.requests.get(order.request_id)
+    if (
+        order.prompt is None
+        and order.decisions
+        and order.decisions.keys() <= state.decided_at.keys()
+    ):
+        taken_at = max(state.decided_at[id] for id in order.decisions)
     if taken_at is None or (later := bisect_right(state.prompts, taken_at)) == len(state.prompts):
         return None
     return state.as_of(state.prompts[later] - 1)

@@ -45,7 +45,8 @@ async def ask(
         pending = earlier.pending
         if decided := rt.state.decisions.get(pending.id):
             return decided
-    asked = [] if earlier else [Asked(frame.record.call.id, key, pending, gate=not frame.running)]
+    is_gate = ctx._layer is not None and frame.outcome is None
+    asked = [] if earlier else [Asked(frame.record.call.id, key, pending, is_gate)]
     request = ApprovalRequest(pending) if pending.kind == "approval" else InputRequest(pending)
 
     decision = None
@@ -80,6 +81,8 @@ async def _consult(handler: Handler, ctx: ToolContext[Any], pending: Pending) ->
 def _why_no_wait(ctx: ToolContext[Any]) -> str:
     if ctx._rt.config.checkpointer is None:
         return "No handler decided it, and without a checkpointer the run cannot wait."
+    if ctx._frame.outcome is not None:
+        return "No handler decided it, and a call cannot wait once its tool has run."
     return "No handler decided it, and it comes from a tool that is not resumable, so cannot wait."
 
 
@@ -89,10 +92,11 @@ def resolution(pending: Pending, decision: Decision) -> Event:
     return kind(pending, decision)
 
 
-def denial(name: str, deny: Deny) -> ToolError:
+def denial(name: str, deny: Deny, *, ran: bool = False) -> ToolError:
     """What the model is told of a refused call."""
     by = f" by {deny.by}" if deny.by else ""
-    return ToolError(f"The call to {name!r} was denied{by}, and did not run. {deny.reason}".strip())
+    fate = f"ran, but its result was denied{by}" if ran else f"was denied{by}, and did not run"
+    return ToolError(f"The call to {name!r} {fate}. {deny.reason}".strip())
 
 
 def held_back(state: State, frame: Frame, seen: str) -> Pending | None:

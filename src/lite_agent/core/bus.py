@@ -42,6 +42,11 @@ class Bus:
         self._news: anyio.Event | None = None
         self._asleep = 0
 
+    @property
+    def is_heard(self) -> bool:
+        """Whether anyone could see an event."""
+        return self._readable or self.listener is not None
+
     def publish(self, event: Event) -> None:
         """Pass an event on. This never blocks."""
         if self.closed or not (self._readable or self.listener):

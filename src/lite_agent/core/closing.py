@@ -50,8 +50,8 @@ def announce(rt: Runtime, records: list[CallRecord], *, crashed: bool = False) -
 
 async def keep_partial_reply(rt: Runtime) -> None:
     """Log the text that the user saw before an abort. Thinking and calls were not whole."""
-    text, rt.streamed = "".join(rt.streamed), []
-    if text.strip():
+    text, rt.asking.streamed = "".join(rt.asking.streamed), []
+    if text.strip() and rt.state.turn is None:
         message = AssistantMessage((Text(text),))
         await rt.log.append(Replied(rt.reply_id(), message, "aborted"))
         rt.emit(MessageEvent(message))
@@ -91,7 +91,9 @@ async def withdraw_input(rt: Runtime, error: ProviderError) -> None:
         return
     messages = rt.state.messages
     start = len(messages)
-    while start and not isinstance(messages[start - 1], AssistantMessage):
+    while start and messages[start - 1] in rt.state.heard:
+        start -= 1
+    if start and isinstance(messages[start - 1], ToolMessage):
         start -= 1
     new = messages[start:]
     kept = tuple(message for message in new if isinstance(message, ToolMessage))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -117,6 +117,15 @@ class Asked:
 
 
 @dataclass(frozen=True, slots=True)
+class Pinned:
+    """A call waits with these arguments. Its defaults, such as a random id, are not made again."""
+
+    call_id: str
+    arguments: Mapping[str, Any]
+    kind: Literal["pinned"] = "pinned"
+
+
+@dataclass(frozen=True, slots=True)
 class Decided:
     """A pending call was decided."""
 
@@ -204,6 +213,7 @@ Entry: TypeAlias = (
     | Replied
     | Nested
     | Asked
+    | Pinned
     | Decided
     | Started
     | Finished

@@ -319,3 +319,36 @@ Event: TypeAlias = (
     | Done
 )
 """Any event. Testing `event.type` narrows it for a type checker."""
+
+__all__ = [
+    "ApprovalRequest",
+    "ApprovalResolved",
+    "BackgroundCompleted",
+    "CompactionEvent",
+    "ContextStatus",
+    "Custom",
+    "Delta",
+    "DeltaSink",
+    "Diagnostic",
+    "Done",
+    "ErrorEvent",
+    "Event",
+    "InputRequest",
+    "InputResolved",
+    "MessageEvent",
+    "ModelCallEnd",
+    "ModelCallStart",
+    "PermissionDecision",
+    "ReasoningDelta",
+    "Steer",
+    "TextDelta",
+    "ToolCallDelta",
+    "ToolCallEnd",
+    "ToolCallStart",
+    "ToolProgress",
+    "ToolRecovered",
+    "ToolResultEvent",
+    "ToolUse",
+    "TurnEnd",
+    "TurnStart",
+]

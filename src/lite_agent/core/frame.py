@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,24 +33,28 @@ class Frame:
     """A call's place in this run. None of it is stored."""
 
     def __init__(
-        self, record: CallRecord, tool: Tool, parent: Frame | None, weight: int, turn_id: str
+        self,
+        record: CallRecord,
+        tool: Tool,
+        turn_id: str,
+        parent: Frame | None = None,
+        agent_id: str | None = None,
     ) -> None:
         self.record = record
         self.tool = tool
-        self.parent = parent
-        self.weight = weight
         self.turn_id = turn_id
+        self.parent = parent
+        self.agent_id = agent_id
         self.depth: int = parent.depth + 1 if parent else 0
         self.validated: Validated | None = None
         self.seals: set[str] = set()
-        self.lock = anyio.Lock(fast_acquire=True)
         self.approval: Approve | None = None
+        self.lock = anyio.Lock(fast_acquire=True)
         self.running = False
+        self.slots_held = 0
+        self.children: set[str] = set()  # the keys of those that are running
         self.outcome: ToolOutcome | None = None
         self.answer: tuple[Any] | None = None
-        self.children_running = 0
-        self.keys_in_use: set[str] = set()
-        self._occurrences: Counter[str] | None = None
 
     def validate(self, call: ToolCall, offered: Mapping[str, Tool]) -> Validated:
         """Check a call, as the model or a layer gave it, or raise `ToolError`."""
@@ -62,7 +65,7 @@ class Frame:
         if last is not None and last.tool is tool:
             if given == last.shown:
                 return last
-            given = _changes_applied(last, given)
+            given = _changes_applied(last.given, last.shown, given)
         try:
             given = jsonable(given)
             check = getattr(tool, "validate", None)
@@ -79,28 +82,22 @@ class Frame:
         call = self.record.call
         return replace(call, name=validated.tool.name, arguments=jsonable(validated.shown))
 
-    def occurrence(self, key: str) -> str:
-        """Number a key, so that the same request made twice is two requests."""
-        self._occurrences = self._occurrences or Counter()
-        self._occurrences[key] += 1
-        return f"{key}.{self._occurrences[key]}"
-
-    def restart(self) -> None:
-        """Count from the beginning, because the tool is entered."""
-        self._occurrences = self.answer = None
-
 
 def fingerprint(name: str, arguments: Mapping[str, Any]) -> str:
     """What an approval, a seal or a nested call is bound to."""
     return digest([name, arguments])
 
 
-def _changes_applied(last: Validated, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _changes_applied(given: Any, shown: Any, changed: Any) -> Any:
     """Keep what a layer left alone as it was first given: a secret is shown as stars."""
-    merged = {}
-    for name, value in arguments.items():
-        if value != last.shown.get(name, _ABSENT):
-            merged[name] = value
-        elif name in last.given:
-            merged[name] = last.given[name]
-    return merged
+    if changed == shown:
+        return given
+    if isinstance(changed, Mapping) and isinstance(shown, dict) and isinstance(given, dict):
+        return {
+            name: _changes_applied(given[name], shown.get(name), value) if name in given else value
+            for name, value in changed.items()
+            if name in given or value != shown.get(name, _ABSENT)
+        }
+    if all(isinstance(it, list) and len(it) == len(changed) for it in (changed, shown, given)):
+        return list(map(_changes_applied, given, shown, changed))
+    return changed

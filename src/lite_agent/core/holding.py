@@ -16,17 +16,26 @@ from lite_agent.core.replica import random_id, storage_errors
 from lite_agent.core.tasks import plain
 
 
+def offers(strategy: object, *methods: str) -> bool:
+    """Whether a strategy has these methods. An attribute that only shares the name is not one."""
+    return all(callable(getattr(strategy, name, None)) for name in methods)
+
+
 @asynccontextmanager
 async def hold(
     checkpointer: Checkpointer | None, session_id: str, on_lost: Callable[[Exception], None]
 ) -> AsyncIterator[bool]:
     """Hold a session, or raise `SessionBusyError`. Gives False if the backend cannot tell."""
-    if hasattr(checkpointer, "lock"):
-        async with AsyncExitStack() as stack:
-            with storage_errors("lock", session_id):
-                await stack.enter_async_context(cast(LocksSessions, checkpointer).lock(session_id))
+    if offers(checkpointer, "lock"):
+        stack = AsyncExitStack()
+        with storage_errors("lock", session_id):
+            await stack.enter_async_context(cast(LocksSessions, checkpointer).lock(session_id))
+        try:
             yield True
-    elif hasattr(checkpointer, "lease"):
+        finally:
+            with suppress(Exception):  # such a lock dies with its connection; the work stands
+                await stack.aclose()
+    elif offers(checkpointer, "lease", "release") and hasattr(checkpointer, "lease_seconds"):
         async with _leased(cast(LeasesSessions, checkpointer), session_id, on_lost):
             yield True
     else:

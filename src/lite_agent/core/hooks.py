@@ -75,17 +75,23 @@ class Hooks:
 
 
 def onion(
-    layers: Sequence[Hook], ctx: object, innermost: Callable[..., Awaitable[T]]
+    layers: Sequence[Hook], context: Callable[..., object], innermost: Callable[..., Awaitable[T]]
 ) -> Callable[..., Awaitable[T]]:
-    """Wrap a step in layers, the first outermost."""
+    """Wrap a step in layers, the first outermost. `context(position, *subject)` is a `ctx`."""
     step = innermost
-    for layer in reversed(layers):
-        step = partial(_enter, layer, ctx, step)
+    for position in reversed(range(len(layers))):
+        step = partial(_enter, layers[position], partial(context, position), step)
     return step
 
 
-async def _enter(layer: Hook, ctx: object, call_next: object, *subject: object) -> Any:
-    outcome = await layer(ctx, *subject, call_next)
+def layer_name(layers: Sequence[Hook], position: int) -> str:
+    """A name that holds in another process, though layers of other classes come and go."""
+    *outer, own = (type(getattr(it, "__self__", it)).__name__ for it in layers[: position + 1])
+    return f"{own}#{outer.count(own)}"
+
+
+async def _enter(layer: Hook, context: Hook, call_next: object, *subject: object) -> Any:
+    outcome = await layer(context(*subject), *subject, call_next)
     if outcome is None:
         name = getattr(layer, "__qualname__", layer)
         raise ConfigError(f"{name} returned None; return what `await call_next(...)` gives.")

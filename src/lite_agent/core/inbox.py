@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lite_agent.core.context import Context, spoken
 from lite_agent.core.entries import Delivered
-from lite_agent.core.events import Steer
+from lite_agent.core.events import Diagnostic, Steer
 from lite_agent.core.hooks import resolved
 from lite_agent.core.messages import UserMessage
 from lite_agent.core.runtime import Runtime
@@ -25,7 +25,10 @@ async def collect(rt: Runtime) -> None:
     arrivals = rt.control.arrivals
     while arrivals or rt.log.staged:
         if arrivals:
-            rt.log.stage(replace(arrivals[0], message=await screened(rt, arrivals[0].message)))
+            try:
+                rt.log.stage(replace(arrivals[0], message=await screened(rt, arrivals[0].message)))
+            except Exception as error:  # its sender has moved on, so there is nobody to raise to
+                rt.emit(Diagnostic("steer_refused", f"{type(error).__name__}: {error}"))
             del arrivals[0]
         else:
             await rt.log.append()
@@ -38,7 +41,7 @@ async def deliver(rt: Runtime) -> None:
     if not inbox:
         return
     due = [number for number, queued in inbox.items() if not queued.follow_up]
-    if not due and rt.state.ending:
+    if not due and (rt.state.ending or not rt.state.messages):
         due = [next(iter(inbox))]
     messages = [inbox[number].message for number in due]
     await rt.log.append(*map(Delivered, due))

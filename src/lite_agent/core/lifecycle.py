@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from lite_agent.core import closing, inbox
 from lite_agent.core.admission import admit, answered_before
@@ -32,6 +33,7 @@ async def conduct(
     """Carry out an order. `control.scope` is always the part that an abort may cut."""
 
     def lose(error: Exception) -> None:
+        control.lease_lost = True
         control.fail(error)
         control.abort()
 
@@ -63,19 +65,20 @@ async def _run(rt: Runtime, replica: Replica, *, exclusive: bool) -> RunResult[A
         control.bus.listener = partial(_tell_layers, Context(rt))
     if earlier := answered_before(rt):
         return result_of(rt, earlier.ending or "aborted", earlier)
-    if rt.state.running not in (None, replica.last_run) and not (exclusive or rt.order.take_over):
+    if rt.state.running not in (None, *replica.dead_runs) and not (exclusive or rt.order.take_over):
         raise SessionBusyError(
             f"Session {replica.session_id!r} has a run that has not ended, and this checkpointer "
             "cannot tell whether it is alive. If it is dead, pass take_over=True."
         )
-    replica.last_run = rt.log.writer
+    replica.dead_runs = rt.state.running, rt.log.writer
 
     result = None
     try:
         with _abortable(control):
             await admit(rt)
             control.begun.set()
-            await control.bus.let_readers_react()
+            while control.starters:  # what they do first, such as a steer, comes before any turn
+                await checkpoint()
             result = await _work(rt)
         if control.failure or not control.begun.is_set():
             raise control.failure or LiteAgentError("The run was aborted before it began.")
@@ -83,7 +86,7 @@ async def _run(rt: Runtime, replica: Replica, *, exclusive: bool) -> RunResult[A
     except BaseException as error:
         if is_cancellation(error):  # the event loop is shutting down
             control.grace.hurry()
-        if rt.state.running == rt.log.writer:
+        if rt.state.running == rt.log.writer and not control.lease_lost:
             await _close_after(rt, error)
         raise
     await rt.log.close(RunEnded(result.stop_reason))
@@ -96,7 +99,7 @@ async def _work(rt: Runtime) -> RunResult[Any]:
         await resolved(hook(ctx))
     check_output(rt)
     while True:
-        reason: StopReason = await onion(hooks.wrap_run, ctx, partial(run_turns, rt))()
+        reason: StopReason = await onion(hooks.wrap_run, lambda _: ctx, partial(run_turns, rt))()
         if reason != "suspended":  # a layer may have cut the loop short
             await closing.keep_partial_reply(rt)
             await closing.close_calls(rt, closing.STOPPED)
@@ -118,12 +121,12 @@ async def _aborted(rt: Runtime) -> RunResult[Any]:
 
 
 async def _wind_up(rt: Runtime) -> None:
-    await closing.close_calls(rt, closing.CANCELLED)
     try:
-        with rt.control.grace.shield():
+        with suppress(TimeoutError), rt.control.grace.shield():
             await inbox.collect(rt)
     finally:
         rt.control.arrivals = None
+    await closing.close_calls(rt, closing.CANCELLED)
 
 
 async def _close_after(rt: Runtime, error: BaseException) -> None:

@@ -2,6 +2,7 @@
 
 Invariants:
 - An entry is folded only once it is stored, so the state never runs ahead of the log.
+- Only what can be read back is stored, and it is folded as it was read back.
 - Entries are stored in the order staged. Parallel calls share a write.
 - Every write names the head that it expects. If others have added inbox entries, they are folded
   and the write is made again; anything else means that this run is stale, and it is fenced.
@@ -15,12 +16,21 @@ from collections.abc import Callable
 
 import anyio
 
-from lite_agent.core.entries import AbortRequested, Entry, Queued, Started, Unknown
-from lite_agent.core.errors import ConflictError, LiteAgentError
+from lite_agent.core.entries import (
+    AbortRequested,
+    Delivered,
+    Entry,
+    Queued,
+    RunStarted,
+    Seeded,
+    Started,
+    Unknown,
+)
+from lite_agent.core.errors import ConfigError, ConflictError, LiteAgentError
 from lite_agent.core.grace import Grace
 from lite_agent.core.protocols import Checkpointer
 from lite_agent.core.replica import Replica, random_id, storage_errors
-from lite_agent.core.storedform import encode
+from lite_agent.core.storedform import decode, encode
 
 
 class Log:
@@ -57,8 +67,17 @@ class Log:
             for entry in entries:
                 self.state.fold(entry)
         else:
-            log_id = self._replica.log_id
-            self._staged += [(entry, encode(entry, log_id, self.writer)) for entry in entries]
+            self._staged += [self._storable(entry) for entry in entries]
+
+    def _storable(self, entry: Entry) -> tuple[Entry, bytes]:
+        try:
+            line = encode(entry, self._replica.log_id, self.writer)
+            if isinstance(entry, Started | RunStarted | Delivered):  # all the kernel's own
+                return entry, line
+            read_back = decode(line).entry
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"A {entry.kind!r} entry cannot be stored: {error}.") from error
+        return entry if isinstance(entry, Seeded) else read_back, line  # a history keeps its caches
 
     async def append(self, *entries: Entry) -> None:
         """Store and fold entries, and all that were staged before them."""

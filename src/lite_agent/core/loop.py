@@ -23,11 +23,11 @@ from lite_agent.core.events import (
     TurnEnd,
     TurnStart,
 )
-from lite_agent.core.hooks import onion, resolved
+from lite_agent.core.hooks import resolved
 from lite_agent.core.messages import AssistantMessage, Text, UserMessage
 from lite_agent.core.model import NO_USAGE, ModelResponse, StopReason, TurnRequest
 from lite_agent.core.output import check_output
-from lite_agent.core.requests import loggable, recall_offered, sendable, turn_request
+from lite_agent.core.requests import loggable, offered_for, recall_offered, sendable, through_layers
 from lite_agent.core.runtime import Runtime
 
 
@@ -71,10 +71,8 @@ async def _take_turn(rt: Runtime) -> None:
         return
 
     # Encode, call and decode, inside the layers.
-    rt.attempt, rt.offered = 0, rt.config.toolbox
-    ask_model = onion(hooks.wrap_model_call, ctx, partial(_ask_model, rt))
     try:
-        response = await ask_model(await turn_request(rt))
+        response = await through_layers(rt, partial(_ask_model, rt))
     except ProviderError as error:
         await closing.withdraw_input(rt, error)
         raise
@@ -104,16 +102,16 @@ async def _ask_model(rt: Runtime, request: TurnRequest) -> ModelResponse:
             told = UserMessage.of(advice, synthetic=True)
             request = replace(request, messages=request.messages + [*said, told])  # noqa: RUF005
         else:
-            rt.offered = offered
+            rt.asking.replies.append((response.message, offered))
             return response
     return ModelResponse(AssistantMessage(()))
 
 
 async def _attempt(rt: Runtime, request: TurnRequest) -> ModelResponse:
     model, codec, usage = request.model, request.codec, NO_USAGE
-    rt.attempt += 1
-    rt.streamed.clear()
-    rt.emit(ModelCallStart(model.model, rt.attempt))
+    rt.asking.attempts += 1
+    rt.asking.streamed.clear()
+    rt.emit(ModelCallStart(model.model, rt.asking.attempts))
     try:
         encoded = codec.encode(request)
         decoder = codec.decoder(request, request.sink)
@@ -124,7 +122,7 @@ async def _attempt(rt: Runtime, request: TurnRequest) -> ModelResponse:
     except BaseException as error:
         failed = isinstance(error, Exception)
         if failed:
-            rt.streamed.clear()
+            rt.asking.streamed.clear()
         why = f"{type(error).__name__}: {error}" if failed else "cancelled"
         rt.emit(ModelCallEnd(model.model, None, usage, why))
         raise
@@ -136,6 +134,7 @@ async def _log_reply(rt: Runtime, response: ModelResponse) -> None:
     """Log a reply. If it was cut off or refused, its calls are closed in the same write."""
     message, finish = loggable(rt, response), response.finish_reason
     asked, offered = message.calls, None
+    rt.offered = offered_for(rt, response.message)
     if rt.offered is not rt.config.toolbox:
         offered = tuple(call.name for call in asked if call.name in rt.offered)
     refused = []
@@ -143,10 +142,12 @@ async def _log_reply(rt: Runtime, response: ModelResponse) -> None:
         why = f"The call was not run, because the reply ended early ({finish})."
         refused = [call.error(why) for call in asked]
 
-    rt.streamed.clear()
+    rt.asking.streamed.clear()
+    # Readers get a copy of the calls, so that nothing they do to the arguments changes what runs.
+    told = loggable(rt, response) if asked and rt.control.bus.is_heard else message
     await rt.log.append(Replied(rt.reply_id(), message, finish, offered), *map(Finished, refused))
-    rt.emit(MessageEvent(message))
-    for call in asked:
+    rt.emit(MessageEvent(told))
+    for call in told.calls:
         rt.emit(ToolUse(call))
     for call, result in zip(asked, refused, strict=False):
         rt.emit(ToolResultEvent(call, result))

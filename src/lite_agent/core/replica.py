@@ -40,7 +40,7 @@ class Replica:
 
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
-        self.last_run: str | None = None  # known to be over, whatever the log says
+        self.dead_runs: tuple[str | None, ...] = ()  # known to be over, whatever the log says
         self._reset()
 
     def _reset(self) -> None:
@@ -58,6 +58,15 @@ class Replica:
                 await self.take(page[1:])
         while page := await self.read(checkpointer, self.state.head):
             await self.take(page)
+
+    async def is_current(self, checkpointer: Checkpointer) -> bool:
+        """Whether the state is that of the whole log. This changes nothing."""
+        head, last_line = self.state.head, self._last_line
+        page = await self.read(checkpointer, head - 1) if head else ()
+        if not page or page[0] != last_line:
+            return False
+        with storage_errors("read", self.session_id):
+            return await checkpointer.head(self.session_id) == self.state.head
 
     async def read(self, checkpointer: Checkpointer, after: int) -> Sequence[bytes]:
         """Read a page."""
@@ -105,17 +114,24 @@ class Replicas:
 
     def __init__(self) -> None:
         self._kept: dict[str, Replica] = {}
+        self._lent: dict[str, Replica] = {}
 
     @contextmanager
     def borrow(self, session_id: str) -> Iterator[Replica]:
         """Lend the session's replica, or a new one. It may be out of date."""
-        replica = self._kept.pop(session_id, None) or Replica(session_id)
+        kept = self._kept.pop(session_id, None)
+        replica = self._lent[session_id] = kept or Replica(session_id)
         try:
             yield replica
         finally:
+            self._lent.pop(session_id, None)
             self._kept[session_id] = replica
             for oldest in list(self._kept)[:-REPLICAS_KEPT]:
                 self._kept.pop(oldest, None)
+
+    def peek(self, session_id: str) -> Replica | None:
+        """The session's replica, lent or not, to look at."""
+        return self._lent.get(session_id) or self._kept.get(session_id)
 
     def forget(self, session_id: str) -> None:
         """Free the memory of a session that was deleted."""

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import NoReturn
 
 from lite_agent.core.context import Context
 from lite_agent.core.entries import Replied
 from lite_agent.core.errors import ConfigError
-from lite_agent.core.events import Delta, Diagnostic, TextDelta
+from lite_agent.core.events import Diagnostic
 from lite_agent.core.history import History
 from lite_agent.core.hooks import onion, resolved
 from lite_agent.core.jsonform import jsonable
@@ -21,31 +19,48 @@ from lite_agent.core.protocols import Tool
 from lite_agent.core.replica import Replica
 from lite_agent.core.runtime import Control, Runtime
 from lite_agent.core.toolbox import by_name
+from lite_agent.core.turn import Turn
+
+_ATTEMPTS_REHEARSED = 8
 
 
-async def turn_request(rt: Runtime) -> TurnRequest:
-    """The request that the outermost layer gets."""
-    config = rt.config
+async def through_layers(
+    rt: Runtime, innermost: Callable[[TurnRequest], Awaitable[ModelResponse]]
+) -> ModelResponse:
+    """Build the turn's request, and pass it through the model onion."""
+    config, ctx = rt.config, Context(rt)
     if rt.system is None:  # once a run, so that the prompt's prefix stays the same
         system = config.system
-        rt.system = system if isinstance(system, str) else await resolved(system(Context(rt)))
+        rt.system = system if isinstance(system, str) else await resolved(system(ctx))
         if not isinstance(rt.system, str):
             raise ConfigError(f"The system function returned {rt.system!r}, not a string.")
-    return TurnRequest(
+    turn = rt.asking = Turn(rt.emit)
+
+    def entering(position: int, request: TurnRequest) -> Context:
+        turn.deepest = request
+        return ctx
+
+    request = TurnRequest(
         messages=rt.state.messages,
         system=rt.system,
         tools=config.tools,
         settings=config.settings,
         model=config.model,
         codec=config.codec,
-        sink=partial(_show, rt),
+        sink=turn.show,
     )
+    try:
+        return await onion(config.hooks.wrap_model_call, entering, innermost)(request)
+    finally:
+        turn.open = False
 
 
-def _show(rt: Runtime, delta: Delta) -> None:
-    if type(delta) is TextDelta:
-        rt.streamed.append(delta.text)
-    rt.emit(delta)
+def offered_for(rt: Runtime, message: AssistantMessage) -> Mapping[str, Tool]:
+    """The tools that a reply's calls resolve against. If a layer replied, those that it saw."""
+    offered, seen = rt.asking.offered_for(message), rt.asking.deepest
+    if offered is not None:
+        return offered
+    return _tools_of(rt, seen) if seen else rt.config.toolbox
 
 
 def sendable(rt: Runtime, request: TurnRequest) -> tuple[TurnRequest, Mapping[str, Tool]]:
@@ -58,12 +73,19 @@ def sendable(rt: Runtime, request: TurnRequest) -> tuple[TurnRequest, Mapping[st
         messages, repairs = repair_history(request.messages)
         rt.emit(Diagnostic("history_repaired", " ".join(repairs)))
         request = replace(request, messages=messages)
+    offered = _tools_of(rt, request)
+    if offered is not rt.config.toolbox:
+        request = replace(request, tools=tuple(offered.values()))
+    return request, offered
+
+
+def _tools_of(rt: Runtime, request: TurnRequest) -> Mapping[str, Tool]:
     if request.tools is rt.config.tools:
-        return request, rt.config.toolbox
+        return rt.config.toolbox
     offered = by_name(request.tools)
     if rt.config.output is not None:  # whichever tools a turn has, the run owes its output
         offered.setdefault(rt.config.output.name, rt.config.output)
-    return replace(request, tools=tuple(offered.values())), offered
+    return offered
 
 
 def loggable(rt: Runtime, response: ModelResponse) -> AssistantMessage:
@@ -89,10 +111,7 @@ def _as_json(part: AssistantPart) -> AssistantPart:
 
 
 class _Reached(BaseException):
-    """Carries a rehearsed request out through the layers, which must not take it for a failure."""
-
-    def __init__(self, offered: Mapping[str, Tool]) -> None:
-        self.offered = offered
+    """Ends a rehearsal through the layers, which must not take it for a failure."""
 
 
 async def recall_offered(rt: Runtime, turn: Replied) -> Mapping[str, Tool]:
@@ -108,18 +127,24 @@ async def recall_offered(rt: Runtime, turn: Replied) -> Mapping[str, Tool]:
     config = replace(rt.config, checkpointer=None)
     rehearsal = Runtime(config, rt.order, Control(readable=False), replica)
     rehearsal.scratch, rehearsal.turn = dict(rt.scratch), int(turn.id.rpartition(".")[2])
-    ctx = Context(rehearsal)
+    wanted, offers = set(turn.offered), []
 
-    async def reach(request: TurnRequest) -> NoReturn:
-        raise _Reached(sendable(rehearsal, request)[1])
+    async def reach(request: TurnRequest) -> ModelResponse:
+        offers.append(_tools_of(rehearsal, request))
+        if wanted <= offers[-1].keys() or len(offers) == _ATTEMPTS_REHEARSED:
+            raise _Reached
+        return ModelResponse(AssistantMessage(()))  # a call on the side, such as a router's
 
-    offered = config.toolbox
     try:
         for hook in config.hooks.before_model:
-            await resolved(hook(ctx))
-        await onion(config.hooks.wrap_model_call, ctx, reach)(await turn_request(rehearsal))
-    except* _Reached as reached:
-        first = reached.exceptions[0]
-        offered = first.offered if isinstance(first, _Reached) else offered
-    refused = {call.name for call in turn.message.calls} - set(turn.offered)
-    return {name: tool for name, tool in offered.items() if name not in refused}
+            await resolved(hook(Context(rehearsal)))
+        await through_layers(rehearsal, reach)
+    except* _Reached:
+        pass
+    except* Exception:
+        if not offers:  # otherwise it is the made-up reply that a layer could not take
+            raise
+    offered = offers[-1] if offers else offered_for(rehearsal, turn.message)
+    own = {name: config.toolbox[name] for name in wanted & config.toolbox.keys()}
+    refused = {call.name for call in turn.message.calls} - wanted
+    return {name: tool for name, tool in {**own, **offered}.items() if name not in refused}

@@ -139,7 +139,11 @@ class Run(Generic[Output]):
             raise
 
     async def _admitted(self) -> Self:
-        await self._control.begun.wait()
+        self._control.starters += 1
+        try:
+            await self._control.begun.wait()
+        finally:
+            self._control.starters -= 1
         if self._refused:
             await self.result()
         return self

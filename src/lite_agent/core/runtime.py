@@ -17,6 +17,7 @@ from lite_agent.core.log import Log
 from lite_agent.core.model import NO_USAGE, StopReason, Usage
 from lite_agent.core.replica import Replica
 from lite_agent.core.slots import Slots
+from lite_agent.core.turn import Turn
 
 if TYPE_CHECKING:
     pass
@@ -31,7 +32,9 @@ class Control:
         self.bus = Bus(readable=readable)
         self.grace = Grace()
         self.begun = anyio.Event()
+        self.starters = 0  # callers who wait for `begun`
         self.aborted = False
+        self.lease_lost = False
         self.scope = anyio.CancelScope()
         self.failure: BaseException | None = None
         # The caller's messages, until `on_prompt` has seen them. None once no more are taken.
@@ -75,8 +78,7 @@ class Runtime:
 
         # The turn at hand.
         self.turn = 0
-        self.attempt = 0
-        self.streamed: list[str] = []
+        self.asking = Turn(self.emit)
         self.offered = config.toolbox
 
     def spend(self, model: str, usage: Usage) -> None:

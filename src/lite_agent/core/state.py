@@ -12,7 +12,7 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -41,6 +41,7 @@ class CallRecord:
     parent_id: str | None = None
     started: bool = False
     result: ToolResult | None = None
+    pinned: Mapping[str, Any] | None = None
     children: list[CallRecord] = field(default_factory=list)
     asks: dict[str, e.Asked] = field(default_factory=dict)
 
@@ -67,9 +68,10 @@ class State:
         self.call_ids: set[str] = set()
         self.notes: dict[str, list[Any]] = {}
         self.inbox: dict[int, e.Queued] = {}
-        # Entry numbers: of each prompt, and of the entry that took each request id.
+        # Entry numbers: of each prompt, and of the entry that took each request id and decision.
         self.prompts: list[int] = []
         self.requests: dict[str, int] = {}
+        self.decided_at: dict[str, int] = {}
 
         # How the model last ended, or None if it is its move.
         self.ending: Literal["stop", "max_tokens", "refusal", "aborted"] | None = None
@@ -77,6 +79,7 @@ class State:
         self.final: e.Finished | None = None
         self.replied_at = 0
         self.rejections = 0
+        self.heard: list[Message] = []  # the prompts and steers that no model has accepted yet
 
         self.turn: e.Replied | None = None
         self.calls: dict[str, CallRecord] = {}
@@ -143,7 +146,10 @@ class State:
                 self.calls[parent].children.append(self.calls[call.id])
             case e.Asked(owner) if owner in self.calls:
                 self._ask(entry)
+            case e.Pinned(call_id, arguments) if call_id in self.calls:
+                self.calls[call_id].pinned = arguments
             case e.Decided(id, decision):
+                self.decided_at[id] = number
                 self.asks.pop(id, None)
                 self.decisions[id] = decision
             case e.Noted(name, data):
@@ -159,6 +165,7 @@ class State:
                 self._hear(self.inbox.pop(queued).message)
             case e.Seeded(messages):
                 self.messages = History(messages)
+                self.heard = [it for it in messages[-1:] if isinstance(it, UserMessage)]
                 self._learn_ids(messages)
                 self._settle()
             case e.Edited(splices):
@@ -172,6 +179,7 @@ class State:
     def _hear(self, message: UserMessage) -> None:
         self._require_no_turn()
         self.messages = self.messages.appended(message)
+        self.heard.append(message)
         self.ending, self.text, self.final = None, "", None
 
     def _take(self, request_id: str | None, number: int) -> None:
@@ -184,7 +192,7 @@ class State:
         if not is_blank(message):
             self.messages = self.messages.appended(message)
         self.text, self.final = message.text, None
-        self.replied_at, self.rejections = number, 0
+        self.replied_at, self.rejections, self.heard = number, 0, []
         if entry.finish == "pause" or (calls and entry.finish == "stop"):
             self.ending = None
         else:

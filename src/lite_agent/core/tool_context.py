@@ -12,7 +12,7 @@ from lite_agent.core.context import Context, Deps
 from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending
 from lite_agent.core.events import ToolProgress
 from lite_agent.core.frame import Frame, fingerprint
-from lite_agent.core.hooks import ToolOutcome
+from lite_agent.core.hooks import ToolOutcome, layer_name
 from lite_agent.core.jsonform import digest, jsonable
 from lite_agent.core.messages import ToolCall, ToolResult
 from lite_agent.core.protocols import ApprovalHandler, InputHandler, Tool
@@ -25,11 +25,20 @@ if TYPE_CHECKING:
 class ToolContext(Context[Deps]):
     """A `Context` that knows its call. A tool gets it by a parameter of this type."""
 
-    __slots__ = ("_frame",)
+    __slots__ = ("_frame", "_layer", "_made")
 
-    def __init__(self, runtime: Runtime, frame: Frame, agent_id: str | None = None) -> None:
-        super().__init__(runtime, agent_id)
+    def __init__(self, runtime: Runtime, frame: Frame, layer: int | None = None) -> None:
+        super().__init__(runtime, frame.agent_id)
         self._frame = frame
+        self._layer = layer  # whose context this is: a layer's, by position, or the tool's
+        self._made: dict[str, int] = {}
+
+    def _key(self, request: str) -> str:
+        """What finds a request in the log: who made it, what it was, and the how-manieth time."""
+        if self._layer is not None:
+            request = f"{layer_name(self._rt.config.hooks.wrap_tool_call, self._layer)}:{request}"
+        self._made[request] = self._made.get(request, 0) + 1
+        return f"{request}.{self._made[request]}"
 
     @property
     def tool(self) -> Tool:
@@ -59,9 +68,11 @@ class ToolContext(Context[Deps]):
     @property
     def can_suspend(self) -> bool:
         """Whether this call can wait: the log is kept, and every tool it is in is resumable."""
+        if isinstance(self._frame.outcome, ToolResult):
+            return False  # the tool has run, and a wait would lose its result
         frame: Frame | None = self._frame
         while frame is not None:
-            if frame.record.started and not frame.tool.traits.resumable and frame.running:
+            if frame.running and not frame.tool.traits.resumable:
                 return False
             frame = frame.parent
         return self._rt.config.checkpointer is not None
@@ -116,16 +127,13 @@ class ToolContext(Context[Deps]):
         A refusal raises `ToolError`, which the model gets as the call's result.
         """
         call = self.validate(call)
-        seen = fingerprint(call.name, call.arguments)
-        if isinstance(self._frame.outcome, ToolResult) and seen in self._frame.seals:
-            return call  # an outer layer tries again what was approved and has run
         pending = Pending(random_id(16), "approval", call, reason, (), _expiry(expires_in))
-        key = self._frame.occurrence(seen)
+        key = self._key(fingerprint(call.name, call.arguments))
         match await ask(self, key, pending, handler.approve if handler else None):
             case Pending() as waiting:
                 return waiting
             case Deny() as deny:
-                raise denial(call.name, deny)
+                raise denial(call.name, deny, ran=self._frame.outcome is not None)
             case Approve(arguments=edited) as approval:
                 self._frame.approval = approval
                 call = call if edited is None else replace(call, arguments=edited)
@@ -140,10 +148,10 @@ class ToolContext(Context[Deps]):
         expires_in: float | None = None,
     ) -> Answer | Deny | Pending:
         """Ask the user a question. If this gives a `Pending`, return it."""
-        choices = tuple(options)
+        choices = tuple(map(str, options))
         expiry = _expiry(expires_in)
         pending = Pending(random_id(16), "input", self.tool_call, prompt, choices, expiry)
-        key = self._frame.occurrence(digest([prompt, choices]))
+        key = self._key(digest([prompt, choices]))
         outcome = await ask(self, key, pending, handler.answer if handler else None)
         assert not isinstance(outcome, Approve), "a question is never approved"
         return outcome

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import Parameter
@@ -88,6 +88,8 @@ class Signature:
         """The value of each parameter, or `ToolError`."""
         model = self._analysis.shape.validate(arguments)
         values = {name: getattr(model, field) for name, field in self._analysis.fields.items()}
+        # For an `Iterable`, pydantic gives an iterator, which the first look would use up.
+        values |= {name: list(it) for name, it in values.items() if isinstance(it, Iterator)}
         return values | (model.__pydantic_extra__ or {})
 
     def bind(self, ctx: ToolContext[Any], values: Mapping[str, Any]) -> Callable[[], Any]:

@@ -60,7 +60,7 @@ def parse_rules(document: Any, path: Path, layer: str) -> list[Rule]:
         id, about = fields.get("id") or f"rules[{index}]", fields.get("description") or ""
         if not isinstance(id, str) or not isinstance(about, str):
             raise ConfigError(f"{place}: id and description take text.")
-        effect = fields.get("effect")
+        effect: Any = fields.get("effect")
         effect = effect.strip().lower() if isinstance(effect, str) else effect
         try:
             tool, when = fields.get("tool", "*"), fields.get("when")
