@@ -54,11 +54,16 @@ def rotated(path: Path) -> list[Path]:
     return [rotated_name(path, number) for number in sorted(numbers)]
 
 
+def is_gone(path: Path) -> bool:
+    """Whether the current file is absent for longer than a writer is between two files."""
+    if not path.exists():
+        time.sleep(_ROTATION_SECONDS)
+    return not path.exists()
+
+
 def lines(path: Path) -> Generator[Line, None, None]:
     """Every line of a log, oldest first. A rotation meanwhile skips and repeats none."""
     with ExitStack() as stack:
-        if not path.exists() and rotated(path):
-            time.sleep(_ROTATION_SECONDS)  # a writer may be between two files
         try:
             current = stack.enter_context(path.open("rb"))
         except FileNotFoundError:

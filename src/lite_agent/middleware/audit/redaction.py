@@ -72,7 +72,7 @@ class Redactor:
         self._names = tuple("".join(name) for name in words)
         named = "|".join("[ _.-]?".join(name) for name in words)
         assigned = rf"""(?:{named})(?:\\?["'])?[ \t]{{0,8}}[:=][ \t]{{0,8}}"""
-        option = rf"--[a-z-]{{0,30}}(?:{named}) (?!-)"
+        option = rf"(?<![a-z-])--[a-z-]{{0,30}}(?:{named}) (?!-)"
         self._patterns = [
             *(re.compile(shape, re.ASCII) for shape in _SHAPES),
             re.compile(rf"""(?i)(?:{assigned}|{option})(?:\\?["'])?+(?P<secret>{_VALUE})"""),

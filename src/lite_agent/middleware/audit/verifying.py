@@ -119,7 +119,7 @@ class _Walk:
         return self._found("removed" if file.exists() else "missing", file, 1, gone)
 
     def _ending(self, *, torn: bool) -> Verification:
-        if not self.path.exists():
+        if files.is_gone(self.path):
             return self._found("missing", self.path, 1, "only rotated files are left")
         if self.last.n < self.kept.n:
             why = f"the log ends at record {self.last.n}, and the head is of record {self.kept.n}"

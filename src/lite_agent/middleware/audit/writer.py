@@ -41,6 +41,8 @@ class _Draft:
 class Writer:
     """Queues records, and lets a run wait for its own."""
 
+    _working: bool
+
     def __init__(
         self, path: Path, key: bytes | None, max_bytes: int | None, redactor: Redactor
     ) -> None:
