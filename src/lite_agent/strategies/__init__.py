@@ -1,5 +1,8 @@
 """The strategies that ship with lite-agent."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from lite_agent.strategies.checkpointers.chunked import ChunkedCheckpointer
 from lite_agent.strategies.checkpointers.file import FileCheckpointer
 from lite_agent.strategies.checkpointers.memory import MemoryCheckpointer
@@ -19,14 +22,28 @@ from lite_agent.strategies.providers import (
     TransformersProvider,
     resolve_model,
 )
-from lite_agent.strategies.sandboxes.bubblewrap import BubblewrapSandbox
-from lite_agent.strategies.sandboxes.choice import platform_sandbox
-from lite_agent.strategies.sandboxes.errors import SandboxError
-from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand
-from lite_agent.strategies.sandboxes.runner import open_command, run_command
-from lite_agent.strategies.sandboxes.seatbelt import SeatbeltSandbox
-from lite_agent.strategies.sandboxes.settings import SandboxSettings
-from lite_agent.strategies.sandboxes.unconfined import NoSandbox
+
+if TYPE_CHECKING:
+    from lite_agent.strategies.sandboxes import (
+        BubblewrapSandbox,
+        CommandResult,
+        NoSandbox,
+        RunningCommand,
+        SandboxError,
+        SandboxSettings,
+        SeatbeltSandbox,
+        open_command,
+        platform_sandbox,
+        run_command,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        # Most agents start no command, so the sandboxes are imported on first use.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("lite_agent.strategies.sandboxes"), name)
+
 
 __all__ = [
     "AllOf",

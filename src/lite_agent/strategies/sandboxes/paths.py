@@ -46,7 +46,8 @@ class Paths:
     @classmethod
     def of(cls, settings: SandboxSettings, system: Iterable[str]) -> Paths:
         """Resolve the lists. `system` is what programs need to read in order to start."""
-        hidden = _real([*settings.deny_read, *(_credentials() * settings.hide_credentials)])
+        credentials = _credentials() if settings.hide_credentials else []
+        hidden = _real([*settings.deny_read, *credentials])
         protected = _real(settings.deny_write)
         writable = [it for it in _real(settings.allow_write) if not within(it, hidden + protected)]
         for name in ("allow_read", "allow_write", "deny_write"):
@@ -71,7 +72,7 @@ class Paths:
 
 def _credentials() -> list[str]:
     paths = [os.path.expanduser(f"~/{name}") for name in _CREDENTIALS]
-    paths += [os.environ.get(name, "") for name in ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")]
+    paths.append(os.environ.get("SSH_AUTH_SOCK", ""))
     return [it for it in paths if os.path.exists(it)]
 
 

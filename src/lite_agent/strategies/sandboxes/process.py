@@ -99,14 +99,13 @@ class RunningCommand:
         return CommandResult(code, self.output, self._timed_out, self._output.omitted)
 
     async def _watch(self, timeout: float | None) -> None:
-        """Collect the output, and see the command to its end. Only `kill` cuts this short."""
+        """Collect the output, and see the command to its end."""
         try:
-            with anyio.CancelScope(shield=True):
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._collect)
-                    await self._outlast(timeout)
-                    # Only a process out of the supervisor's reach can still hold the pipe.
-                    tasks.cancel_scope.deadline = anyio.current_time() + _DRAINING_SECONDS
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._collect)
+                await self._outlast(timeout)
+                # Only a process out of the supervisor's reach can still hold the pipe.
+                tasks.cancel_scope.deadline = anyio.current_time() + _DRAINING_SECONDS
         finally:
             self.kill()
             self._ended.set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from subprocess import DEVNULL, PIPE, STDOUT
@@ -20,6 +21,9 @@ from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand
 from lite_agent.strategies.sandboxes.programs import program
 from lite_agent.strategies.sandboxes.settings import checked_environment
+
+# The surrogates left out stand for the bytes of a file name that is not UTF-8.
+_UNSENDABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 async def run_command(
@@ -77,7 +81,7 @@ async def open_command(
         stack.push_async_callback(_close, supervisor)
         running = RunningCommand(supervisor, lifeline, max_output, on_output)
         await stack.enter_async_context(beside(lambda: running._watch(timeout), "command"))
-        stack.callback(running.kill)
+        stack.push_async_callback(_end, running)
         yield running
 
 
@@ -89,8 +93,8 @@ def _checked(command: Command | Sequence[str]) -> Command:
         )
     words = tuple(os.fspath(it) if isinstance(it, os.PathLike) else it for it in argv)
     for word in words:
-        if not isinstance(word, str) or "\0" in word:
-            raise ConfigError(f"Each word of a command is text with no NUL, not {word!r}.")
+        if not isinstance(word, str) or _UNSENDABLE.search(word):
+            raise ConfigError(f"Each word of a command is valid text with no NUL, not {word!r}.")
     if not isinstance(command, Command):
         return Command(words)
     env = None if command.env is None else checked_environment(command.env)
@@ -107,7 +111,7 @@ def _report_degradation(sandbox: Sandbox, ctx: Context) -> None:
 async def _start(command: Command, lifeline: int, pipes: bool) -> Process:
     await anyio.lowlevel.checkpoint()
     with anyio.CancelScope(shield=True):  # a process that has started must get an owner
-        return await anyio.open_process(
+        supervisor = await anyio.open_process(
             (*program("supervisor"), str(lifeline), *command.argv),
             stdin=PIPE if pipes else DEVNULL,
             stdout=PIPE,
@@ -117,6 +121,13 @@ async def _start(command: Command, lifeline: int, pipes: bool) -> Process:
             start_new_session=True,
             pass_fds=(lifeline,),
         )
+    return supervisor
+
+
+async def _end(running: RunningCommand) -> None:
+    running.kill()
+    with anyio.CancelScope(shield=True):
+        await running.wait()
 
 
 async def _close(supervisor: Process) -> None:

@@ -83,9 +83,10 @@ class SeatbeltSandbox(BaseSandbox):
                 proxy = Proxy(domains, self._resolver)
                 port = await _serve(proxy, stack)
                 env |= proxy.environment(port)
-            # macOS keeps these from a system program, and would drop them for the command too.
+            # The loader would act on these in the supervisor, before anything is confined.
             loader = [f"{it}={env.pop(it)}" for it in list(env) if it.startswith("DYLD_")]
-            argv = self._launched(("/usr/bin/env", *loader) * bool(loader) + tuple(command.argv))
+            prefix = ("/usr/bin/env", *loader) if loader else ()
+            argv = self._launched((*prefix, *command.argv))
             profile = _profile(paths, scratch, port)
             yield Command((self._executable, "-p", profile, "--", *argv), str(cwd), env)
 
