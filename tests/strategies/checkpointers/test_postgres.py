@@ -42,11 +42,11 @@ async def test_a_newer_layout_is_refused(url):
         await PostgresCheckpointer(url).head("s")
 
 
-@pytest.mark.parametrize("number", [1, 3])
-async def test_a_missing_entry_is_named(number, url):
+@pytest.mark.parametrize(("row", "number"), [(2, 1), (3, 3)])
+async def test_a_missing_entry_is_named(row, number, url):
     store = PostgresCheckpointer(url)
     await write_golden(store)
-    sql(url, "DELETE FROM lite_agent_entries WHERE n = %s", number)
+    sql(url, "DELETE FROM lite_agent_entries WHERE n = %s", row)
     with pytest.raises(StorageError, match=f"Entry {number} of session '{GOLDEN_ID}'"):
         await store.read(GOLDEN_ID)
 

@@ -2,6 +2,8 @@
 
 It uses psycopg's blocking connections in threads, as its async ones belong to one asyncio loop.
 An append is one statement, so a client that stalls never holds a row locked.
+A batch's small entries share a row, a line each, since a row costs about 80 bytes. Its `n` is the
+number of its last entry.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ from lite_agent.strategies.checkpointers.workers import Workers
 
 VERSION = 1
 
+_ROW_ENTRIES, _ROW_BYTES = 16, 8000
 _CLEARING_SECONDS = 0.05
 _PLACE = "PostgreSQL"  # not the URL, which may hold a password
 _NETWORK = {
@@ -58,7 +61,7 @@ CREATE TABLE lite_agent_sessions (
 );
 CREATE TABLE lite_agent_entries (
     session bigint NOT NULL REFERENCES lite_agent_sessions ON DELETE CASCADE,
-    n bigint NOT NULL, entry bytea NOT NULL, PRIMARY KEY (session, n)
+    n bigint NOT NULL, entries bytea NOT NULL, PRIMARY KEY (session, n)
 );
 """
 _HAS_SCHEMA = """
@@ -74,8 +77,8 @@ SET default_transaction_isolation = 'read committed'; SET lock_timeout = '{WAIT_
 _SETUP_LOCK = "SELECT pg_advisory_xact_lock(1818850405, 1)"
 _INSERT = """
 INSERT INTO lite_agent_entries
-SELECT key, %(head)s + place, entry
-FROM session, unnest(%(entries)b::bytea[]) WITH ORDINALITY AS batch (entry, place)
+SELECT key, n, entries
+FROM session, unnest(%(numbers)b::bigint[], %(rows)b::bytea[]) AS batch (n, entries)
 """
 _CREATE = f"""
 WITH session AS (
@@ -89,12 +92,14 @@ WITH session AS (
     WHERE digest = %(digest)s AND head = %(head)s RETURNING key
 ) {_INSERT}"""
 _HEAD = "SELECT head FROM lite_agent_sessions WHERE digest = %s"
+# It fetches a page and a row more, as the first row may begin before the page does.
 _READ = f"""
-SELECT head, n, entry FROM lite_agent_sessions LEFT JOIN LATERAL (
-    SELECT n, entry, sum(length(entry)) OVER (ORDER BY n) - length(entry) AS before
+SELECT head, n, entries FROM lite_agent_sessions LEFT JOIN LATERAL (
+    SELECT n, entries, sum(length(entries)) OVER (ORDER BY n) - length(entries) AS before
     FROM lite_agent_entries
-    WHERE session = key AND n > %(after)s::bigint AND n <= %(after)s::bigint + {PAGE_ENTRIES}
-) AS page ON before < {PAGE_BYTES}
+    WHERE session = key AND n > %(after)s::bigint
+        AND n <= %(after)s::bigint + {PAGE_ENTRIES + _ROW_ENTRIES}
+) AS page ON before < {PAGE_BYTES + PAGE_ENTRIES + _ROW_BYTES}
 WHERE digest = %(digest)s
 """
 _LIST = """
@@ -138,7 +143,7 @@ class PostgresCheckpointer:
         after = min(max(after, 0), 2**62)
         with failures(f"read session {session_id!r}", _PLACE):
             rows = await self._query(_READ, {"digest": id_digest(session_id), "after": after})
-        numbered = sorted((n, entry) for _, n, entry in rows if n is not None)
+        numbered = (it for it in _unpacked(rows) if it[0] > after)
         return page_of(session_id, numbered, after, rows[0][0] if rows else 0)
 
     async def head(self, session_id: str, /) -> int:
@@ -191,13 +196,14 @@ class PostgresCheckpointer:
         return await self._workers.run(fetch)
 
     def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
-        digest = id_digest(session_id)
+        digest, rows = id_digest(session_id), _packed(entries, expected_head)
         values = {
             "digest": digest,
             "id": id_bytes(session_id),
             "head": expected_head,
             "new_head": expected_head + len(entries),
-            "entries": entries,
+            "numbers": list(rows),
+            "rows": list(rows.values()),
         }
         with self._pool.borrow(self._connect) as db:
             self._locks.restore()
@@ -217,6 +223,26 @@ class PostgresCheckpointer:
             yield
         finally:
             self._locks.give(key)
+
+
+def _packed(entries: list[bytes], head: int) -> dict[int, bytes]:
+    """A batch's rows, by their `n`."""
+    rows: dict[int, bytes] = {}
+    count = 0
+    for n, entry in enumerate(entries, head + 1):
+        if b"\n" in entry:
+            raise ValueError(f"entry {n} has a newline")
+        if 0 < count < _ROW_ENTRIES and len(rows[n - 1]) + len(entry) < _ROW_BYTES:
+            rows[n], count = rows.pop(n - 1) + b"\n" + entry, count + 1
+        else:
+            rows[n], count = entry, 1
+    return rows
+
+
+def _unpacked(rows: list[tuple[Any, ...]]) -> Iterator[tuple[int, bytes]]:
+    for _, n, lines in sorted(row for row in rows if row[1] is not None):
+        entries = lines.split(b"\n")
+        yield from enumerate(entries, n - len(entries) + 1)
 
 
 def _connect(url: str) -> Connection:
