@@ -121,7 +121,7 @@ async def _start(command: Command, lifeline: int, pipes: bool) -> Process:
             start_new_session=True,
             pass_fds=(lifeline,),
         )
-    return supervisor
+    return supervisor  # noqa: RET504 (a scope may swallow, so mypy wants the return outside)
 
 
 async def _end(running: RunningCommand) -> None:
