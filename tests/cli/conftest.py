@@ -41,6 +41,7 @@ def project(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "LLAMA_", "LITE_AGENT_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("LITE_AGENT_HOME", str(tmp_path / "home"))
     (tmp_path / "my_tools.py").write_text(TOOLS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

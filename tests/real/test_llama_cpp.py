@@ -3,7 +3,6 @@ from itertools import pairwise
 import pytest
 
 from lite_agent import Agent, ProviderError, tool
-from lite_agent.middleware import Retry
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 
 pytestmark = pytest.mark.slow
@@ -23,7 +22,7 @@ def agent(llama_server):
     def build(kind):
         provider = kind("granite", base_url=llama_server + PATHS[kind], api_key="none")
         # llama.cpp offers keep-alive, and yet closes after a stream: a quick request can be lost.
-        return Agent(provider, tools=[get_weather], middleware=[Retry(attempts=2)], max_turns=4)
+        return Agent(provider, tools=[get_weather], max_turns=4)
 
     return build
 

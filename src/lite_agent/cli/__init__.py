@@ -14,7 +14,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from lite_agent.cli import audit, run
+from lite_agent.cli import audit, permissions, run, sessions
 from lite_agent.cli.terminal import Exit, harmless
 from lite_agent.core import ConfigError, LiteAgentError
 
@@ -22,6 +22,8 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "run": run,
+    "sessions": sessions,
+    "permissions": permissions,
     "audit": audit,
 }
 

@@ -25,3 +25,13 @@ def default_model() -> str:
         f"There is no model to run: pass --model PROVIDER:MODEL, set {' or '.join(_HOSTED)}, or "
         'install the `transformers` extra (in a checkout: pip install ".[transformers]").'
     )
+
+
+def user_name() -> str | None:
+    """Who is recorded as having decided."""
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None

@@ -7,16 +7,19 @@ import io
 import os
 import sys
 from contextlib import closing, redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.cli.defaults import default_model
+from lite_agent.cli.defaults import default_model, user_name
 from lite_agent.cli.display import JSONDisplay, TextDisplay
 from lite_agent.cli.references import load
+from lite_agent.cli.storage import add_store_option, open_store
 from lite_agent.cli.terminal import Exit
-from lite_agent.core import ConfigError, StopReason
+from lite_agent.cli.transcript import pending_line
+from lite_agent.core import Answer, Approve, ConfigError, Decision, Deny, StopReason
 
 if TYPE_CHECKING:
-    from lite_agent import Agent, RunResult
+    from lite_agent import Agent, Run, RunResult
 
 _UNFINISHED: dict[StopReason, str] = {
     "max_turns": "The run reached its limit of turns.",
@@ -31,7 +34,7 @@ _UNFINISHED: dict[StopReason, str] = {
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     add = parser.add_argument
-    add("prompt", metavar="PROMPT", help="what to ask; - reads it from standard input")
+    add("prompt", metavar="PROMPT", nargs="?", help="what to ask; - reads it from standard input")
     add(
         "--model",
         metavar="PROVIDER:MODEL",
@@ -49,31 +52,58 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-turns", metavar="N", type=int, help="how often the model may reply; default: 50")
     add("--agent", metavar="MODULE:NAME", help="run this Agent, in place of the options above")
     add("--json", action="store_true", help="print each event as a line of JSON")
+    add("--session", metavar="ID", help="keep the conversation; with no PROMPT, continue it")
+    add_store_option(parser)
+    decide = partial(add, action="append", default=[])
+    decide("--approve", metavar="ID", help="approve a pending call of the session")
+    decide("--deny", metavar="ID", help="refuse a pending call")
+    decide("--answer", metavar="ID=TEXT", help="answer a pending question")
 
 
 def execute(options: argparse.Namespace) -> Exit:
     """Run the agent, and say by the exit code how the run ended."""
     import anyio
 
-    prompt = _prompt(options.prompt)
+    decisions = _decisions(options)
+    if options.session is None and (options.prompt is None or options.store or decisions):
+        raise ConfigError("Give a PROMPT. To continue, decide or store a session, add --session.")
+    prompt = None if options.prompt is None else _prompt(options.prompt)
     display = JSONDisplay(sys.stdout) if options.json else TextDisplay(sys.stdout, sys.stderr)
     with closing(display), redirect_stdout(sys.stderr):  # what a tool prints is not the answer
         agent = _own_agent(options) if options.agent else _new_agent(options)
-        result = anyio.run(_run, agent, prompt, display)
+        if options.store or (options.session is not None and agent.checkpointer is None):
+            agent = agent.variant(middleware=agent.middleware, checkpointer=open_store(options))
+        run = agent.run(prompt, session_id=options.session, decisions=decisions)
+        result = anyio.run(_watch, agent, run, display)
         display.conclude(result)
     if result.stop_reason != "stop":
         print(f"lite-agent: {_UNFINISHED[result.stop_reason]}", file=sys.stderr)
+        for pending in result.pending:
+            print(pending_line(pending), file=sys.stderr)
         return Exit.SUSPENDED if result.stop_reason == "suspended" else Exit.UNFINISHED
     return Exit.OK
 
 
-async def _run(
-    agent: Agent[Any, Any], prompt: str, display: JSONDisplay | TextDisplay
+async def _watch(
+    agent: Agent[Any, Any], run: Run[Any], display: JSONDisplay | TextDisplay
 ) -> RunResult[Any]:
-    async with agent, agent.run(prompt) as run:
+    async with agent, run:
         async for event in run:
             display.show(event)
         return await run.result()
+
+
+def _decisions(options: argparse.Namespace) -> dict[str, Decision]:
+    given: list[tuple[str, Decision]] = [(id, Approve(by=user_name())) for id in options.approve]
+    given += [(id, Deny(by=user_name())) for id in options.deny]
+    for answer in options.answer:
+        id, has_text, text = answer.partition("=")
+        if not has_text:
+            raise ConfigError(f"--answer takes ID=TEXT, not {answer!r}.")
+        given.append((id, Answer(text, by=user_name())))
+    if len(dict(given)) < len(given):
+        raise ConfigError("A pending call was given two decisions.")
+    return dict(given)
 
 
 def _prompt(argument: str) -> str:

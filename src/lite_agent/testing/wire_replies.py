@@ -109,7 +109,11 @@ def _anthropic(response: ModelResponse, request: JSON, serial: int) -> JSON:
 
 
 def _anthropic_events(body: JSON, response: ModelResponse) -> Iterator[JSON]:
-    start = {"content": [], "stop_reason": None, "usage": {**body["usage"], "output_tokens": 1}}
+    start: JSON = {
+        "content": [],
+        "stop_reason": None,
+        "usage": {**body["usage"], "output_tokens": 1},
+    }
     yield {"type": "message_start", "message": {**body, **start}}
     for index, (block, part) in enumerate(
         zip(body["content"], response.message.parts, strict=True)
@@ -214,7 +218,7 @@ def _responses(response: ModelResponse, request: JSON, serial: int) -> JSON:
 
 
 def _responses_events(body: JSON) -> Iterator[JSON]:
-    start = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    start: JSON = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     yield {"type": "response.created", "response": {**body, **start}}
     for index, item in enumerate(body["output"]):
         empty: JSON = {"content": [], "summary": [], "arguments": "", "encrypted_content": None}

@@ -29,6 +29,8 @@ from lite_agent.strategies.providers.wire.reading import ReplyReader
 _DRAIN_SECONDS = 0.5
 """How long to wait, after a reply's last event, for the end that lets its connection be reused."""
 
+_HUNG_UP = ("RemoteProtocolError", "ReadError", "WriteError")
+
 
 class Transport:
     """The way to one service. It fails with `ProviderError` only."""
@@ -52,6 +54,7 @@ class Transport:
         self.authority = f"{self.host}:{port}" if port else self.host
         self._service = service
         self._given = client
+        self._answered = False
         self._takes_bytes = client is None or takes_bytes(client)
         self._own = LoopClients(partial(make_client, service, self._url, api_key))
         self._options: dict[str, Any] = {"max_retries": 0}
@@ -78,20 +81,24 @@ class Transport:
         """Close the connections that the running loop opened."""
         await self._own.aclose()
 
-    async def _post(self, client: Any, path: str, body: bytes) -> Any:
+    async def _post(self, client: Any, path: str, body: bytes, *, again: bool = False) -> Any:
         from httpx2 import Response
 
-        if self._given is None:
-            path = (
-                self._url + path
-            )  # the client would spend a twentieth of the call on joining them
+        if self._given is None:  # the client would spend a twentieth of the call on joining them
+            path = self._url + path
         payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
+        may_be_stale = self._answered and not again
         try:
-            return await client.post(
+            response = await client.post(
                 path, cast_to=Response, stream=True, options=self._options, **payload
             )
         except Exception as error:
+            # A server may close a kept connection just as it is used again; llama.cpp always does.
+            if may_be_stale and _is(error.__cause__ or error, *_HUNG_UP):
+                return await self._post(client, path, body, again=True)
             raise self._refusal(client, error) from error
+        self._answered = True
+        return response
 
     async def _read(
         self, chunks: AsyncGenerator[bytes], reader: ReplyReader
