@@ -42,9 +42,9 @@ class _Path:
         self.keys = None if self.real is None or self.is_searched else _keys(self.wide)
 
     @cached_property
-    def enclosed(self) -> list[str]:
+    def enclosed(self) -> tuple[str, ...]:
         """The names that lead to this folder or into it."""
-        return self.wide + self._names.leading_into(self.real or "")
+        return tuple(f"{it}/" for it in self.wide + self._names.leading_into(self.real or ""))
 
     @cached_property
     def contents(self) -> tuple[list[tuple[str, str]], bool]:
@@ -122,12 +122,14 @@ class PathPattern:
             tree = tree.setdefault(segment, {})
         self._strict = [*anchor.split("/"), *segments]
         self._wide = [*map(fold, self._strict), "**"]
-        self._start = fold("/".join([anchor, *literal, ""]))
+        # The one place that it guards as a whole, whether or not that exists yet.
+        whole = segments[len(literal) :] in ([], ["**"])
+        self._place = fold("/".join([anchor, *literal, ""])) if whole else ""
         self.prefix = literal_prefix(fold("/".join([*self._strict, ""])))
         bare = "/" not in text.rstrip("/") and text[0] != "~" and anchor == "." and segments
         if bare or text.startswith("**/"):
             self._wide[:1] = ["*", "**"]
-            self._start = ""
+            self._place = ""
             self.prefix = _floating_prefix(next((fold(it) for it in segments if it != "**"), "*"))
 
     def matches(self, part: _Path, effect: Effect, /) -> Match:
@@ -145,10 +147,8 @@ class PathPattern:
         return name.startswith(self._wide[0]) and _fits(self._wide, name)
 
     def _lies_in(self, folder: _Path) -> Match:
-        whole = self._start and not folder.levels and self._start == self.prefix
-        if whole and self._strict[len(self._start.split("/")) - 1 :] in ([], ["**"]):
-            if any(self._start.startswith(f"{it}/") for it in folder.enclosed):
-                return True
+        if self._place and not folder.levels and self._place.startswith(folder.enclosed):
+            return True
         entries, complete = folder.contents
         for index in range(bisect_left(entries, (self.prefix, "")), len(entries)):
             key, name = entries[index]

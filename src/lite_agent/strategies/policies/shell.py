@@ -65,9 +65,8 @@ class CommandPattern:
             return None
         if self._wide and not part.words:
             return False
-        if self._program and part.words[0].known:
-            if not program_name(part.words[0].text).startswith(self._program):
-                return False
+        if part.program is not None and not part.program.startswith(self._program):
+            return False
         return self._allows(part) if effect == "allow" else self._guards(part)
 
     def _allows(self, step: Step) -> Match:
@@ -82,12 +81,11 @@ class CommandPattern:
         )
 
     def _guards(self, step: Step) -> Match:
-        if not self._wide and not step.setting:
-            return False
-        if not self._wide and step.setting:  # only the setting's own part is covered by the rule
-            own = _any([_guards_setting(it, step.setting) for it in self._settings])
-            if own is False:
+        if step.setting:  # to ask about a command is not to cover whatever is attached to it
+            if all(_guards_setting(it, step.setting) is False for it in self._settings):
                 return False
+        elif not self._wide:
+            return False
         answers = [
             _any([_guards_setting(glob, it) for it in step.settings]) for glob in self._settings
         ]

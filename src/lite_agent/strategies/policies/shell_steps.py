@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from lite_agent.strategies.policies.shell_words import Word
@@ -29,6 +29,11 @@ class Step:
     words: Sequence[Word]
     settings: Sequence[Setting] = ()
     setting: Setting | None = None
+    program: str | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        known = self.words and self.words[0].known
+        self.program = program_name(self.words[0].text) if known else None
 
     @property
     def text(self) -> str:
@@ -43,10 +48,9 @@ class Step:
             return None
         if not self.words:
             return keys
-        program, *arguments = self.words
-        if not program.known or not all(it.known for it in leading(arguments)):
+        name, arguments = self.program, self.words[1:]
+        if name is None or not all(it.known for it in leading(arguments)):
             return None
-        name = program_name(program.text)
         return [*keys, *(f"{name} {it.text.casefold()}" for it in arguments or [Word("")])]
 
 

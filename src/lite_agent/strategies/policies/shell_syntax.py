@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MAX_LENGTH = 200_000
 MAX_DEPTH = 50
 MAX_PARTS = 2_000
+MAX_WORDS = 20_000
 MAX_SECONDS = 0.5
 _CHUNK = 512
 
@@ -77,7 +78,7 @@ class _Analysis:
     def __init__(self) -> None:
         self.parts: list[Step | Doubt] = []
         self._language = _language()
-        self._depth = 0
+        self._depth = self._words = 0
         self._deadline = time.thread_time() + MAX_SECONDS
 
     def __enter__(self) -> None:
@@ -91,6 +92,9 @@ class _Analysis:
     def add(self, part: Step | Doubt) -> None:
         if len(self.parts) >= MAX_PARTS:
             raise _LimitError(f"of more than {MAX_PARTS:,} parts")
+        self._words += len(part.words) + len(part.settings) if isinstance(part, Step) else 0
+        if self._words > MAX_WORDS:
+            raise _LimitError(f"of more than {MAX_WORDS:,} words")
         self.parts.append(part)
 
     def script(self, text: str, *, bash: bool) -> None:

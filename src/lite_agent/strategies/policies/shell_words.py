@@ -50,7 +50,9 @@ _DESCRIPTOR = re.compile(r"\{.*|[0-9\\\n]+", re.DOTALL)  # `{name}>` sets a vari
 _PLAIN = re.compile(r"[^ \t\n;&|()<>'\"\\$`]+")
 _PLAIN_IN_QUOTES = re.compile(r'[^"\\$`]+')
 _PLAIN_IN_BRACES = re.compile(r"[^'\"\\$`{}()\n]+")
-_EXPANDS = re.compile(r"[*?]|\[.*\]|\{.*(?:,|\.\.).*\}", re.DOTALL)
+_EXPANDS = re.compile(
+    r"[*?]|^[^[]*\[.*\]|^[^{]*\{(?>.*?(?:,|\.\.)).*\}|(?:^|[=:])~[-+0-9]", re.DOTALL
+)
 _SINGLE_QUOTED = re.compile(r"'([^']*)'")
 _ANSI_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL)
 _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
@@ -63,7 +65,6 @@ _BRACED = re.compile(
 )
 _NUMBERS = r"[0-9 +*/%<>=!&|^-]"
 _ARITHMETIC = re.compile(rf"\$\(\((?:{_NUMBERS}|\({_NUMBERS}*\))*\)\)")
-_LONGEST_CHECKED = 256
 
 
 class Reader:
@@ -113,8 +114,6 @@ class Reader:
             else:
                 break
         word = _joined(pieces)
-        if len(bare) > _LONGEST_CHECKED:
-            bare = "*" if any(it in bare for it in "*?[{") else ""
         return Word(word.text, known=False, splits=True) if _EXPANDS.search(bare) else word
 
     def _special(self, ahead: str) -> Word:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step, program_name
@@ -237,7 +238,7 @@ def _evaluates(name: str, arguments: Sequence[Word]) -> bool:
     if name in ("test", "["):
         return any(it.splits for it in arguments) or any(
             (first.text == "-v" or not first.known) and ("[" in second.text or not second.known)
-            for first, second in zip(arguments, arguments[1:], strict=False)
+            for first, second in pairwise(arguments)
         )
     if name == "[[":
         return any(re.fullmatch("-(v|eq|ne|[lg][te])", it.text) for it in arguments)
