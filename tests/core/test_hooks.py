@@ -49,6 +49,8 @@ async def test_layers_go_outer_to_inner_and_back():
             before_agent=lambda ctx: trace.append(f"{name}:begin"),
             before_model=lambda ctx: trace.append(f"{name}:turn"),
             after_agent=lambda ctx, result: trace.append(f"{name}:{result.stop_reason}"),
+            before_tool=lambda ctx, call: trace.append(f"{name}:{call.name}"),
+            after_run=lambda ctx: trace.append(f"{name}:end"),
             wrap_run=wrap("run"),
             wrap_model_call=wrap("model"),
             wrap_tool_call=wrap("tool"),
@@ -58,7 +60,7 @@ async def test_layers_go_outer_to_inner_and_back():
     await scripted(call("add", a=1, b=1), tools=[add], middleware=layers, max_turns=1).send("Go")
     assert " ".join(trace) == (
         "a:begin b:begin a>run b>run a:turn b:turn a>model b>model b<model a<model "
-        "a>tool b>tool b<tool a<tool b<run a<run b:max_turns a:max_turns"
+        "a>tool b>tool a:add b:add b<tool a<tool b<run a<run b:max_turns a:max_turns b:end a:end"
     )
 
 

@@ -21,7 +21,6 @@ def get_weather(city: str) -> str:
 def agent(llama_server):
     def build(kind):
         provider = kind("granite", base_url=llama_server + PATHS[kind], api_key="none")
-        # llama.cpp offers keep-alive, and yet closes after a stream: a quick request can be lost.
         return Agent(provider, tools=[get_weather], max_turns=4)
 
     return build

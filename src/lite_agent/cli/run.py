@@ -14,7 +14,7 @@ from lite_agent.cli.defaults import default_model, user_name
 from lite_agent.cli.display import JSONDisplay, TextDisplay
 from lite_agent.cli.references import load
 from lite_agent.cli.storage import add_store_option, open_store
-from lite_agent.cli.terminal import Exit
+from lite_agent.cli.terminal import Exit, wake_on_signals
 from lite_agent.cli.transcript import pending_line
 from lite_agent.core import Answer, Approve, ConfigError, Decision, Deny, StopReason
 
@@ -87,6 +87,7 @@ def execute(options: argparse.Namespace) -> Exit:
 async def _watch(
     agent: Agent[Any, Any], run: Run[Any], display: JSONDisplay | TextDisplay
 ) -> RunResult[Any]:
+    wake_on_signals()
     async with agent, run:
         async for event in run:
             display.show(event)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from enum import IntEnum
 
 
@@ -33,3 +34,15 @@ def one_line(text: str, limit: int = 200) -> str:
     """Shorten text to a line with nothing invisible in it, so that it cannot pose as two."""
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
     return shown + "..." if len(text) > limit else shown
+
+
+def wake_on_signals() -> None:
+    """Have Ctrl-C wake the running loop, even if it comes just as the loop goes to sleep.
+
+    asyncio gives signals a way to wake it only once it has a handler of its own for one.
+    """
+    import asyncio
+    import signal
+
+    with suppress(AttributeError, NotImplementedError, RuntimeError):  # Windows, or another thread
+        asyncio.get_running_loop().add_signal_handler(signal.SIGURG, lambda: None)

@@ -37,6 +37,7 @@ class Bus:
         self.listener: Callable[[Event], None] | None = None
         self.closed = False
         self._readable = readable
+        self._drained = False
         self._seq = 0
         self._oldest = self._newest = _Link(0)
         self._news: anyio.Event | None = None
@@ -51,35 +52,46 @@ class Bus:
         """Pass an event on. This never blocks."""
         if self.closed or not (self._readable or self.listener):
             return
+        event = self._stamped(event)
+        if self._readable:
+            self._hand_on(event)
+        if self.listener:
+            self.listener(event)
+
+    def publish_last(self, event: Event) -> Event:
+        """Tell the listener of the last event. Readers get it when it is passed to `close`."""
+        self.closed, event = True, self._stamped(event)
+        if self.listener:
+            self.listener(event)
+        return event
+
+    def close(self, last: Event) -> None:
+        """End every reader's iteration, once it has read the rest."""
+        self.listener, self._drained = None, True
+        self._hand_on(last)
+
+    def _stamped(self, event: Event) -> Event:
         if event.seq:  # it has been published before, so someone may hold it
             event = replace(event)
         self._seq += 1
         object.__setattr__(event, "seq", self._seq)
         object.__setattr__(event, "time", time.time())
-        if self._readable:
-            link = _Link(self._seq)
-            self._newest.next, self._newest = (event, link), link
-            if self._seq > BACKLOG and self._oldest.next:
-                self._oldest = self._oldest.next[1]
-            self._wake()
-        if self.listener:
-            self.listener(event)
+        return event
 
-    def close(self) -> None:
-        """End every reader's iteration, once it has read the rest."""
-        self.closed, self.listener = True, None
-        self._wake()
+    def _hand_on(self, event: Event) -> None:
+        link = _Link(event.seq)
+        self._newest.next, self._newest = (event, link), link
+        if event.seq > BACKLOG and self._oldest.next:
+            self._oldest = self._oldest.next[1]
+        if self._news is not None:
+            self._news.set()
+            self._news = None
 
     async def let_readers_react(self) -> None:
         """Yield until the readers that were waiting have seen what is new."""
         await checkpoint()
         while self._asleep and self._news is None:
             await checkpoint()
-
-    def _wake(self) -> None:
-        if self._news is not None:
-            self._news.set()
-            self._news = None
 
     async def _wait(self) -> None:
         news = self._news = self._news or anyio.Event()
@@ -112,7 +124,7 @@ class Reader:
                 if event.seq > self._after:
                     self._after = event.seq
                     return event
-            elif self._bus.closed:
+            elif self._bus._drained:
                 raise StopAsyncIteration
             else:
                 await self._bus._wait()

@@ -20,7 +20,7 @@ from lite_agent.core.entries import Started
 from lite_agent.core.errors import ToolError
 from lite_agent.core.events import Event, ToolCallEnd, ToolCallStart, ToolRecovered
 from lite_agent.core.frame import Frame, Validated, fingerprint
-from lite_agent.core.hooks import ToolOutcome
+from lite_agent.core.hooks import ToolOutcome, resolved
 from lite_agent.core.messages import ToolCall, ToolResult
 from lite_agent.core.protocols import Tool
 from lite_agent.core.runtime import Runtime
@@ -68,6 +68,8 @@ def _check_gates(rt: Runtime, frame: Frame, validated: Validated) -> Pending | N
 
 async def _write_ahead_and_run(rt: Runtime, frame: Frame, validated: Validated) -> ToolOutcome:
     record = frame.record
+    for hook in rt.config.hooks.before_tool:
+        await resolved(hook(ToolContext(rt, frame), frame.shown(validated)))
     await checkpoint_if_cancelled()
     if rt.stopping or rt.control.failure or (frame.parent and not frame.parent.running):
         return record.call.error(closing.INTERRUPTED if record.started else closing.STOPPED)

@@ -7,7 +7,9 @@ async def wrap_tool_call(self, ctx, call, call_next) -> ToolResult | Pending
 async def on_prompt(self, ctx, message) -> Prompt | None   # before it is logged
 async def before_agent(self, ctx) -> None
 async def before_model(self, ctx) -> None
+async def before_tool(self, ctx, call) -> None             # past every layer, about to run
 async def after_agent(self, ctx, result) -> None           # inner to outer
+async def after_run(self, ctx) -> None                     # after the last event, whatever it is
 def on_event(self, ctx, event) -> None
 ```
 """
@@ -51,7 +53,9 @@ class Hooks:
     on_prompt: tuple[Hook, ...]
     before_agent: tuple[Hook, ...]
     before_model: tuple[Hook, ...]
+    before_tool: tuple[Hook, ...]
     after_agent: tuple[Hook, ...]
+    after_run: tuple[Hook, ...]
     on_event: tuple[Hook, ...]
 
     @classmethod
@@ -71,6 +75,7 @@ class Hooks:
             for name, hook in hooks.items():
                 found[name].append(hook)
         found["after_agent"].reverse()
+        found["after_run"].reverse()
         return cls(**{name: tuple(hooks) for name, hooks in found.items()})
 
 

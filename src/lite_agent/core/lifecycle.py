@@ -63,6 +63,8 @@ async def _run(rt: Runtime, replica: Replica, *, exclusive: bool) -> RunResult[A
     control = rt.control
     if rt.config.hooks.on_event:
         control.bus.listener = partial(_tell_layers, Context(rt))
+    if rt.config.hooks.after_run:
+        control.epilogue = partial(_after_run, Context(rt))
     if earlier := answered_before(rt):
         return result_of(rt, earlier.ending or "aborted", earlier)
     if rt.state.running not in (None, *replica.dead_runs) and not (exclusive or rt.order.take_over):
@@ -144,6 +146,19 @@ def _tell_layers(ctx: Context[Any], event: Event) -> None:
         try:
             hook(ctx, event)
         except Exception:  # events only observe
-            import logging
+            _log_failure(hook)
 
-            logging.getLogger("lite_agent").exception("%r failed on a %s event", hook, event.type)
+
+async def _after_run(ctx: Context[Any]) -> None:
+    for hook in ctx._rt.config.hooks.after_run:
+        try:
+            with ctx._rt.control.grace.shield():
+                await resolved(hook(ctx))
+        except Exception:  # the outcome has been told
+            _log_failure(hook)
+
+
+def _log_failure(hook: object) -> None:
+    import logging
+
+    logging.getLogger("lite_agent").exception("%r failed", hook)

@@ -158,26 +158,35 @@ class Run(Generic[Output]):
         self._task = spawn(self._main, f"lite-agent run of {self.session_id[:40]!r}")
 
     async def _main(self) -> None:
-        try:
-            self._end(await self._work(self._control))
-        except BaseException as raised:
-            error = plain(raised)
-            if isinstance(error, anyio.get_cancelled_exc_class()):
-                self._end(LiteAgentError("The run was cancelled from inside, or its loop closed."))
-                if is_cancellation(error):
-                    raise
-            else:
-                self._end(error)
-
-    def _end(self, outcome: RunResult[Output] | BaseException) -> None:
         control = self._control
-        del self._live[self.session_id]
-        self._outcome, control.arrivals = outcome, None
+        outcome: RunResult[Output] | BaseException
+        try:
+            outcome = await self._work(control)
+        except BaseException as raised:
+            outcome = plain(raised)
+            if isinstance(outcome, anyio.get_cancelled_exc_class()):
+                cancellation = outcome if is_cancellation(outcome) else None
+                outcome = LiteAgentError("The run was cancelled from inside, or its loop closed.")
+                if cancellation:
+                    raise cancellation from None
+        finally:
+            await self._end(outcome)
+
+    async def _end(self, outcome: RunResult[Output] | BaseException) -> None:
+        """Layers hear the last event, and have their last word, before readers and callers do."""
+        control = self._control
+        control.arrivals = None
         self._refused = isinstance(outcome, BaseException) and not control.begun.is_set()
-        control.bus.publish(_last_event(outcome))
-        control.bus.close()
-        control.begun.set()
-        self._ended.set()
+        last = control.bus.publish_last(_last_event(outcome))
+        try:
+            if control.epilogue:
+                await control.epilogue()
+        finally:
+            del self._live[self.session_id]
+            self._outcome, control.epilogue = outcome, None
+            control.bus.close(last)
+            control.begun.set()
+            self._ended.set()
 
     def _say(self, queued: Queued) -> None:
         def add() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -35,6 +35,7 @@ class Control:
         self.starters = 0  # callers who wait for `begun`
         self.aborted = False
         self.lease_lost = False
+        self.epilogue: Callable[[], Awaitable[None]] | None = None  # follows the last event
         self.scope = anyio.CancelScope()
         self.failure: BaseException | None = None
         # The caller's messages, until `on_prompt` has seen them. None once no more are taken.

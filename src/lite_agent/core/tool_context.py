@@ -56,6 +56,11 @@ class ToolContext(Context[Deps]):
         return self._frame.record.parent_id
 
     @property
+    def agent_id(self) -> str | None:
+        """The subagent whose call this is; None for this agent's own."""
+        return self._agent_id
+
+    @property
     def idempotency_key(self) -> str:
         """The same whenever this call is entered, in any process, and for no other call."""
         return digest([self._frame.turn_id, self.tool_call.id])

@@ -1,7 +1,6 @@
 """The middleware: what is recorded, and where a run waits for the disk.
 
-`on_event` only queues, and the async hooks wait. It has to wait itself in the two places that no
-async hook follows: the run's last event, and a decision by a layer inside this one.
+`on_event` only queues, and the async hooks wait.
 """
 
 from __future__ import annotations
@@ -10,7 +9,6 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -19,12 +17,9 @@ from lite_agent.core import (
     ConfigError,
     Context,
     Event,
-    NextToolCall,
     RunResult,
-    StorageError,
     ToolCall,
     ToolContext,
-    ToolOutcome,
     UserMessage,
 )
 from lite_agent.core.events import Steer, ToolUse
@@ -33,13 +28,6 @@ if TYPE_CHECKING:
     from lite_agent.middleware.audit.writer import Account
 
 _DELTAS = ("text_delta", "reasoning_delta", "tool_call_delta")
-
-
-@dataclass(slots=True)
-class _Run:
-    account: Account
-    passed: list[str] = field(default_factory=list)
-    """The ids of the calls that are now further in than this layer."""
 
 
 class Audit:
@@ -84,22 +72,14 @@ class Audit:
         """Find out that the log cannot be written before a model is paid for."""
         await self._written(ctx)
 
-    async def wrap_tool_call(
-        self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
-    ) -> ToolOutcome:
-        """Let a call go on once it is on disk, with all that led to it."""
-        self._record(ctx, ToolUse(call, ctx.parent_id), "tool_attempt")
+    async def before_tool(self, ctx: ToolContext[Any], call: ToolCall) -> None:
+        """Let a tool run once its call is on disk, with all that led to it."""
+        self._record(ctx, ToolUse(call, ctx.parent_id, agent_id=ctx.agent_id), "tool_attempt")
         await self._written(ctx)
-        run = self._run(ctx)
-        run.passed.append(ctx.tool_call.id)
-        try:
-            return await call_next(call)
-        finally:
-            run.passed.remove(ctx.tool_call.id)
 
     async def before_model(self, ctx: Context[Any]) -> None:
         """Fail a run that has lost a record."""
-        if self._run(ctx).account.failure:
+        if self._account(ctx).failure:
             await self._written(ctx)
 
     async def after_agent(self, ctx: Context[Any], result: RunResult[Any]) -> None:
@@ -108,35 +88,30 @@ class Audit:
 
     def on_event(self, ctx: Context[Any], event: Event) -> None:
         """Record an event."""
-        if event.type in _DELTAS and not self._deltas:
-            return
-        self._record(ctx, event, event.type)
-        run = self._run(ctx)
-        if event.type in ("done", "error"):
-            self._writer.wait(run.account, self._timeout)
-        elif _lets_run(event) in run.passed:
-            try:
-                self._writer.wait(run.account, self._timeout)
-            except StorageError:
-                ctx.stop("aborted")  # no tool starts now, and `after_agent` raises the error
+        if self._deltas or event.type not in _DELTAS:
+            self._record(ctx, event, event.type)
 
-    def _run(self, ctx: Context[Any]) -> _Run:
+    async def after_run(self, ctx: Context[Any]) -> None:
+        """Let no run end before its last event is on disk."""
+        await self._written(ctx)
+
+    def _account(self, ctx: Context[Any]) -> Account:
         if self not in ctx.scratch:
             from lite_agent.middleware.audit.writer import Account
 
-            ctx.scratch[self] = _Run(Account(ctx.session_id, ctx.run_id))
-        run: _Run = ctx.scratch[self]
-        return run
+            ctx.scratch[self] = Account(ctx.session_id, ctx.run_id)
+        account: Account = ctx.scratch[self]
+        return account
 
     def _record(self, ctx: Context[Any], event: Event, kind: str) -> None:
-        account = self._run(ctx).account
+        account = self._account(ctx)
         try:
             self._writer.submit(account, kind, event.time or time.time(), event.to_json())
         except Exception as error:  # from `on_event`, it would only be logged
             account.failure = account.failure or f"a {kind} event was not recorded ({error})"
 
     async def _written(self, ctx: Context[Any]) -> None:
-        account = self._run(ctx).account
+        account = self._account(ctx)
         if account.unwritten or account.failure:
             await anyio.to_thread.run_sync(
                 self._writer.wait,
@@ -145,12 +120,3 @@ class Audit:
                 abandon_on_cancel=True,
                 limiter=anyio.CapacityLimiter(1),  # tools can fill the default one
             )
-
-
-def _lets_run(event: Event) -> str | None:
-    """The id of the call, if this event can be the last before its tool runs."""
-    if event.type == "permission_decision" and not (event.effect == "deny" and event.enforced):
-        return event.call.id
-    if event.type == "approval_resolved" and event.decision.type == "approve":
-        return event.pending.call.id
-    return None
