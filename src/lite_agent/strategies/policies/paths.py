@@ -126,10 +126,11 @@ class PathPattern:
         whole = segments[len(literal) :] in ([], ["**"])
         self._place = fold("/".join([anchor, *literal, ""])) if whole else ""
         self.prefix = literal_prefix(fold("/".join([*self._strict, ""])))
+        self._start = self.prefix.removesuffix("/")
         bare = "/" not in text.rstrip("/") and text[0] != "~" and anchor == "." and segments
         if bare or text.startswith("**/"):
             self._wide[:1] = ["*", "**"]
-            self._place = ""
+            self._start, self._place = "*", ""
             self.prefix = _floating_prefix(next((fold(it) for it in segments if it != "**"), "*"))
 
     def matches(self, part: _Path, effect: Effect, /) -> Match:
@@ -144,7 +145,7 @@ class PathPattern:
 
     def guards(self, name: str) -> bool:
         """Whether a folded name is one that the pattern matches, or is below one."""
-        return name.startswith(self._wide[0]) and _fits(self._wide, name)
+        return name.startswith(self._start) and _fits(self._wide, name)
 
     def _lies_in(self, folder: _Path) -> Match:
         if self._place and not folder.levels and self._place.startswith(folder.enclosed):

@@ -6,14 +6,14 @@ import posixpath
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
+from weakref import WeakValueDictionary
 
 from lite_agent.core import ConfigError, ToolCall, ToolContext
 from lite_agent.strategies.policies.conditions import literal_prefix, lookup
 from lite_agent.strategies.policies.parts import Effect, Match, Part
-from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step, leading, program_name
+from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step, program_name
 from lite_agent.strategies.policies.shell_syntax import analyse
 from lite_agent.strategies.policies.shell_words import Word
 
@@ -22,22 +22,46 @@ _SUBCOMMAND = re.compile(r"\w[\w-]*\*?")
 _SHORT_OPTIONS = re.compile(r"-[a-z]+\*?")
 
 
-@dataclass(frozen=True, slots=True)
 class _CommandLine:
-    path: tuple[str, ...]
+    """Finds a call's steps. The patterns for one argument share one."""
+
+    def __init__(self, argument: str) -> None:
+        self._path = argument.split(".")
+        self.prefixes: dict[str, tuple[str, ...]] = {}
+        """By program: the keys for a command with an argument that may be anything."""
 
     def parts(self, ctx: ToolContext[Any], call: ToolCall, /) -> Sequence[Part]:
-        line = lookup(call.arguments, self.path)
-        if line is None:
-            return ()
-        return analyse(line) if isinstance(line, str) else [Doubt(repr(line))]
+        line = lookup(call.arguments, self._path)
+        if not isinstance(line, str):
+            return () if line is None else [Doubt(repr(line))]
+        parts = analyse(line)
+        for part in parts:
+            if isinstance(part, Step) and (part.program is not None or not part.words):
+                part.keys = self._keys(part)
+        return parts
+
+    def _keys(self, step: Step) -> list[str]:
+        keys = self._keys(step.runner) if step.runner else []
+        if step.setting:
+            keys.append(step.setting.text.casefold())
+        if step.program is None:
+            return keys
+        keys.append(f"{step.program} ")
+        if not all(it.known for it in step.words):
+            return [*keys, *self.prefixes.get(step.program, ())]
+        texts = [it.text.casefold() for it in step.words[1:]]
+        texts += [_tidy(it) for it in texts if "/" in it]
+        return [*keys, *(f"{step.program} {it} " for it in texts)]
+
+
+_SPLITTERS: WeakValueDictionary[str, _CommandLine] = WeakValueDictionary()
 
 
 class CommandPattern:
     """A glob for one simple command: assignments, words and redirections, each optional."""
 
     def __init__(self, text: str, argument_path: str) -> None:
-        self.splitter = _CommandLine(tuple(argument_path.split(".")))
+        self.splitter = _SPLITTERS.setdefault(argument_path, _CommandLine(argument_path))
         words, self._settings = _read(text)
         self._strict = words
         if words and words[-1].endswith("*") and words[-1][-2:-1].isalnum():
@@ -47,15 +71,18 @@ class CommandPattern:
             self._wide[0] = program_name(words[0])
         self._program = literal_prefix(self._wide[0]) if words and "/" not in self._wide[0] else ""
         self.prefix = self._prefix()
+        if self.prefix not in (others := self.splitter.prefixes.get(self._program, ())):
+            self.splitter.prefixes[self._program] = (*others, self.prefix)
 
     def _prefix(self) -> str:
+        """A variable's name; or the program, and its last plain word, where rules differ most."""
         if not self._wide:
-            only = self._settings[0] if len(self._settings) == 1 else None
-            return literal_prefix(only.text.casefold()) if only and only.kind == "=" else ""
+            first = self._settings[0].text if len(self._settings) == 1 else ""
+            return "" if first.startswith(("<", ">")) else re.split("[=*?+]", first.casefold())[0]
         if self._program != self._wide[0]:
             return self._program
-        second = "".join(self._wide[1:2])
-        return f"{self._program} {second.rstrip('*') if _SUBCOMMAND.fullmatch(second) else ''}"
+        plain = [f"{it} " for it in self._wide[1:] if _SUBCOMMAND.fullmatch(it)]
+        return f"{self._program} {literal_prefix(plain[-1]) if plain else ''}"
 
     def matches(self, part: Step | Doubt, effect: Effect, /) -> Match:
         """Whether a rule of this effect applies to the part."""
@@ -63,11 +90,19 @@ class CommandPattern:
             return True
         if isinstance(part, Doubt):
             return None
+        if effect == "allow" and part.runner and self._names_script(part.runner, part):
+            return True
         if self._wide and not part.words:
             return False
         if part.program is not None and not part.program.startswith(self._program):
             return False
         return self._allows(part) if effect == "allow" else self._guards(part)
+
+    def _names_script(self, runner: Step, script: Step) -> bool:
+        """`bash build.sh` allows that script; `bash *` allows none."""
+        file = runner.words[-len(script.words)]
+        named = any(it != "*" and _allows_word(it, file) for it in self._strict[1:])
+        return named and _allows_words(self._strict, runner.words)
 
     def _allows(self, step: Step) -> Match:
         if step.setting and not any(_allows_setting(it, step.setting) for it in self._settings):
@@ -180,9 +215,13 @@ def _guards_setting(glob: Setting, setting: Setting) -> Match:
     return _guards_word(value_glob.casefold(), Word(value, setting.word.known))
 
 
+def _tidy(path: str) -> str:
+    return posixpath.normpath(re.sub("/+", "/", path)) if "/" in path else path
+
+
 def _guards_word(glob: str, word: Word) -> Match:
     text = word.text.casefold()
-    tidy = posixpath.normpath(re.sub("/+", "/", text))
+    tidy = _tidy(text)
     if glob in (text, tidy) or fnmatchcase(text, glob) or fnmatchcase(tidy, glob):
         return True
     return False if word.known else None
@@ -204,7 +243,7 @@ def _guards_words(globs: Sequence[str], words: Sequence[Word]) -> Match:
     answers = [_has_option(it, arguments) for it in globs[1:] if it.startswith("-")]
     operands = [it for it in globs[1:] if not it.startswith("-") and it != "*"]
     if operands and operands[0] == globs[1] and _SUBCOMMAND.fullmatch(globs[1]):
-        first = _any([_guards_word(globs[1], it) for it in leading(arguments)])
+        first = _any([_guards_word(globs[1], it) for it in _leading(arguments)])
         later = any(_guards_word(globs[1], it) for it in arguments)
         answers.append(None if later and not first else first)
     return _all([*answers, _has_in_order(operands, arguments)])
@@ -224,3 +263,14 @@ def _has_in_order(globs: Sequence[str], arguments: Sequence[Word]) -> Match:
     if all(any(_guards_word(glob, it) for it in remaining) for glob in globs):
         return True
     return False if all(it.known for it in arguments) else None
+
+
+def _leading(arguments: Sequence[Word]) -> Sequence[Word]:
+    """The arguments up to the first that is neither an option nor, perhaps, an option's value."""
+    after_option = False
+    for count, word in enumerate(arguments, 1):
+        option = word.text.startswith(("-", "+"))
+        if not option and not after_option:
+            return arguments[:count]
+        after_option = option and "=" not in word.text
+    return arguments

@@ -29,6 +29,9 @@ class Step:
     words: Sequence[Word]
     settings: Sequence[Setting] = ()
     setting: Setting | None = None
+    runner: Step | None = None
+    """For a script in a file, the command that hands it to a shell."""
+    keys: Sequence[str] | None = None
     program: str | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -39,19 +42,6 @@ class Step:
     def text(self) -> str:
         """What to call it when a decision is explained."""
         return self.setting.text if self.setting else " ".join(it.text for it in self.words)
-
-    @property
-    def keys(self) -> Sequence[str] | None:
-        """The setting, and the program with each word that may be its subcommand."""
-        keys = [self.setting.text.casefold()] if self.setting else []
-        if self.setting and not self.setting.word.known:
-            return None
-        if not self.words:
-            return keys
-        name, arguments = self.program, self.words[1:]
-        if name is None or not all(it.known for it in leading(arguments)):
-            return None
-        return [*keys, *(f"{name} {it.text.casefold()}" for it in arguments or [Word("")])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,14 +55,3 @@ class Doubt:
 def program_name(text: str) -> str:
     """A program without its folder or letter case."""
     return text.rpartition("/")[2].casefold()
-
-
-def leading(arguments: Sequence[Word]) -> Sequence[Word]:
-    """The arguments up to the first that is neither an option nor, perhaps, an option's value."""
-    after_option = False
-    for count, word in enumerate(arguments, 1):
-        option = word.text.startswith(("-", "+"))
-        if not option and not after_option:
-            return arguments[:count]
-        after_option = option and "=" not in word.text
-    return arguments

@@ -135,9 +135,9 @@ class _Analysis:
             return
         with self:
             for found in shell_wrappers.inner(words):
-                if isinstance(found, Step):
+                if isinstance(found, Step) and not found.runner:
                     self.command(found.words, found.settings, bash=bash)
-                elif isinstance(found, Doubt):
+                elif isinstance(found, Step | Doubt):
                     self.add(found)
                 else:
                     self.script(found.text, bash=bash if found.bash is None else found.bash)

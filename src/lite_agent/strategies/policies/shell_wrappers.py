@@ -86,7 +86,7 @@ def inner(words: Sequence[Word]) -> Inner:
         if name in _WRAPPERS:
             yield from _wrapped(name, arguments)
         elif name in ("bash", "sh", "dash", "ash", "rbash"):
-            yield from _shell(name, arguments)
+            yield from _shell(name, words)
         elif name in _DECLARING:
             yield from _declared(name, arguments)
         elif name == "find":
@@ -96,7 +96,7 @@ def inner(words: Sequence[Word]) -> Inner:
             if code != [Word("-")]:
                 yield Script(" ".join(map(_text, code)))
         elif name in ("source", "."):
-            _script_file(_options(_Syntax(), arguments)[1])
+            yield _script_file(_options(_Syntax(), arguments)[1], words)
         elif _UNREADABLE.fullmatch(name) or _evaluates(name, arguments):
             raise _UnreadableError
     except _UnreadableError:
@@ -165,8 +165,8 @@ def _filled_in(words: Sequence[Word], placeholder: str) -> list[Word]:
     ]
 
 
-def _shell(name: str, arguments: Sequence[Word]) -> Inner:
-    words, letters = list(arguments), ""
+def _shell(name: str, command: Sequence[Word]) -> Inner:
+    words, letters = list(command[1:]), ""
     while words and (option := _text(words[0])).startswith(("-", "+")):
         del words[0]
         if option in ("--version", "--help") and not letters:
@@ -181,15 +181,17 @@ def _shell(name: str, arguments: Sequence[Word]) -> Inner:
     if "c" in letters and words:
         yield Script(_text(words[0]), bash=name == "bash")
     else:
-        _script_file(words)
+        yield _script_file(words, command)
 
 
-def _script_file(words: Sequence[Word]) -> None:
+def _script_file(words: Sequence[Word], runner: Sequence[Word]) -> Step:
     """A script in a file is a program like any other. One from a pipe is part of this line."""
     if not words or re.search(
         r"(^|/)(dev|proc|fd|stdin|stdout|stderr|[0-9]+)(/|$)", _text(words[0])
     ):
         raise _UnreadableError
+    path = words[0].text if "/" in words[0].text else f"./{words[0].text}"
+    return Step([Word(path), *words[1:]], runner=Step(runner))
 
 
 def _declared(name: str, arguments: Sequence[Word]) -> Inner:
