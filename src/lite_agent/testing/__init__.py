@@ -1,5 +1,6 @@
 """Fakes for tests."""
 
+from lite_agent.testing.conformance import check_conformance, conformance_tests
 from lite_agent.testing.fake import FakeProvider, call
 from lite_agent.testing.request_rules import check_request
 from lite_agent.testing.server import ScriptedServer
@@ -12,5 +13,7 @@ __all__ = [
     "ReceivedRequest",
     "ScriptedServer",
     "call",
+    "check_conformance",
     "check_request",
+    "conformance_tests",
 ]

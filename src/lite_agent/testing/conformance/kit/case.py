@@ -1,0 +1,134 @@
+"""What a rule's case is given, and how it ends."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, NoReturn
+
+Outcome = Literal["pass", "fail", "not offered", "skipped"]
+
+
+class _Short(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlist = self.maxtuple = self.maxset = self.maxdict = 12
+        self.maxstring, self.maxother = 120, 240
+
+    def repr_bytes(self, value: bytes, level: int) -> str:
+        if len(value) <= 100:
+            return repr(value)
+        return f"{value[:30]!r}...{value[-20:]!r} ({len(value):,} bytes)"
+
+
+def show(value: object) -> str:
+    """A value's `repr`, cut to a length that can be read."""
+    return _Short().repr(value)
+
+
+class Ended(Exception):
+    """Ends a case with another outcome than a pass. Without a failure, `actual` is the reason."""
+
+    def __init__(self, outcome: Outcome, expected: str, actual: str) -> None:
+        super().__init__(actual)
+        self.outcome, self.expected, self.actual = outcome, expected, actual
+
+
+@dataclass(slots=True)
+class Trial:
+    """What all the cases of one run share. `reference` is the factory's MODULE:NAME, if known."""
+
+    factory: Callable[..., Any]
+    seed: int
+    timeout: float
+    durable: bool = False
+    backend: str = "asyncio"
+    reference: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    has_made: bool = False
+    hung: set[str] = field(default_factory=set)
+
+
+class Case:
+    """One attempt at one rule. `stack` is closed when it ends, whatever the outcome."""
+
+    def __init__(self, trial: Trial, rule_id: str) -> None:
+        self.trial = trial
+        self.options = trial.options
+        self.random = Random(f"{trial.seed} {rule_id}")
+        self.stack = AsyncExitStack()
+        self.steps: list[str] = []
+        self.waiting: tuple[str | None, float] = (None, time.monotonic())
+        self.factory_error: Exception | None = None
+        self._made: list[object] = []
+
+    async def make(self, *arguments: object, **keywords: object) -> Any:
+        """Call the factory, sync or async. What it makes is closed when the case ends."""
+        self.progress("factory")
+        try:
+            made = self.trial.factory(*arguments, **keywords)
+            if inspect.isawaitable(made):
+                made = await made
+        except Exception as error:
+            self.factory_error = error
+            raise
+        self.trial.has_made = True
+        self.progress()
+        if not any(made is other for other in self._made):
+            self._made.append(made)
+            self.stack.push_async_callback(self.close, made)
+        return made
+
+    async def close(self, made: object) -> None:
+        """Call `aclose`, if there is one and it has not been called."""
+        if any(made is other for other in self._made):
+            self._made = [other for other in self._made if other is not made]
+            if callable(aclose := getattr(made, "aclose", None)):
+                self.progress("aclose")
+                if inspect.isawaitable(closing := aclose()):
+                    await closing
+                self.progress()
+
+    def directory(self) -> Path:
+        """A new folder, which is removed when the case ends."""
+        folder = TemporaryDirectory(prefix="conformance-", ignore_cleanup_errors=True)
+        return Path(self.stack.enter_context(folder))
+
+    def step(self, line: str, *, kind: str | None = None) -> None:
+        """Add a line to the reproduction, before doing what it says."""
+        self.steps.append(line)
+        self.progress(kind)
+
+    def progress(self, kind: str | None = None) -> None:
+        """Start the timeout anew. A `kind` of step that has hung once gets little time again."""
+        self.waiting = (kind, time.monotonic())
+
+    def equal(self, actual: object, expected: object, what: str) -> None:
+        """Fail unless the two are equal."""
+        if actual != expected:
+            self.fail(f"{what}: {show(expected)}", show(actual))
+
+    def fail(self, expected: str, actual: str) -> NoReturn:
+        """End the case: the rule is broken."""
+        raise Ended("fail", expected, actual)
+
+    def not_offered(self, why: str) -> NoReturn:
+        """End the case: it is about an optional ability that the strategy lacks."""
+        raise Ended("not offered", "", why)
+
+    def skip(self, why: str) -> NoReturn:
+        """End the case: it cannot be tried here."""
+        raise Ended("skipped", "", why)
+
+    async def tidy(self) -> None:
+        """Close the stack. What goes wrong in that is not this rule's business."""
+        self.progress()
+        with suppress(Exception):
+            await self.stack.aclose()

@@ -1,0 +1,119 @@
+"""Runs a case on a thread and an event loop of its own, and outlives whatever it does.
+
+The clock is kept by the caller's thread, so it runs while the case blocks its loop. A case whose
+time is up is cancelled. If it goes on, exceptions are raised inside its thread, which ends a busy
+loop. If it still goes on, it is blocked in a system call, and is left behind as a daemon.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+
+from lite_agent.testing.conformance.kit.case import Case, Ended
+
+_AFTER_A_HANG = 1.0
+_TIDYING = 5.0
+_EXITING = 5.0
+_POLL = 0.05
+
+
+class Isolated:
+    """One case in its thread. `error` and `steps` are as they were when its outcome was settled."""
+
+    def __init__(self, check: Callable[[Case], Awaitable[None]], case: Case, backend: str) -> None:
+        self.error: BaseException | None = None
+        self.steps: list[str] = []
+        self._check, self._case, self._backend = check, case, backend
+        self._settled = threading.Lock()
+        self._give_up = False
+        self._thread = threading.Thread(target=self._main, name="conformance case", daemon=True)
+
+    def run(self) -> None:
+        """Return when the case has ended, or has been given up."""
+        self._thread.start()
+        try:
+            if not self._watch():
+                self._stop()
+        finally:
+            self._give_up = True
+
+    def _settle(self, error: BaseException | None) -> None:
+        if self._settled.acquire(blocking=False):
+            self.error, self.steps = error, list(self._case.steps)
+
+    def _watch(self) -> bool:
+        trial = self._case.trial
+        while True:
+            self._thread.join(_POLL)
+            if not self._thread.is_alive():
+                return True
+            kind, since = self._case.waiting
+            limit = min(trial.timeout, _TIDYING) if self._settled.locked() else trial.timeout
+            if kind in trial.hung:
+                limit = min(limit, _AFTER_A_HANG)
+            if time.monotonic() - since > limit:
+                break
+        actual = f"timeout: {kind or 'the case'} had not ended after {limit:g} s"
+        if kind in trial.hung:
+            actual += ", and had hung in an earlier case"
+        if kind is not None and self._backend == trial.backend:
+            trial.hung.add(kind)
+        self._settle(Ended("fail", "an answer", actual))
+        return False
+
+    def _stop(self) -> None:
+        self._give_up = True
+        self._thread.join(10 * _POLL)
+        for _ in range(5):
+            if self._thread.is_alive() and hasattr(ctypes, "pythonapi"):
+                thread = ctypes.c_ulong(self._thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
+                self._thread.join(_POLL)
+        # Python joins thread pools before `atexit` runs; only this hook comes earlier.
+        with suppress(AttributeError, RuntimeError):
+            threading._register_atexit(_exit_despite_threads)  # type: ignore[attr-defined]
+
+    def _main(self) -> None:
+        try:
+            anyio.run(self._attempt, backend=self._backend)
+        except BaseException as error:
+            self._settle(error)
+
+    async def _attempt(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._cancel_when_given_up, tasks.cancel_scope)
+            try:
+                await self._check(self._case)
+            except BaseException as error:  # SystemExit and a stray cancellation are failures too
+                self._settle(error)
+            self._settle(None)
+            await self._case.tidy()
+            tasks.cancel_scope.cancel()
+
+    async def _cancel_when_given_up(self, scope: anyio.CancelScope) -> None:
+        while not self._give_up:
+            await anyio.sleep(_POLL)
+        scope.cancel()
+
+
+def _exit_despite_threads() -> None:
+    """A case that hung can leave a thread for which Python would wait for ever."""
+
+    def leave() -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        os._exit(1)
+
+    timer = threading.Timer(_EXITING, leave)
+    timer.daemon = True
+    with suppress(RuntimeError):
+        timer.start()
