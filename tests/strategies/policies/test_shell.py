@@ -198,12 +198,13 @@ def test_a_pattern_that_could_never_match_is_refused(pattern):
     [
         ("ls " + "a" * 200_000, "200,000 characters"),
         ("ls" + " a" * 20_000, "20,000 words"),
+        ("ls|" * 50_000, "2,000 `|`"),
         ("ls;" * 2_001, "2,000 parts"),
         ("ls $(" * 60 + ")" * 60, "50 deep"),
         ("eval " * 60 + "ls", "50 deep"),
         ("ls " + "${a:-" * 2_000 + "}" * 2_000, "nested"),
     ],
-    ids=["length", "words", "parts", "substitutions", "wrappers", "expansions"],
+    ids=["length", "words", "pipes", "parts", "substitutions", "wrappers", "expansions"],
 )
 async def test_a_line_over_a_limit_is_refused_by_name(line, limit):
     found = await verdict(line, allow=["*"])

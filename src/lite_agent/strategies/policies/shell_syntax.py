@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 MAX_LENGTH = 200_000
 MAX_DEPTH = 50
 MAX_PARTS = 2_000
+MAX_BARS = 2_000
 MAX_WORDS = 20_000
 MAX_SECONDS = 0.5
 _CHUNK = 512
@@ -100,6 +101,8 @@ class _Analysis:
     def script(self, text: str, *, bash: bool) -> None:
         if len(text) > MAX_LENGTH:
             raise _LimitError(f"of more than {MAX_LENGTH:,} characters")
+        if text.count("|") > MAX_BARS:  # a broken pipeline costs the parser its length squared
+            raise _LimitError(f"with more than {MAX_BARS:,} `|` characters")
         root = self._parse(text)
         script = _Script(self, text, root, bash)
         if root.has_error or "\0" in text:
