@@ -2,5 +2,6 @@
 
 from lite_agent.agent.agent import Agent
 from lite_agent.agent.sessions import Checkpoint, Sessions
+from lite_agent.agent.subagent_log import SubagentLog
 
-__all__ = ["Agent", "Checkpoint", "Sessions"]
+__all__ = ["Agent", "Checkpoint", "Sessions", "SubagentLog"]

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.sessions import Sessions
-from lite_agent.agent.subagent import AgentTool
+from lite_agent.agent.subagent import AgentTool, delegate
 from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
     Checkpointer,
@@ -23,12 +23,14 @@ from lite_agent.core import (
     Message,
     ModelProvider,
     ModelSettings,
+    Pending,
     Prompt,
     Run,
     RunResult,
     SessionState,
     Tool,
     ToolCallCodec,
+    ToolContext,
 )
 from lite_agent.core.config import Config, Order
 from lite_agent.core.context import spoken
@@ -102,14 +104,15 @@ class Agent(Generic[Deps, Output]):
             own.sort(key=lambda it: str(getattr(it, "name", "")))
         answer = None if output is str else FinalAnswer(output, output_retries)
         offered = (*own, answer) if answer else tuple(own)
-        self._middleware = tuple(_listed("middleware", middleware))
+        layers = tuple(_listed("middleware", middleware))
         self._config = Config(
             model=resolve_model(model) if isinstance(model, str) else model,
             codec=codec or NativeCodec(),
             system=system or "",
             tools=offered,
             toolbox=by_name(offered),
-            hooks=Hooks.of(self._middleware),
+            middleware=layers,
+            hooks=Hooks.of(layers),
             checkpointer=checkpointer,
             output=answer,
             settings=settings or ModelSettings(),
@@ -140,7 +143,7 @@ class Agent(Generic[Deps, Output]):
     @property
     def middleware(self) -> tuple[object, ...]:
         """The layers, outer to inner."""
-        return self._middleware
+        return self._config.middleware
 
     @property
     def checkpointer(self) -> Checkpointer | None:
@@ -207,9 +210,10 @@ class Agent(Generic[Deps, Output]):
         from copy import copy
 
         other = copy(self)
-        other._middleware = tuple(middleware)
-        hooks = Hooks.of(other._middleware)
-        other._config = replace(self._config, hooks=hooks, checkpointer=checkpointer)
+        layers = tuple(middleware)
+        other._config = replace(
+            self._config, middleware=layers, hooks=Hooks.of(layers), checkpointer=checkpointer
+        )
         other._begin()
         return other
 
@@ -220,13 +224,31 @@ class Agent(Generic[Deps, Output]):
         """
         return AgentTool(self, name, description)
 
+    async def delegate(
+        self,
+        ctx: ToolContext[Any],
+        prompt: Prompt | None,
+        *,
+        name: str,
+        conversation: str | None = None,
+        relay_calls: bool = True,
+    ) -> RunResult[Output] | Pending:
+        """For a resumable tool: run this agent as a subagent. If this gives a `Pending`, return it.
+
+        A `conversation` of the session can be taken up again by a later call; by default it is
+        this call's own. Without `relay_calls`, the child's calls pass only its own layers.
+        """
+        return await delegate(
+            self, ctx, prompt, name, conversation or ctx.tool_call.id, relay_calls
+        )
+
     async def aclose(self) -> None:
         """Abort the live runs, wait for them, and close the strategies. They reopen on use."""
         runs, config = list(self._live.values()), self._config
         for run in runs:
             run.abort()
         strategies = [config.checkpointer, config.model, config.codec, *config.tools]
-        await close_all([*strategies, *self._middleware, *runs])
+        await close_all([*strategies, *config.middleware, *runs])
 
     def close_sync(self) -> None:
         """`aclose`, for an agent that was used with `send_sync`. A process exits without it too."""

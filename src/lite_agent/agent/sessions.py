@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from lite_agent.agent import archive
 from lite_agent.agent.cuts import fresh_start, safe_cut
@@ -23,7 +24,7 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.core.context import spoken
-from lite_agent.core.entries import AbortRequested, Entry, Prompted, Queued, Rewound
+from lite_agent.core.entries import AbortRequested, Entry, Noted, Prompted, Queued, Rewound
 from lite_agent.core.holding import hold
 from lite_agent.core.replica import Replica, Replicas, random_id, storage_errors
 from lite_agent.core.results import snapshot
@@ -76,6 +77,13 @@ class Sessions:
             at = datetime.fromtimestamp(stored.at, UTC)
             found.append(Checkpoint(number - 1, stored.entry.message, at))
         return found
+
+    async def entries(self, session_id: str, kind: str, after: int = 0) -> Sequence[Any]:
+        """What was appended under a kind after an entry, also where it has been rewound since."""
+        with self._replicas.borrow(session_id) as replica:
+            await self._refresh(replica)
+            later = replica.state.entries[_within(replica, after) :]
+        return [it.data for it in later if isinstance(it, Noted) and it.name == kind]
 
     async def fork(self, session_id: str, at: int | None = None, new_id: str | None = None) -> str:
         """Copy a session up to entry number `at`, or whole, and return the copy's id.

@@ -27,6 +27,7 @@ class Config:
     system: str | Callable[[Context[Any]], str | Awaitable[str]]
     tools: tuple[Tool, ...]
     toolbox: Mapping[str, Tool]
+    middleware: tuple[object, ...]
     hooks: Hooks
     checkpointer: Checkpointer | None
     output: FinalAnswer | None

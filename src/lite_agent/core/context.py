@@ -73,10 +73,16 @@ class Context(Generic[Deps]):
         return dict(self._rt.usage)
 
     @property
+    def middleware(self) -> tuple[object, ...]:
+        """The agent's layers, for work that outlives the run and must pass them too."""
+        return self._rt.config.middleware
+
+    @property
     def scratch(self) -> dict[Any, Any]:
         """Room for what a layer needs for one run. Use the layer as the key. It is not stored.
 
-        Under "handler_lock" is the lock that is held while a person is asked.
+        Under "handler_lock" is the lock that is held while a person is asked. In a subagent,
+        "root_context" is the context of the call that the whole tree runs under.
         """
         return self._rt.scratch
 
