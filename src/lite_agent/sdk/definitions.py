@@ -1,0 +1,106 @@
+"""Subagents as people write them: `agents/*.md`.
+
+A definition without `tools` gets every tool. So a file that seems to restrict tools in a way that
+is not understood is refused, and a broken file also takes away the definition that it overrides.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from lite_agent.sdk.frontmatter import FileError, Page, children, read_page, skipped
+
+_TOOL_KEYS = ("tools", "allowedtools")
+_TOOL_NAME = re.compile(r"[\w*][\w*.:/-]*", re.ASCII)
+_STRAY_KEY = re.compile(r"""(?:^|[{,])[^\w\n#{,]*(?:[a-z]+[-_]?)?tools["' ]*[:=]""", re.I | re.M)
+
+
+@dataclass(frozen=True, slots=True)
+class AgentDefinition:
+    """A kind of subagent. `tools=None` means the parent's tools; `model` may name a tier."""
+
+    name: str
+    description: str
+    prompt: str = ""
+    tools: tuple[str, ...] | None = None
+    model: str | None = None
+
+
+def load_definitions(*folders: str | os.PathLike[str]) -> tuple[list[AgentDefinition], list[str]]:
+    """The folders' definitions by name, and a sentence for each broken file.
+
+    A later folder wins over an earlier one, and a missing folder is empty.
+    """
+    found: dict[str, AgentDefinition | None] = {}
+    problems: list[str] = []
+    names_by_file: dict[str, str] = {}
+    for folder in dict.fromkeys(Path(it).expanduser().absolute() for it in folders):
+        try:
+            paths = [path for path in children(folder) if _is_definition(path)]
+        except FileError as error:
+            problems.append(skipped("folder", folder, error))
+            continue
+        here: dict[str, AgentDefinition | None] = {}
+        for path in paths:
+            key = names_by_file.get(path.stem.casefold(), path.stem.casefold())
+            try:
+                page = read_page(path)
+                name = page.name(default=path.stem)
+                key = names_by_file[path.stem.casefold()] = name.casefold()
+                if here.get(key):
+                    here[key] = None
+                    raise FileError(f"another file there is named {name!r} too, so neither is used")
+                here[key] = _definition(name, page)
+            except FileError as error:
+                here.setdefault(key, None)
+                problems.append(skipped("agent file", path, error))
+        found |= here
+    return [it for _, it in sorted(found.items()) if it], problems
+
+
+def _is_definition(path: Path) -> bool:
+    return path.suffix.lower() == ".md" and path.stem.lower() != "readme"
+
+
+def _definition(name: str, page: Page) -> AgentDefinition:
+    model = page.text("model") or page.text("tier")
+    inherits = model.lower() in ("", "inherit")
+    return AgentDefinition(
+        name, page.description(), page.body, _tools(page), None if inherits else model
+    )
+
+
+def _tools(page: Page) -> tuple[str, ...] | None:
+    if (key := _tools_key(page)) is None:
+        return None
+    value = page.fields[key]
+    names: list[str] = []
+    items = value if isinstance(value, list) else [value]
+    texts = [item for item in items if isinstance(item, str)]
+    if len(texts) < len(items):
+        raise FileError(f"its `{key}` is not a list of names, as in `tools: read_file, grep`")
+    for text in dict.fromkeys(texts):  # aliases can repeat a long text many times
+        names += text.replace(",", " ").split()
+    for name in names:
+        if not _TOOL_NAME.fullmatch(name):
+            raise FileError(f"its `{key}` has {name[:80]!r}, which is no tool's name")
+    return tuple(dict.fromkeys(names))
+
+
+def _tools_key(page: Page) -> str | None:
+    keys = []
+    for key in page.fields:
+        letters = re.sub(r"[\W_]", "", key)
+        if letters in _TOOL_KEYS:
+            keys.append(key)
+        elif letters.endswith("tools") or get_close_matches(letters, _TOOL_KEYS, cutoff=0.8):
+            raise FileError(f"`{key[:80]}` is not understood; list what it may use under `tools`")
+    if len(keys) > 1:
+        raise FileError(f"it has both `{keys[0]}` and `{keys[1]}`")
+    if not keys and (_STRAY_KEY.search(page.header) or page.body.startswith("tools:")):
+        raise FileError("its `tools:` must start a line of the front matter, with no indentation")
+    return keys[0] if keys else None

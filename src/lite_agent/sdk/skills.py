@@ -1,0 +1,213 @@
+"""Folders in the Agent Skills format: listed by name, and loaded when the model asks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from lite_agent.core import (
+    Context,
+    Image,
+    ModelResponse,
+    NextModelCall,
+    Security,
+    Tool,
+    ToolError,
+    TurnRequest,
+)
+from lite_agent.core.events import Diagnostic
+from lite_agent.sdk.frontmatter import (
+    FileError,
+    children,
+    decoded,
+    printable,
+    read_bytes,
+    read_page,
+    skipped,
+)
+from lite_agent.strategies.function_tool import tool
+
+MAX_DESCRIPTION = 1024
+MAX_FILES_LISTED = 200
+
+_REPORTED = "skills.reported"
+_INTRODUCTION = (
+    "# Skills\n\n"
+    "A skill holds instructions for one kind of task. When a task fits a description below, call "
+    "`load_skill` with the skill's name before you begin, and follow what it says.\n\n"
+)
+_IMAGE_TYPES = {
+    ".gif": "image/gif",
+    ".jpeg": "image/jpeg",
+    ".jpg": "image/jpeg",
+    ".png": "image/png",
+    ".webp": "image/webp",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Skill:
+    name: str
+    description: str
+    path: Path
+    offered: bool
+
+
+class Skills:
+    """The skills in some folders, as a layer that lists them and a tool that loads them.
+
+    A later folder wins over an earlier one, and a missing folder is empty. The folders are read
+    once, here, so that the system prompt stays the same.
+    """
+
+    def __init__(self, *folders: str | os.PathLike[str]) -> None:
+        problems: list[str] = []
+        found: dict[str, _Skill] = {}
+        for folder in dict.fromkeys(Path(it).expanduser().absolute() for it in folders):
+            found |= _skills_in(folder, problems)
+        self._skills = {key: skill for key, skill in sorted(found.items()) if skill.offered}
+        lines = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
+        self.prompt: str = _INTRODUCTION + "\n".join(lines) if lines else ""
+        """The listing for the system prompt; empty if there is no skill."""
+        self.problems: tuple[str, ...] = tuple(problems)
+        """A sentence for each broken skill."""
+        self.tools: list[Tool] = [self._load] if lines else []
+        """`load_skill`, if there is a skill to load."""
+
+    async def before_agent(self, ctx: Context[Any]) -> None:
+        """Tell of each broken skill, once in a session."""
+        for problem in self.problems:
+            if problem not in ctx.entries(_REPORTED):
+                ctx.append(_REPORTED, problem)
+                ctx.publish(Diagnostic("skill_broken", problem))
+
+    async def wrap_model_call(
+        self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
+    ) -> ModelResponse:
+        """Add the listing to the system prompt, unless it is there."""
+        if self.prompt not in request.system:
+            system = f"{request.system}\n\n{self.prompt}" if request.system else self.prompt
+            request = replace(request, system=system)
+        return await call_next(request)
+
+    @tool(
+        name="load_skill",
+        idempotent=True,
+        security=Security(network="none", filesystem="workspace", effects="none"),
+    )
+    def _load(self, name: str, file: str | None = None) -> str | Image:
+        """Load a skill's instructions and the list of its files, or one of those files.
+
+        Args:
+            name: The skill's name.
+            file: A path inside the skill's folder. Leave it out to get the instructions.
+        """
+        if not (skill := self._skills.get(name.strip().casefold())):
+            names = ", ".join(it.name for it in self._skills.values())
+            raise ToolError(f"There is no skill {name[:80]!r}. The skills are: {names}.")
+        try:
+            return _file(skill, file) if file else _instructions(skill)
+        except FileError as error:
+            what = (file or skill.path.name)[:200]
+            raise ToolError(f"Cannot load {what!r} of {skill.name!r}: {error}.") from error
+
+
+def _skills_in(folder: Path, problems: list[str]) -> dict[str, _Skill]:
+    try:
+        entries = children(folder)
+    except FileError as error:
+        problems.append(skipped("folder", folder, error))
+        return {}
+    skills: dict[str, _Skill] = {}
+    for path in entries:
+        try:
+            if _is_skill_file(path):
+                raise FileError("each skill needs a folder of its own, as in NAME/SKILL.md")
+            if os.path.isfile(path):
+                continue
+            path = _skill_file(path)
+            skill = _read(path)
+            if other := skills.get(skill.name.casefold()):
+                raise FileError(f"{other.path} has the name {skill.name!r} already")
+            skills[skill.name.casefold()] = skill
+        except FileError as error:
+            problems.append(skipped("skill", path, error))
+    return skills
+
+
+def _is_skill_file(path: Path) -> bool:
+    return path.name.lower() == "skill.md"
+
+
+def _skill_file(folder: Path) -> Path:
+    for path in children(folder):  # SKILL.md sorts before its other spellings
+        if _is_skill_file(path):
+            return path
+    raise FileError("it has no SKILL.md")
+
+
+def _read(path: Path) -> _Skill:
+    page = read_page(path)
+    description = page.description()
+    if len(description) > MAX_DESCRIPTION:
+        description = description[: MAX_DESCRIPTION - 1] + "…"
+    offered = page.text("disable-model-invocation").lower() not in ("true", "yes", "on")
+    return _Skill(page.name(default=path.parent.name), description, path, offered)
+
+
+def _instructions(skill: _Skill) -> str:
+    text = read_page(skill.path).body or skill.description
+    files = list(islice(_files(skill), MAX_FILES_LISTED + 1))
+    if not files:
+        return text
+    lines = [f"- {printable(name)}" for name in files[:MAX_FILES_LISTED]]
+    if len(files) > MAX_FILES_LISTED:
+        lines.append("(There are more.)")
+    return (
+        f"{text}\n\n---\nThis skill's files are in {printable(str(skill.path.parent))}. "
+        "To read one, call `load_skill` again with `file`:\n" + "\n".join(lines)
+    )
+
+
+def _files(skill: _Skill) -> Iterator[str]:
+    """The files that `_file` would open; those nearest the top come first."""
+    root = skill.path.parent
+    folders = [root]
+    for folder in folders:
+        try:
+            entries = children(folder)
+        except FileError:
+            continue
+        for path in entries:
+            name = path.relative_to(root).as_posix()
+            if os.path.isfile(path):
+                if path != skill.path and _confined(root, name):
+                    yield name
+            elif not os.path.islink(path) and path.name not in ("__pycache__", "node_modules"):
+                folders.append(path)
+
+
+def _file(skill: _Skill, name: str) -> str | Image:
+    if not (path := _confined(skill.path.parent, name.replace("\\", "/"))):
+        raise FileError("it is hidden, or outside the skill's folder")
+    data = read_bytes(path)
+    if media_type := _IMAGE_TYPES.get(path.suffix.lower()):
+        return Image.from_bytes(data, media_type, path.name)
+    return decoded(data) or "(The file is empty.)"
+
+
+def _confined(folder: Path, name: str) -> Path | None:
+    """Where a name leads, if that is inside the folder and not hidden, as `.env` is."""
+    try:
+        path = Path(os.path.realpath(folder / name))
+        parts = path.relative_to(os.path.realpath(folder)).parts
+    except (OSError, ValueError):
+        return None
+    # A loop of links makes `realpath` give up half-way, with links left in what it returns.
+    if any(part.startswith(".") for part in parts) or os.path.realpath(path) != str(path):
+        return None
+    return path

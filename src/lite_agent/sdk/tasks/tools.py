@@ -1,0 +1,126 @@
+"""The four tools of a task list. They answer in JSON, which a program can use as well."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from lite_agent.core import Security, StorageError, Tool, ToolError
+from lite_agent.sdk.tasks.rules import find, waits_for
+from lite_agent.sdk.tasks.store import Task, TaskChange, TaskStatus, TaskStore
+from lite_agent.strategies.function_tool import tool
+
+PAGE = 100
+
+_READS = Security(network="none", filesystem="workspace", effects="none")
+_WRITES = Security(network="none", filesystem="workspace", effects="workspace")
+
+
+def _as_id(value: object) -> object:
+    """Models write the id "3" as 3 and as "#3" too."""
+    return str(value).strip().removeprefix("#") if type(value) in (int, str) else value
+
+
+Id = Annotated[str, BeforeValidator(_as_id)]
+
+
+def task_tools(store: TaskStore) -> list[Tool]:
+    """The tools on a store. Those that write are sequential, so ids follow the calls' order."""
+
+    async def read() -> dict[str, Task]:
+        with _told_plainly():
+            return {task.id: task for task in await store.read()}
+
+    @tool(sequential=True, security=_WRITES)
+    async def task_create(
+        subject: str, description: str = "", blocked_by: tuple[Id, ...] = ()
+    ) -> dict[str, Any]:
+        """Add a task to the project's list, which outlasts this session. For work of many steps.
+
+        Args:
+            subject: What is to be done, in one line.
+            description: What someone who takes it over has to know.
+            blocked_by: The ids of tasks that must be finished first.
+        """
+        with _told_plainly():
+            return _summary(await store.create(subject, description, blocked_by))
+
+    @tool(sequential=True, security=_WRITES)
+    async def task_update(
+        id: Id,
+        status: TaskStatus | None = None,
+        subject: str | None = None,
+        description: str | None = None,
+        add_blocked_by: tuple[Id, ...] = (),
+        remove_blocked_by: tuple[Id, ...] = (),
+    ) -> dict[str, Any]:
+        """Change a task. Mark it in_progress when you begin, and completed as soon as it is done.
+
+        Args:
+            id: The task's id.
+            status: The new status; cancelled if it is no longer needed.
+            subject: A new subject.
+            description: A new description.
+            add_blocked_by: The ids of further tasks that must be finished first.
+            remove_blocked_by: The ids of tasks that it need not wait for after all.
+        """
+        change = TaskChange(
+            subject=subject,
+            description=description,
+            status=status,
+            add_blocked_by=add_blocked_by,
+            remove_blocked_by=remove_blocked_by,
+        )
+        with _told_plainly():
+            return _summary(await store.update(id, change))
+
+    @tool(idempotent=True, security=_READS)
+    async def task_get(id: Id) -> dict[str, Any]:
+        """Get a task with its description, and the ids of the tasks that it blocks."""
+        tasks = await read()
+        task = find(tasks, id)
+        blocks = [it.id for it in tasks.values() if id in it.blocked_by]
+        details = {"description": task.description, "blocks": blocks}
+        return _summary(task) | details | {"ready": _is_ready(tasks, task)}
+
+    @tool(idempotent=True, security=_READS)
+    async def task_list(
+        status: TaskStatus | Literal["open", "ready"] | None = None,
+        offset: Annotated[int, Field(ge=0)] = 0,
+    ) -> dict[str, Any]:
+        """List the project's tasks, open ones first, up to 100 at a time.
+
+        Args:
+            status: Only these. Open is pending or in_progress; ready is pending and not blocked.
+            offset: How many to skip.
+        """
+        tasks = await read()
+        rows = [
+            _summary(task) | {"ready": _is_ready(tasks, task)}
+            for task in sorted(tasks.values(), key=lambda it: not it.is_open)
+            if status in (None, task.status)
+            or (status == "open" and task.is_open)
+            or (status == "ready" and _is_ready(tasks, task))
+        ]
+        return {"total": len(rows), "tasks": rows[offset : offset + PAGE]}
+
+    return [task_create, task_update, task_get, task_list]
+
+
+def _summary(task: Task) -> dict[str, Any]:
+    return {key: getattr(task, key) for key in ("id", "subject", "status", "blocked_by")}
+
+
+def _is_ready(tasks: Mapping[str, Task], task: Task) -> bool:
+    return task.status == "pending" and not waits_for(tasks, task)
+
+
+@contextmanager
+def _told_plainly() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise ToolError(str(error)) from error
