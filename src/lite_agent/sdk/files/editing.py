@@ -1,0 +1,96 @@
+"""Replacing one passage of a file, and no other byte."""
+
+from __future__ import annotations
+
+import re
+from difflib import SequenceMatcher
+from itertools import islice
+
+from lite_agent.sdk.files.encoding import as_western, detect, is_western, legible
+from lite_agent.sdk.files.errors import FileError
+
+MAX_SIZE = 16 << 20
+_MAX_ALIGNED = 500  # lines; aligning is quadratic
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def edited(data: bytes, name: str, old: str, new: str, encoding: str | None) -> tuple[bytes, int]:
+    """The content with `new` for the one `old`, and that line's number. Line ends all match."""
+    if not (form := detect(data, encoding)):
+        raise FileError(f"{name!r} is a binary file, not text.")
+    codec, mark = form
+    errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    try:
+        raw = data[len(mark) :].decode(codec, errors)
+        if mark + raw.encode(codec, errors) != data:
+            raise UnicodeError
+    except UnicodeError:
+        raise FileError(f"{name!r} is not clean {codec}, so an edit would damage it.") from None
+    old, new = _unified(old), _unified(new)
+    if old == new:
+        raise FileError("old_text and new_text are the same. An edit cannot change line ends.")
+    text = _unified(legible(raw))
+    at = _only(text, old, name)
+    start = _advance(raw, 0, at)
+    stop = _advance(raw, start, len(old))
+    western = codec == "utf-8" and not mark and not encoding and is_western(raw)
+    try:
+        new.encode("utf-8" if western else codec)
+        passage = _passage(raw, start, stop, as_western(new) if western else new)
+        content = mark + (raw[:start] + passage + raw[stop:]).encode(codec, errors)
+    except UnicodeEncodeError as error:
+        raise FileError(
+            f"{name!r} is in {'Windows-1252' if western else codec}, which has no "
+            f"{error.object[error.start]!r}. Nothing was changed."
+        ) from None
+    return content, text.count("\n", 0, at) + 1
+
+
+def _unified(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _only(text: str, old: str, name: str) -> int:
+    if not old and text:
+        raise FileError("old_text is empty. Give the text to replace.")
+    places = [text.find(old)]
+    if places[0] < 0:
+        raise FileError(f"old_text is not in {name!r}. Copy it exactly, with its indentation.")
+    while len(places) < 6 and (at := text.find(old, places[-1] + 1)) >= 0:
+        places.append(at)
+    if len(places) > 1:
+        lines = ", ".join(str(text.count("\n", 0, it) + 1) for it in islice(places, 5))
+        raise FileError(
+            f"old_text is in {name!r} more than once: at lines {lines}"
+            f"{' and more' if len(places) > 5 else ''}. Add text around it to make it unique."
+        )
+    return places[0]
+
+
+def _advance(raw: str, at: int, count: int) -> int:
+    """The offset that is `count` characters on, where a CRLF counts as one."""
+    while count:
+        stop = at + count
+        stop += raw.startswith("\r\n", stop - 1)
+        count -= stop - at - raw.count("\r\n", at, stop)
+        at = stop
+    return at
+
+
+def _passage(raw: str, start: int, stop: int, new: str) -> str:
+    """The new text, in which each line ends as the line that it replaces did."""
+    old = raw[start:stop]
+    nearest = _LINE_END.search(raw, stop) or _LINE_END.search(raw)
+    ends = [*_LINE_END.findall(old), nearest[0] if nearest else "\n"]
+    olds, news = _LINE_END.split(old), new.split("\n")
+    sources = list(range(len(news)))  # for each new line, the old one that it stands for
+    if len(set(ends)) > 1 and len(olds) + len(news) <= _MAX_ALIGNED:
+        shown = [legible(it) for it in olds], [legible(it) for it in news]
+        for _, first, last, new_first, new_last in SequenceMatcher(None, *shown).get_opcodes():
+            for index in range(new_first, new_last):
+                sources[index] = max(0, min(first + index - new_first, last - 1))
+    # A line that stays keeps its bytes, even in a file of mixed encodings.
+    kept = {legible(it): it for it in olds}
+    lines = [kept.get(legible(it), it) for it in news]
+    ended = (line + ends[min(sources[at], len(ends) - 1)] for at, line in enumerate(lines[:-1]))
+    return "".join(ended) + lines[-1]
