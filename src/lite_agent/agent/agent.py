@@ -98,10 +98,7 @@ class Agent(Generic[Deps, Output]):
         max_turns: int = 50,
         max_parallel_calls: int = 10,
     ) -> None:
-        namespace = sys._getframe(1).f_locals
-        own = [_as_tool(item, namespace) for item in _listed("tools", tools)]
-        if isinstance(tools, Set):  # an order that changes would break the prompt cache
-            own.sort(key=lambda it: str(getattr(it, "name", "")))
+        own = as_tools(tools, sys._getframe(1).f_locals)
         answer = None if output is str else FinalAnswer(output, output_retries)
         offered = (*own, answer) if answer else tuple(own)
         layers = tuple(_listed("middleware", middleware))
@@ -205,6 +202,34 @@ class Agent(Generic[Deps, Output]):
         """What a session's log holds now. This takes no lock, and changes nothing."""
         return await self.sessions.state(session_id)
 
+    async def visit(
+        self,
+        session_id: str,
+        function: Callable[[Context[Deps]], object],
+        *,
+        deps: Deps | None = None,
+        take_over: bool = False,
+    ) -> RunResult[Output]:
+        """Hold a stored session and call `function(ctx)`, sync or async. No turn is taken.
+
+        Of the layers' hooks, only `on_event` and `after_run` are called.
+        """
+        if self.checkpointer is None:
+            raise ConfigError("This agent keeps no sessions: give it a checkpointer.")
+        order = Order(session_id=session_id, deps=deps, take_over=take_over, visitor=function)
+        work = partial(conduct, self._config, order, replicas=self._replicas)
+        run: Run[Output] = Run(order, work, self._live)
+        return await run._complete()
+
+    async def compact(
+        self, session_id: str, instructions: str = "", *, deps: Deps | None = None
+    ) -> RunResult[Output]:
+        """Compact a stored session now, with this agent's `Compaction` or else a default one."""
+        from lite_agent.middleware import Compaction
+
+        layer = next((it for it in self._middleware if isinstance(it, Compaction)), Compaction())
+        return await self.visit(session_id, lambda ctx: layer.compact(ctx, instructions), deps=deps)
+
     def variant(self, *, middleware: Iterable[object], checkpointer: Checkpointer | None) -> Self:
         """An agent like this one, sharing its model and tools, with these layers and this store."""
         from copy import copy
@@ -269,6 +294,13 @@ def _listed(name: str, items: Iterable[Any]) -> Iterable[Any]:
     if isinstance(items, str) or not isinstance(items, Iterable):
         raise ConfigError(f"{name}= takes a list, not {items!r}.")
     return items
+
+
+def as_tools(items: Iterable[Any], namespace: Mapping[str, Any]) -> list[Tool]:
+    """Tools and functions as tools. `namespace` has the local names that annotations may use."""
+    tools = list(by_name(_as_tool(item, namespace) for item in _listed("tools", items)).values())
+    # An order that changes from process to process would break the prompt cache.
+    return sorted(tools, key=lambda it: it.name) if isinstance(items, Set) else tools
 
 
 def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:

@@ -21,6 +21,7 @@ from lite_agent.core.values import Splice
 
 if TYPE_CHECKING:
     from lite_agent.core.log import Log
+    from lite_agent.core.protocols import ModelProvider
     from lite_agent.core.runtime import Runtime
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
@@ -58,6 +59,16 @@ class Context(Generic[Deps]):
         return self._rt.turn
 
     @property
+    def model(self) -> ModelProvider:
+        """The agent's provider. A layer may give a turn another."""
+        return self._rt.config.model
+
+    @property
+    def rehearsing(self) -> bool:
+        """Whether a past turn is being gone through only to find its tools: do no paid work."""
+        return self._rt.rehearsing
+
+    @property
     def messages(self) -> History:
         """The conversation so far."""
         return self._rt.state.messages
@@ -85,6 +96,11 @@ class Context(Generic[Deps]):
         "root_context" is the context of the call that the whole tree runs under.
         """
         return self._rt.scratch
+
+    @property
+    def rehearsing(self) -> bool:
+        """Whether an old turn is being gone through to find its tools. Do nothing else then."""
+        return self._rt.rehearsing
 
     @property
     def stopping(self) -> StopReason | None:

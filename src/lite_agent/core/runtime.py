@@ -76,6 +76,8 @@ class Runtime:
         self.stopping: StopReason | None = None
         self.system: str | None = None
         self.output_failures = 0
+        self.rehearsing = False
+        self.rehearsing = False
 
         # The turn at hand.
         self.turn = 0
