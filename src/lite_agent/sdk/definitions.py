@@ -17,6 +17,7 @@ from lite_agent.sdk.frontmatter import FileError, Page, children, read_page, ski
 _TOOL_KEYS = ("tools", "allowedtools")
 _TOOL_NAME = re.compile(r"[\w*][\w*.:/-]*", re.ASCII)
 _STRAY_KEY = re.compile(r"""(?:^|[{,])[^\w\n#{,]*(?:[a-z]+[-_]?)?tools["' ]*[:=]""", re.I | re.M)
+_KEY_IN_BODY = re.compile(r" *(?:tools:|Tools: *[\w-]+(?:, *[\w-]+)* *$)", re.M)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,7 @@ def load_definitions(*folders: str | os.PathLike[str]) -> tuple[list[AgentDefini
                 page = read_page(path)
                 name = page.name(default=path.stem)
                 key = names_by_file[path.stem.casefold()] = name.casefold()
-                if here.get(key):
+                if key in here:
                     here[key] = None
                     raise FileError(f"another file there is named {name!r} too, so neither is used")
                 here[key] = _definition(name, page)
@@ -101,6 +102,6 @@ def _tools_key(page: Page) -> str | None:
             raise FileError(f"`{key[:80]}` is not understood; list what it may use under `tools`")
     if len(keys) > 1:
         raise FileError(f"it has both `{keys[0]}` and `{keys[1]}`")
-    if not keys and (_STRAY_KEY.search(page.header) or page.body.startswith("tools:")):
+    if not keys and (_STRAY_KEY.search(page.header) or _KEY_IN_BODY.match(page.body)):
         raise FileError("its `tools:` must start a line of the front matter, with no indentation")
     return keys[0] if keys else None

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 from lite_agent.core import ConfigError
 
@@ -23,8 +24,9 @@ Value: TypeAlias = "str | list[Value] | dict[str, Value]"
 
 _OPENING = re.compile(r"\s*-{3,}[^\S\n]*\n")
 _CLOSING = re.compile(r"^(?:-{3,}|\.\.\.)[^\S\n]*$", re.MULTILINE)
-_FIELD = re.compile(r"^([\w-]+) *:[^\S\n]+(\S.*(?:\n+[ ]+\S.*)*)", re.MULTILINE)
+_FIELD = re.compile(r"^([\w-]+) *:[^\S\n]+(?![>|][-+\d]* *$)(\S.*(?:\n+[ ]+\S.*)*)", re.MULTILINE)
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
+_JOINERS = "\u200c\u200d"  # part of the spelling of Persian words and of emoji
 _NULLS = ("~", "null", "Null", "NULL")
 
 
@@ -49,7 +51,7 @@ class Page:
 
     def name(self, default: str) -> str:
         """The `name` field, or else `default`."""
-        name = self.text("name") or default
+        name = normalize("NFC", self.text("name") or default)
         if not _NAME.fullmatch(name):
             raise FileError(f"its name {name[:80]!r} is not 1 to 64 letters, digits and hyphens")
         return name
@@ -65,7 +67,7 @@ def printable(text: str) -> str:
     """Text with its control characters spelled out."""
     if text.isprintable():
         return text
-    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+    return "".join(it if it.isprintable() or it in _JOINERS else ascii(it)[1:-1] for it in text)
 
 
 def children(folder: Path) -> list[Path]:
@@ -105,7 +107,7 @@ def decoded(data: bytes) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise FileError(f"line {line} is not UTF-8 text; save the file as UTF-8") from error
     if "\0" in text:
-        raise FileError("it is not UTF-8 text; save the file as UTF-8")
+        raise FileError("it holds a NUL, so it is not UTF-8 text; save the file as UTF-8")
     return re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff"))
 
 
@@ -120,6 +122,7 @@ def read_page(path: Path) -> Page:
         raise FileError(f"its front matter is over {MAX_HEADER_CHARACTERS:,} characters")
     # The blank lines keep YAML's line numbers those of the file.
     header = "\n" * opening[0].count("\n") + text[opening.end() : closing.start()]
+    header = header.replace("\xa0", " ")  # what a copy from a web page has for spaces
     return Page(_fields(header), header, text[closing.end() :].lstrip("\n").rstrip())
 
 
@@ -169,7 +172,7 @@ def _parse(source: str) -> Value:
             raise FileError(f"its front matter nests over {MAX_DEPTH} levels deep")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise yaml.MarkedYAMLError(problem="unknown alias", problem_mark=event.start_mark)
+                raise yaml.YAMLError(f"unknown alias *{event.anchor!s:.80}")
             return anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
             value = "" if event.style is None and event.value in _NULLS else event.value

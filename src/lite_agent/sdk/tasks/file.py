@@ -52,12 +52,13 @@ class FileTaskStore:
         self, subject: str, description: str = "", blocked_by: Sequence[str] = (), /
     ) -> Task:
         """Add a pending task, under the next number."""
-        change = TaskChange(add_blocked_by=tuple(blocked_by))
+        change = TaskChange(
+            subject=subject, description=description, add_blocked_by=tuple(blocked_by)
+        )
 
         def add(contents: Contents) -> tuple[Task, int]:
             number = next(it for it in count(contents.last_id + 1) if str(it) not in contents.tasks)
-            task = Task(str(number), subject, description)
-            return rules.changed(contents.tasks, task, change), number
+            return rules.changed(contents.tasks, Task(str(number), ""), change), number
 
         return await anyio.to_thread.run_sync(self._write, add)
 

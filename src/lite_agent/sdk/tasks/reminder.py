@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from lite_agent.core import History, Message, UserMessage
 from lite_agent.sdk.frontmatter import printable
-from lite_agent.sdk.tasks.rules import waits_for
+from lite_agent.sdk.tasks.rules import MAX_SUBJECT, waits_for
 from lite_agent.sdk.tasks.store import Task
 
 OPEN_SHOWN = 50
@@ -60,7 +60,7 @@ def reminder_of(listed: Sequence[Task]) -> Reminder | None:
 
 
 def _line(tasks: Mapping[str, Task], task: Task) -> str:
-    line = f"{task.id} [{task.status}] {json.dumps(task.subject, ensure_ascii=False)}"
+    line = f"{task.id} [{task.status}] {json.dumps(task.subject[:MAX_SUBJECT], ensure_ascii=False)}"
     if task.is_open and (waiting := waits_for(tasks, task)):
         line += f" waits for {', '.join(waiting[:10])}{', ...' if waiting[10:] else ''}"
     return re.sub(r"(?i)<(?=[\s/]*task_list)", r"\\u003c", printable(line))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from typing import get_args
 
-from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError
+from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError, TaskStatus
 
 MAX_SUBJECT = 500
 MAX_DESCRIPTION = 50_000
@@ -37,7 +38,7 @@ def changed(tasks: Mapping[str, Task], task: Task, change: TaskChange) -> Task:
         status=change.status or task.status,
         blocked_by=tuple(id for id in blockers if id not in removed),
     )
-    _check_text(after)
+    _check_values(change)
     if change.add_blocked_by:
         check_dependencies({**tasks, after.id: after})
     advances = after.status != task.status and after.status in ("in_progress", "completed")
@@ -65,10 +66,12 @@ def check_dependencies(tasks: Mapping[str, Task]) -> None:
         ) from None
 
 
-def _check_text(task: Task) -> None:
-    if not task.subject.strip():
+def _check_values(change: TaskChange) -> None:
+    if change.status not in (None, *get_args(TaskStatus)):
+        raise TaskError(f"{change.status!r} is no status; use one of {get_args(TaskStatus)}.")
+    if change.subject is not None and not change.subject.strip():
         raise TaskError("A task needs a subject.")
-    if len(task.subject) > MAX_SUBJECT:
+    if len(change.subject or "") > MAX_SUBJECT:
         raise TaskError(f"A subject has at most {MAX_SUBJECT} characters; use the description.")
-    if len(task.description) > MAX_DESCRIPTION:
+    if len(change.description or "") > MAX_DESCRIPTION:
         raise TaskError(f"A description has at most {MAX_DESCRIPTION:,} characters.")
