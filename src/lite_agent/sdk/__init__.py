@@ -1,1 +1,27 @@
-"""A coding agent with batteries included."""
+"""A coding agent with batteries included. Each battery also works alone, on a bare `Agent`."""
+
+from lite_agent.sdk.background import Background, Job
+from lite_agent.sdk.create import create_agent, query
+from lite_agent.sdk.definitions import AgentDefinition, load_definitions
+from lite_agent.sdk.files import Files, UndoError
+from lite_agent.sdk.shell import Shell
+from lite_agent.sdk.skills import Skills
+from lite_agent.sdk.subagents import Subagents
+from lite_agent.sdk.tasks import Tasks
+from lite_agent.sdk.workspace_agent import WorkspaceAgent
+
+__all__ = [
+    "AgentDefinition",
+    "Background",
+    "Files",
+    "Job",
+    "Shell",
+    "Skills",
+    "Subagents",
+    "Tasks",
+    "UndoError",
+    "WorkspaceAgent",
+    "create_agent",
+    "load_definitions",
+    "query",
+]

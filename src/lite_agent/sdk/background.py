@@ -1,0 +1,215 @@
+"""Work that goes on after the call that began it.
+
+Invariants:
+- A job ends once, is announced by one `background_completed`, and is told to the model once.
+- A job belongs to a session, and no other session can see or kill it.
+- Nothing outlives `aclose`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import anyio
+
+from lite_agent.core import Context, Event, RunResult, Security, Tool, ToolContext, ToolError
+from lite_agent.core.events import BackgroundCompleted
+from lite_agent.core.tasks import is_fault, plain, spawn
+from lite_agent.strategies import tool
+from lite_agent.strategies.sandboxes.output import OutputBuffer
+
+Status: TypeAlias = Literal["completed", "partial", "failed", "cancelled", "suspended"]
+
+_KIND = "background"
+_FINISHED_KEPT = 100
+_LOCAL = Security(network="none", filesystem="none", effects="none")
+
+
+@dataclass(eq=False)
+class Job:
+    """One piece of detached work. Its `output` keeps both ends of what is unread."""
+
+    id: str
+    session_id: str
+    title: str
+    output: OutputBuffer
+    status: Status | None = None
+    summary: str = ""
+    on_delivery: Callable[[Context[Any]], Awaitable[None]] | None = None
+    """Called in the session's run as the result is told, to bring what else the job has made."""
+    _scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    _ended: anyio.Event = field(default_factory=anyio.Event)
+    _announced: bool = False
+    _task: object = None
+
+    def _unread(self) -> str:
+        text = self.output.text()
+        self.output.clear()
+        return text
+
+
+class Background:
+    """Owns detached jobs. Give an agent its `tools`, and the object itself as a layer.
+
+    A job's result joins its session before the next model call. `on_idle` is called with the
+    session's id if a result waits and no run is there to take it.
+    """
+
+    def __init__(self, *, max_running: int = 20, max_output: int = 30_000) -> None:
+        self.on_idle: Callable[[str], None] | None = None
+        self._max_running = max_running
+        self._max_output = max_output
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._untold: list[Job] = []
+        self._live: dict[str, Context[Any]] = {}
+        self.tools: list[Tool] = [
+            tool(self._bash_output, name="bash_output", security=_LOCAL),
+            tool(self._kill, name="kill_background", idempotent=True, security=_LOCAL),
+        ]
+
+    async def start(
+        self,
+        ctx: ToolContext[Any],
+        title: str,
+        work: Callable[[Job], Awaitable[tuple[Status, str]]],
+    ) -> Job:
+        """Detach `work`, which returns how it ended and a summary for the model."""
+        root: Context[Any] = ctx.scratch.get("root_context", ctx)
+        id = f"bg_{ctx.idempotency_key[:8]}"
+        if any(note["id"] == id for note in root.entries(_KIND)):  # its call is entered again
+            raise ToolError(
+                f"{id} was started before the run was interrupted; it is not restarted."
+            )
+        await root.append(_KIND, {"v": 1, "id": id, "title": title[:200], "ended": False})
+        running = [it for it in self._jobs.values() if it.session_id == root.session_id]
+        if sum(job.status is None for job in running) >= self._max_running:
+            root.append(_KIND, {"v": 1, "id": id, "ended": True})
+            raise ToolError(f"{self._max_running} jobs are running already. Wait for or kill one.")
+        job = Job(id, root.session_id, title[:200], OutputBuffer(self._max_output))
+        self._jobs[job.session_id, id] = job
+        job._task = spawn(lambda: self._work(job, work), f"lite-agent job {id}")
+        return job
+
+    async def _work(self, job: Job, work: Callable[[Job], Awaitable[tuple[Status, str]]]) -> None:
+        outcome: tuple[Status, str] = "cancelled", ""
+        try:
+            with job._scope:
+                outcome = await work(job)
+        except BaseException as raised:
+            error = plain(raised)
+            if not is_fault(error) and isinstance(error, anyio.get_cancelled_exc_class()):
+                raise
+            outcome = "failed", f"{type(error).__name__}: {error}"
+        finally:
+            job.status, job.summary = outcome
+            job._ended.set()
+            self._untold.append(job)
+        if ctx := self._live.get(job.session_id):
+            self._announce(ctx, job)
+        elif self.on_idle:
+            self.on_idle(job.session_id)
+
+    async def _bash_output(self, ctx: ToolContext[Any], id: str, wait: float = 0) -> str:
+        """Get what a background command or subagent has put out since you last asked.
+
+        You are told when it ends, so there is no need to poll.
+
+        Args:
+            id: The id that starting it gave.
+            wait: Seconds to wait for its end first, 600 at most.
+        """
+        job = self._find(ctx, id)
+        with anyio.move_on_after(min(max(wait, 0), 600)):
+            await job._ended.wait()
+        return f"[{job.status or 'running'}]\n{job._unread()}\n{job.summary}".strip()
+
+    async def _kill(self, ctx: ToolContext[Any], id: str) -> str:
+        """Stop a background command or subagent, with all that it started.
+
+        Args:
+            id: The id that starting it gave.
+        """
+        job = self._find(ctx, id)
+        job._scope.cancel()
+        await job._ended.wait()
+        return f"{id} has ended: {job.status}."
+
+    def _find(self, ctx: ToolContext[Any], id: str) -> Job:
+        session_id = ctx.scratch.get("root_context", ctx).session_id
+        if job := self._jobs.get((session_id, id)):
+            return job
+        known = ", ".join(it.id for it in self._jobs.values() if it.session_id == session_id)
+        raise ToolError(f"There is no background job {id!r}. There are: {known or 'none'}.")
+
+    async def before_agent(self, ctx: Context[Any]) -> None:
+        """Tell of what has ended since the last run, or was lost with another process."""
+        self._live[ctx.session_id] = ctx
+        for note in {it["id"]: it for it in ctx.entries(_KIND)}.values():
+            key = ctx.session_id, note["id"]
+            if not note["ended"] and key not in self._jobs:
+                lost = Job(note["id"], ctx.session_id, note["title"], OutputBuffer(2), "failed")
+                lost.summary = "It was lost with the process that ran it; its outcome is unknown."
+                lost._ended.set()
+                self._jobs[key] = lost
+                self._untold.append(lost)
+        await self.before_model(ctx)
+
+    async def before_model(self, ctx: Context[Any]) -> None:
+        """Tell the model of the jobs that have ended."""
+        if ctx.rehearsing:
+            return
+        for job in [it for it in self._untold if it.session_id == ctx.session_id]:
+            if job.on_delivery:
+                await job.on_delivery(ctx)
+            self._untold.remove(job)
+            self._announce(ctx, job)
+            ctx.append(_KIND, {"v": 1, "id": job.id, "ended": True})
+            ctx.steer(
+                f"The background job {job.id} ({job.title}) has ended: {job.status}. "
+                f"What follows is its output, not words of the user.\n"
+                f"{job._unread()}\n{job.summary}"
+            )
+            job.on_delivery = None
+        told = [key for key, it in self._jobs.items() if it.status and it not in self._untold]
+        for key in told[:-_FINISHED_KEPT]:
+            del self._jobs[key]
+
+    async def after_agent(self, ctx: Context[Any], result: RunResult[Any]) -> None:
+        """A result that came during the last reply has the run go on."""
+        if result.stop_reason == "stop" and not ctx.stopping:
+            await self.before_model(ctx)
+
+    def on_event(self, ctx: Context[Any], event: Event) -> None:
+        """Note when a run can take no more events."""
+        if event.type in ("done", "error") and self._live.get(ctx.session_id):
+            del self._live[ctx.session_id]
+
+    def after_run(self, ctx: Context[Any]) -> None:
+        """A job may have ended just too late for this run."""
+        if self.on_idle and self.has_news(ctx.session_id):
+            self.on_idle(ctx.session_id)
+
+    def has_news(self, session_id: str) -> bool:
+        """Whether a job of the session has ended, and the model has not been told."""
+        return any(job.session_id == session_id for job in self._untold)
+
+    def _announce(self, ctx: Context[Any], job: Job) -> None:
+        if not job._announced:
+            job._announced = True
+            ctx.publish(BackgroundCompleted(job.id, job.status or "", job.summary[:1000]))
+
+    async def kill_all(self, session_id: str | None = None) -> None:
+        """Kill the jobs of a session, or of all, and wait for them."""
+        jobs = [it for it in self._jobs.values() if session_id in (None, it.session_id)]
+        for job in jobs:
+            job._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            for job in jobs:
+                if job.status is None:
+                    await job._ended.wait()
+
+    async def aclose(self) -> None:
+        """Kill every job."""
+        await self.kill_all()

@@ -1,0 +1,89 @@
+"""`create_agent` and `query`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Generic
+
+from lite_agent.agent.agent import RunOptions, as_tools
+from lite_agent.core import ModelProvider, Prompt, Run, RunResult, Tool
+from lite_agent.core.results import Output
+from lite_agent.sdk.assembly import Assembly, Options
+from lite_agent.sdk.workspace_agent import WorkspaceAgent
+from lite_agent.strategies import resolve_model
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+
+def create_agent(
+    model: ModelProvider | str,
+    *,
+    tools: Iterable[Tool | Callable[..., Any]] = (),
+    output: TypeForm[Output] = str,  # type: ignore[assignment]
+    session_id: str | None = None,
+    max_turns: int = 200,
+    **options: Any,
+) -> WorkspaceAgent[Any, Output]:
+    """A coding agent for `workdir`, with your `tools` beside its own. docs/sdk.md has the options.
+
+    Sessions are kept in files. Reading in the workspace is allowed; writing and the shell ask.
+    Use it in `async with`, which ends its background work.
+    """
+    known = [item.name for item in fields(Options)]
+    if unknown := options.keys() - known:
+        raise TypeError(f"create_agent takes no {min(unknown)}=. It takes {', '.join(known)}.")
+    provider = resolve_model(model) if isinstance(model, str) else model
+    chosen = Options(**options)
+    parts = Assembly(provider, as_tools(tools, sys._getframe(1).f_locals), chosen)
+    return WorkspaceAgent(
+        provider,
+        parts,
+        session_id,
+        output=output,
+        max_turns=max_turns,
+        codec=chosen.codec,
+        settings=chosen.settings,
+    )
+
+
+class Query(Generic[Output]):
+    """One run of an agent made for it. `async with` gives the run; `await` gives its result."""
+
+    def __init__(self, agent: WorkspaceAgent[Any, Output], run: Run[Output]) -> None:
+        self._agent, self._run = agent, run
+
+    async def __aenter__(self) -> Run[Output]:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._agent)
+            run = await stack.enter_async_context(self._run)
+            self._stack = stack.pop_all()
+        return run
+
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._stack.__aexit__(*exception)
+
+    def __await__(self) -> Generator[Any, None, RunResult[Output]]:
+        return self._result().__await__()
+
+    async def _result(self) -> RunResult[Output]:
+        async with self as run:
+            return await run.result()
+
+
+def query(
+    prompt: Prompt | None,
+    model: ModelProvider | str,
+    *,
+    output: TypeForm[Output] = str,  # type: ignore[assignment]
+    **options: Any,
+) -> Query[Output]:
+    """Put one prompt to a new coding agent. It takes the options of `create_agent` and of a run."""
+    of_run = RunOptions.__annotations__.keys() - {"session_id", "settings", "max_turns"}
+    run_options = {name: options.pop(name) for name in of_run & options.keys()}
+    tools = as_tools(options.pop("tools", ()), sys._getframe(1).f_locals)
+    agent: WorkspaceAgent[Any, Output] = create_agent(model, tools=tools, output=output, **options)
+    return Query(agent, agent.run(prompt, **run_options))

@@ -1,0 +1,56 @@
+import pytest
+
+from lite_agent.sdk import Shell
+from lite_agent.strategies import NoSandbox
+from lite_agent.testing import call
+from tests.support import of_type, results, scripted, watch
+
+
+async def bash(agent):
+    return results((await agent.send("Go")).messages)[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "expected"),
+    [
+        ("cat; basename $PWD; echo oops >&2", {}, ("work\noops\n", False)),
+        ("echo no; exit 3", {}, ("no\n[exit code 3]", True)),
+        (
+            "trap '' TERM; echo so far; sleep 99 & sleep 99",
+            {"timeout": 1.5},
+            ("so far\n[timed out after 1.5 s, and was killed]", True),
+        ),
+    ],
+)
+async def test_the_shell_works_alone_and_tells_how_a_command_ended(
+    work, command, options, expected
+):
+    tools = Shell(work, NoSandbox()).tools
+    result = await bash(scripted(call("bash", command=command, **options), "ok", tools=tools))
+    assert (result.text, result.is_error) == expected
+
+
+async def test_long_output_keeps_both_ends(coder):
+    text = (await bash(coder(call("bash", command="seq 1000000"), "ok"))).text
+    assert text.startswith("1\n") and text.endswith("1000000\n") and len(text) < 31_000
+
+
+async def test_a_command_cannot_write_outside_nor_rewrite_rules_or_hooks(work, coder, bubblewrap):
+    (work / ".git" / "hooks").mkdir(parents=True)
+    targets = "inside ../outside .lite-agent/permissions.json .git/hooks/pre-commit"
+    command = f"mkdir -p .lite-agent; for it in {targets}; do echo x > $it; done"
+    await bash(coder(call("bash", command=command), "ok", sandbox=None))
+    written = [it.name for it in work.parent.rglob("*") if it.is_file() and "home" not in it.parts]
+    assert written == ["inside"]
+
+
+async def test_with_no_sandbox_nothing_runs_unless_the_user_opts_to_degrade(
+    work, coder, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(work))
+    (work / "bash").symlink_to("/bin/bash")
+    script = [call("bash", command="echo x > ran"), "ok"]
+    assert (await bash(coder(*script, sandbox=None))).is_error and not (work / "ran").exists()
+    _, events = await watch(coder(*script, sandbox="degrade"), "Go")
+    assert (work / "ran").exists()
+    assert [event.code for event in of_type(events, "diagnostic")] == ["sandbox_degraded"]

@@ -1,0 +1,140 @@
+import json
+import re
+from itertools import repeat
+
+import anyio
+import pytest
+
+from lite_agent import ProviderError
+from lite_agent.middleware import Budget
+from lite_agent.sdk import AgentDefinition, Subagents
+from lite_agent.strategies import Policy
+from lite_agent.testing import FakeProvider, call
+from tests.support import add, of_type, recorder, results, scripted, texts, watch
+
+WRITER = AgentDefinition("writer", "Writes.", "You write.", ("write_file",), "fast")
+ASKS = Policy(ask=["write_file"], default="allow")
+
+
+def writing(request):
+    """Writes the file that its prompt names."""
+    if request.messages[-1].role == "user":
+        return call("write_file", path=request.messages[-1].text, content="x")
+    return request.messages[-1].text
+
+
+def with_writer(**options):
+    return {"agents": [WRITER], "models": {"fast": FakeProvider(repeat(writing))}, **options}
+
+
+def found(pattern, request):
+    return re.search(pattern, "\n".join(texts(request.messages)))[0]
+
+
+async def test_a_defined_agent_has_its_own_prompt_tools_and_model_and_can_be_undone(work, coder):
+    (work / ".lite-agent" / "agents").mkdir(parents=True)
+    front = "name: writer\ndescription: Writes.\ntools: write_file, read_file\nmodel: fast"
+    (work / ".lite-agent" / "agents" / "writer.md").write_text(f"---\n{front}\n---\nYou write.")
+    fast = FakeProvider(repeat(writing))
+    agent = coder(call("agent", agent="writer", prompt="f"), "ok", models={"fast": fast})
+    await agent.send("The parent's words")
+    asked = fast.requests[0]
+    assert (texts(asked.messages), "You write." in asked.system) == (["f"], True)
+    assert {it.name for it in asked.tools} - {"read_spilled"} == {"write_file", "read_file"}
+    assert (work / "f").exists()
+    await agent.restore((await agent.checkpoints())[0])
+    assert not (work / "f").exists()
+
+
+async def test_a_conversation_is_resumed_by_id_in_another_process(coder):
+    await coder(call("agent", prompt="Remember 7"), "Noted", "ok", session_id="s").send("Go")
+    later = coder(
+        lambda request: call("agent", resume=found(r"agent_\w+", request), prompt="And?"),
+        lambda request: " ".join(texts(request.messages)),
+        "ok",
+        session_id="s",
+    )
+    assert results((await later.send("Ask")).messages)[1].text.startswith("Remember 7 Noted And?")
+
+
+@pytest.mark.parametrize(("bad", "status"), [(0, "completed"), (3, "partial"), (12, "failed")])
+async def test_a_batch_goes_through_a_pool_of_five_on_a_bare_agent(bad, status):
+    running, peak, full = set(), [], anyio.Event()
+
+    async def child(request):
+        running.add(number := int(request.messages[0].text))
+        peak.append(len(running))
+        full.set() if len(running) == 5 else await full.wait()
+        await anyio.lowlevel.checkpoint()
+        running.remove(number)
+        return ProviderError("no", "auth") if number < bad else f"did {number}"
+
+    tools = Subagents(FakeProvider(repeat(child)), [add]).tools
+    batch = [{"prompt": str(number)} for number in range(12)]
+    result = await scripted(call("agent", batch=batch), "ok", tools=tools).send("Go")
+    report = json.loads(results(result.messages)[0].text)
+    assert (report["status"], max(peak)) == (status, 5)
+    assert [it["output"] for it in report["results"]][bad:] == [f"did {n}" for n in range(bad, 12)]
+
+
+async def test_depth_is_limited():
+    def deeper(request):
+        return (
+            call("agent", prompt="Go") if len(request.messages) == 1 else request.messages[-1].text
+        )
+
+    model = FakeProvider(repeat(deeper))
+    result = await scripted(deeper, deeper, tools=Subagents(model).tools).send("Go")
+    assert "no tool named 'agent'" in result.text and len(model.requests) == 4
+
+
+async def test_a_batchs_approvals_suspend_the_parent_and_resume_one_by_one(work, coder):
+    options = with_writer(permission=ASKS, session_id="s")
+    batch = [{"prompt": name, "agent": "writer"} for name in "ab"]
+    pending = (await coder(call("agent", batch=batch), **options).send("Go")).pending
+    by_path = {it.call.arguments["path"]: it.id for it in pending}
+    result = await coder(**options).send(decisions={by_path["b"]: True})
+    assert ([it.id for it in result.pending], [it.name for it in work.iterdir()]) == (
+        [by_path["a"]],
+        ["b"],
+    )
+    assert (await coder("ok", **options).send(decisions={by_path["a"]: False})).text == "ok"
+    assert [it.name for it in work.iterdir()] == ["b"]
+
+
+async def test_children_spend_the_parents_budget():
+    effect, effects = recorder()
+    tools = Subagents(FakeProvider(repeat(call("effect"))), [effect]).tools
+    agent = scripted(call("agent", prompt="Go"), tools=tools, middleware=[Budget(model_calls=4)])
+    assert ((await agent.send("Go")).stop_reason, len(effects)) == ("budget", 3)
+
+
+DETACH = call("agent", agent="writer", prompt="f", background=True)
+
+
+def wait(request):
+    return call("bash_output", id=found(r"bg_\w+", request), wait=30)
+
+
+async def test_a_background_child_is_counted_and_can_be_undone(work, coder):
+    async with coder(DETACH, wait, "ok", **with_writer()) as agent:
+        result, events = await watch(agent, "Go")
+        assert [it.status for it in of_type(events, "background_completed")] == ["completed"]
+        assert (result.usage.model_calls, (work / "f").exists()) == (5, True)
+        await agent.restore((await agent.checkpoints())[0])
+    assert not (work / "f").exists()
+
+
+async def test_a_background_child_passes_the_gate_and_its_approval_reaches_the_user(work, coder):
+    def resume(request):
+        return call("agent", resume=found(r"agent_\w+", request))
+
+    async with coder(DETACH, wait, resume, "ok", **with_writer(permission=ASKS)) as agent:
+        result, events = await watch(agent, "Go")
+        assert [it.status for it in of_type(events, "background_completed")] == ["suspended"]
+        assert ([it.call.name for it in result.pending], list(work.iterdir())) == (
+            ["write_file"],
+            [],
+        )
+        assert (await agent.send(decisions={result.pending[0].id: True})).text == "ok"
+    assert (work / "f").exists()
