@@ -93,8 +93,14 @@ async def candidates(
         )
     except OSError:
         return None
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1) and not _only_unreadable(done.returncode, done.stderr):
         return None
     found = b"\0".join([done.stdout, *_TOO_LARGE.findall(done.stderr)])
     prefix = start and f"{start}/"
     return [prefix + it[2:] for it in os.fsdecode(found).split("\0") if it.startswith("./")]
+
+
+def _only_unreadable(status: int, stderr: bytes) -> bool:
+    """Whether its only errors were files that we could not read either."""
+    errors = [it for it in stderr.splitlines() if b"DEBUG|" not in it[:12]]
+    return status == 2 and bool(errors) and all(it.endswith(b"(os error 13)") for it in errors)
