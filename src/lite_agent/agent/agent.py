@@ -227,7 +227,7 @@ class Agent(Generic[Deps, Output]):
         """Compact a stored session now, with this agent's `Compaction` or else a default one."""
         from lite_agent.middleware import Compaction
 
-        layer = next((it for it in self._middleware if isinstance(it, Compaction)), Compaction())
+        layer = next((it for it in self.middleware if isinstance(it, Compaction)), Compaction())
         return await self.visit(session_id, lambda ctx: layer.compact(ctx, instructions), deps=deps)
 
     def variant(self, *, middleware: Iterable[object], checkpointer: Checkpointer | None) -> Self:

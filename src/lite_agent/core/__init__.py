@@ -3,7 +3,14 @@
 Import from here, and events from `lite_agent.core.events`. The other modules are not public.
 """
 
-from lite_agent.core.abilities import LeasesSessions, LocksSessions, ValidatesArguments
+from lite_agent.core.abilities import (
+    CountsTokens,
+    EditsContext,
+    KnowsWindow,
+    LeasesSessions,
+    LocksSessions,
+    ValidatesArguments,
+)
 from lite_agent.core.context import Context
 from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending
 from lite_agent.core.errors import (
@@ -82,6 +89,7 @@ __all__ = [
     "ConflictError",
     "Content",
     "Context",
+    "CountsTokens",
     "Decision",
     "DecisionError",
     "Decoder",
@@ -89,12 +97,14 @@ __all__ = [
     "DeltaSink",
     "Deny",
     "Document",
+    "EditsContext",
     "ErrorKind",
     "Event",
     "FinishReason",
     "History",
     "Image",
     "InputHandler",
+    "KnowsWindow",
     "LeasesSessions",
     "LiteAgentError",
     "LocksSessions",

@@ -4,7 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from lite_agent.core.model import ModelRequest
+    from lite_agent.core.protocols import ModelProvider
+
+
+@runtime_checkable
+class CountsTokens(Protocol):
+    """A provider that can measure a request without answering it."""
+
+    async def count_tokens(self, request: ModelRequest, /) -> int | None:
+        """The request's input tokens, or None if this server cannot count."""
+
+
+@runtime_checkable
+class KnowsWindow(Protocol):
+    """A provider that can tell how much its model takes."""
+
+    async def context_window(self) -> int | None:
+        """The tokens that a request and its reply may have together, or None if it is not known."""
+
+
+@runtime_checkable
+class EditsContext(Protocol):
+    """A provider whose server can shorten a request by itself."""
+
+    def with_context_edits(self, tokens: int, /) -> ModelProvider:
+        """A provider like this one, whose server shortens the requests that pass `tokens`."""
 
 
 @runtime_checkable

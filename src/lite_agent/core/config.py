@@ -79,6 +79,8 @@ class Order:
     request_id: str | None = None
     on_pending: Literal["raise", "queue", "close"] = "raise"
     take_over: bool = False
+    visitor: Callable[[Context[Any]], object] | None = None
+    """What is called in place of the loop."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.session_id, str) or not isinstance(self.request_id, str | None):

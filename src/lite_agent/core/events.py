@@ -220,10 +220,10 @@ class CompactionEvent(_Event):
 
 @dataclass(frozen=True, slots=True)
 class ContextStatus(_Event):
-    """How many `tokens` of the model's `window` the next request is thought to take."""
+    """How many `tokens` of the model's `window`, if that is known, the next request takes."""
 
     tokens: int
-    window: int
+    window: int | None
     type: Literal["context_status"] = "context_status"
 
 

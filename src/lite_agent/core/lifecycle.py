@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -13,8 +14,8 @@ from lite_agent.core import closing, inbox
 from lite_agent.core.admission import admit, answered_before
 from lite_agent.core.config import Config, Order
 from lite_agent.core.context import Context
-from lite_agent.core.entries import RunEnded
-from lite_agent.core.errors import LiteAgentError, SessionBusyError
+from lite_agent.core.entries import RunEnded, RunStarted
+from lite_agent.core.errors import LiteAgentError, SessionBusyError, SessionNotFoundError
 from lite_agent.core.events import Event
 from lite_agent.core.holding import hold
 from lite_agent.core.hooks import onion, resolved
@@ -73,6 +74,8 @@ async def _run(rt: Runtime, replica: Replica, *, exclusive: bool) -> RunResult[A
             "cannot tell whether it is alive. If it is dead, pass take_over=True."
         )
     replica.dead_runs = rt.state.running, rt.log.writer
+    if rt.order.visitor:
+        return await _visit(rt, rt.order.visitor)
 
     result = None
     try:
@@ -93,6 +96,30 @@ async def _run(rt: Runtime, replica: Replica, *, exclusive: bool) -> RunResult[A
         raise
     await rt.log.close(RunEnded(result.stop_reason))
     return result
+
+
+async def _visit(rt: Runtime, visitor: Callable[[Context[Any]], object]) -> RunResult[Any]:
+    """Hold the session for a function. Open calls and waiting messages stay as they are."""
+    control = rt.control
+    control.arrivals = None
+    if not rt.state.head:
+        raise SessionNotFoundError(f"There is no session {rt.order.session_id!r}.")
+    await rt.log.append(RunStarted(rt.log.writer))
+    control.begun.set()
+    reason: StopReason = "aborted"
+    try:
+        with _abortable(control):
+            await resolved(visitor(Context(rt)))
+            reason = "suspended" if rt.state.pending else "stop"
+        if control.failure:
+            raise control.failure
+    except BaseException:
+        if not control.lease_lost:
+            with suppress(Exception):
+                await rt.log.close(RunEnded("error"))
+        raise
+    await rt.log.close(RunEnded(reason))
+    return result_of(rt, reason)
 
 
 async def _work(rt: Runtime) -> RunResult[Any]:

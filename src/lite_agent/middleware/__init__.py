@@ -2,6 +2,7 @@
 
 from lite_agent.middleware.audit import Audit, AuditLog
 from lite_agent.middleware.budget import Budget, Price
+from lite_agent.middleware.context import Compaction, ContextEngine, pin, unpin
 from lite_agent.middleware.fallback import Fallback
 from lite_agent.middleware.permission import Permission, hidden_paths
 from lite_agent.middleware.retry import Retry
@@ -10,9 +11,13 @@ __all__ = [
     "Audit",
     "AuditLog",
     "Budget",
+    "Compaction",
+    "ContextEngine",
     "Fallback",
     "Permission",
     "Price",
     "Retry",
     "hidden_paths",
+    "pin",
+    "unpin",
 ]
