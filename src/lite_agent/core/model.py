@@ -59,8 +59,9 @@ class ModelSettings:
     """How a model is asked. What is None is not sent, so the vendor's default holds.
 
     `tool_choice` is "auto", "none", "required" or a tool's name. `reasoning_effort` is the
-    vendor's word, such as "low" or "high". `extra` is merged into the request's body: objects
-    merge, `tools` are added, and None removes a field.
+    vendor's word, such as "low" or "high". `response_schema` is a JSON schema that the server is
+    to hold the reply's text to. `extra` is merged into the request's body: objects merge, `tools`
+    are added, and None removes a field.
     """
 
     max_tokens: int | None = None
@@ -69,6 +70,7 @@ class ModelSettings:
     stop: Sequence[str] | None = None
     tool_choice: str | None = None
     reasoning_effort: str | None = None
+    response_schema: Mapping[str, Any] | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

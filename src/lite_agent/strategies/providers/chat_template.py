@@ -18,7 +18,7 @@ from lite_agent.core import (
     ToolMessage,
     UserMessage,
 )
-from lite_agent.strategies.providers.tagged_text import CALL, END_THINK, THINK, TaggedReader
+from lite_agent.strategies.plaintext.marks import CALL, END_THINK, THINK
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,9 @@ class ChatTemplate:
         """Render a request, or raise `ProviderError` if the model could not be shown all of it."""
         settings = request.settings
         tools = [
-            _function(name=tool.name, description=tool.description, parameters=_usual(tool.schema))
+            _function(
+                name=tool.name, description=tool.description, parameters=usual_schema(tool.schema)
+            )
             for tool in request.tools
             if settings.tool_choice != "none"
         ]
@@ -75,6 +77,8 @@ class ChatTemplate:
 
     def _check_tools(self) -> None:
         """Templates ignore what they do not know, so show this one a tool and a call, and look."""
+        from lite_agent.strategies.plaintext.reader import Reader
+
         tools = [_function(name="probe", description="Probe.", parameters=_PROBE_SCHEMA)]
         question = [{"role": "user", "content": "Hello"}]
         if "probe" not in self._render(question, tools=tools):
@@ -85,13 +89,15 @@ class ChatTemplate:
         call = ToolCall("probe0001", "probe", {"depth": 1})
         turn: list[Message] = [AssistantMessage((call,)), ToolMessage((call.result("Done"),))]
         items = [item for message in turn for item in self._items(message)]
-        reader = TaggedReader(lambda delta: None)
-        reader.feed(CALL + self._render(question + items, tools=tools).rpartition(CALL)[2])
+        reader = Reader(lambda delta: None)
+        written = self._render(question + items, tools=tools).rpartition(CALL)[2]
+        reader.feed(CALL + written)
         read = reader.finish()[0]
-        if not isinstance(read, ToolCall) or read.arguments != call.arguments:
+        is_json = written.lstrip().startswith("{")  # the form that `_opening` begins
+        if not is_json or not isinstance(read, ToolCall) or read.arguments != call.arguments:
             raise ProviderError(
                 f"{self._model} does not write its calls as JSON inside {CALL}, which is the one "
-                "form that is read in-process. Serve it with llama.cpp, Ollama or vLLM instead."
+                "form that is supported in-process. Serve it with llama.cpp, Ollama or vLLM."
             )
 
     def _items(self, message: Message) -> Iterator[dict[str, Any]]:
@@ -153,7 +159,7 @@ def _function(**fields: object) -> dict[str, Any]:
     return {"type": "function", "function": fields}
 
 
-def _usual(schema: Mapping[str, Any]) -> dict[str, Any]:
+def usual_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
     """A schema as `transformers` writes one: a small model misses calls if shown another form."""
     usual = {key: schema[key] for key in ("type", "properties", "required") if key in schema}
     usual |= schema

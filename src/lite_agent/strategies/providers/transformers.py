@@ -27,15 +27,9 @@ from lite_agent.core import (
     ProviderError,
     Usage,
 )
+from lite_agent.strategies.plaintext.marks import CALL, END_CALL, END_THINK, THINK, Marks
 from lite_agent.strategies.providers.chat_template import ORIGIN, ChatPrompt, ChatTemplate
-from lite_agent.strategies.providers.tagged_text import (
-    CALL,
-    END_CALL,
-    END_THINK,
-    THINK,
-    Marks,
-    TaggedReader,
-)
+from lite_agent.strategies.providers.guard import check_model_call
 
 T = TypeVar("T")
 
@@ -58,8 +52,9 @@ class TransformersProvider:
 
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
+        await check_model_call(self.model)
         engine, prompt, ids = await self._in_thread("could not be loaded", self._prepare, request)
-        reply = _Reply(prompt, request.settings, sink)
+        reply = _Reply(prompt, request, sink)
         tokens = _Tokens()
         job = engine.thread.submit(engine.generate, ids, request.settings, tokens)
         job.add_done_callback(lambda job: tokens.queue.put(None))
@@ -123,10 +118,12 @@ def _provider_error(what: str, error: Exception) -> ProviderError:
 class _Reply:
     """Collects a reply token by token, up to its first stop sequence."""
 
-    def __init__(self, prompt: ChatPrompt, settings: ModelSettings, sink: DeltaSink) -> None:
-        self._reader = TaggedReader(sink, calls=prompt.calls, thinking=prompt.thinking)
+    def __init__(self, prompt: ChatPrompt, request: ModelRequest, sink: DeltaSink) -> None:
+        from lite_agent.strategies.plaintext.reader import Reader
+
+        self._reader = Reader(sink, request.tools, calls=prompt.calls, thinking=prompt.thinking)
         self._reader.feed(prompt.opening)
-        self._stops = Marks(settings.stop or ())
+        self._stops = Marks(request.settings.stop or ())
         self._held = ""
         self._tokens = self._reasoning_tokens = 0
         self._reason = "length"

@@ -48,6 +48,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     sendable_parts,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.response_schema import anthropic_format
 
 DEFAULT_MAX_TOKENS = 16_000
 """The API requires a limit. A thinking budget is added to this."""
@@ -83,7 +84,10 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
 def _fields(request: ModelRequest, target: Target) -> JSON:
     settings = request.settings
     budget = (settings.extra.get("thinking") or {}).get("budget_tokens") or 0
-    effort = settings.reasoning_effort
+    output = {
+        "effort": settings.reasoning_effort,
+        "format": anthropic_format(settings.response_schema),
+    }
     return {
         "model": target.model,
         "stream": True,
@@ -91,7 +95,7 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "stop_sequences": settings.stop or None,
-        "output_config": {"effort": effort} if effort else None,
+        "output_config": {key: value for key, value in output.items() if value} or None,
         "tool_choice": _tool_choice(settings.tool_choice),
         "tools": [
             {

@@ -39,11 +39,11 @@ from lite_agent.strategies.providers.wire.encoding import (
     titled,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.response_schema import OPENAI_HOSTS, openai_format
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,40}")
 _MISTRAL_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRAL = re.compile(r"(mi[sx]|codes|devs|magis|minis|pix)tral", re.IGNORECASE)
-_OPENAI_HOSTS = ("api.openai.com", ".azure.com")
 _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
 
 
@@ -58,9 +58,10 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
 
 def _fields(request: ModelRequest, target: Target) -> JSON:
     settings = request.settings
-    openai = target.host.endswith(_OPENAI_HOSTS) or _OPENAI_REASONER.match(target.model)
+    openai = target.host.endswith(OPENAI_HOSTS) or _OPENAI_REASONER.match(target.model)
     # Of the models behind OpenRouter, only Anthropic's must be asked to cache.
     claude = target.host == "openrouter.ai" and target.model.startswith("anthropic/")
+    shape = openai_format(settings.response_schema, target.host)
     return {
         "model": target.model,
         "stream": True,
@@ -70,6 +71,7 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         "top_p": settings.top_p,
         "stop": settings.stop or None,
         "reasoning_effort": settings.reasoning_effort,
+        "response_format": shape and {"type": "json_schema", "json_schema": shape},
         "cache_control": {"type": "ephemeral"} if claude else None,
         "tool_choice": _tool_choice(settings.tool_choice),
         "tools": [_tool(tool) for tool in request.tools],

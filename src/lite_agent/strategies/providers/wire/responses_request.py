@@ -45,6 +45,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     titled,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.response_schema import openai_format
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,40}")
 _NO_REASONER = re.compile(r"gpt-[34]|chatgpt|gpt-.*-chat")
@@ -62,6 +63,7 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
     settings = request.settings
     choice, effort = settings.tool_choice or None, settings.reasoning_effort
     named = choice and choice not in CHOICE_MODES
+    shape = openai_format(settings.response_schema, target.host)
     return {
         "model": target.model,
         "stream": True,
@@ -71,6 +73,7 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "reasoning": {"effort": effort} if effort else None,
+        "text": shape and {"format": {"type": "json_schema", **shape}},
         "tool_choice": {"type": "function", "name": choice} if named else choice,
         "tools": [_tool(tool) for tool in request.tools],
         "instructions": None if is_blank(request.system) else request.system,

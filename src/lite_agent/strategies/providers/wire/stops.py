@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lite_agent.core import AssistantPart, Delta, DeltaSink, ModelResponse, Text, TextDelta
-from lite_agent.strategies.providers.tagged_text import Marks
+from lite_agent.strategies.plaintext.marks import Marks
 
 
 class StopFilter:

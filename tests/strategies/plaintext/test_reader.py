@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lite_agent.core import AssistantMessage, Reasoning, Text, ToolCall
-from lite_agent.strategies.providers.tagged_text import TaggedReader
+from lite_agent.strategies.plaintext.reader import Reader
 
 ADD = '<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call>'
 ADDED = ToolCall("call_0", "add", {"a": 1, "b": 2})
@@ -14,7 +14,7 @@ ADDED = ToolCall("call_0", "add", {"a": 1, "b": 2})
 def read(chunks, cut=False, **options):
     """The parts, and the text and the reasoning as they streamed. A string goes by characters."""
     deltas = []
-    reader = TaggedReader(deltas.append, **options)
+    reader = Reader(deltas.append, **options)
     for chunk in chunks:
         reader.feed(chunk)
     parts = list(reader.finish(cut=cut))
@@ -32,20 +32,20 @@ def test_an_answer_stays_as_it_is(answer):
 
 def test_text_streams_before_the_reply_ends():
     deltas = []
-    TaggedReader(deltas.append).feed("Let me see. <tool_")
+    Reader(deltas.append).feed("Let me see. <tool_")
     assert [delta.text for delta in deltas] == ["Let me see."]
 
 
 def test_calls_are_read_out_of_the_prose_around_them():
     parts, text, _ = read(f"First:\n{ADD}\n{ADD}\nThen this.\n")
     second = ToolCall("call_1", "add", ADDED.arguments)
-    assert parts == [Text("First:"), ADDED, second, Text("\nThen this.")]
-    assert text == "First:\nThen this."
+    assert parts == [Text("First:"), ADDED, second]
+    assert text == "First:"
 
 
 def test_each_call_is_announced():
     deltas = []
-    TaggedReader(deltas.append).feed(ADD * 2)
+    Reader(deltas.append).feed(ADD * 2)
     assert [(d.index, d.name, json.loads(d.arguments)) for d in deltas] == [
         (0, "add", {"a": 1, "b": 2}),
         (1, "add", {"a": 1, "b": 2}),
@@ -79,7 +79,7 @@ def test_ways_of_writing_a_call(body, arguments):
         '{"name": "f", "arguments": {"a": "hel',
         '{"name": "f", "arguments": [1]}',
         '{"name": "f", "arguments": {"a": NaN}}',
-        '{"name": "f", "args": {"path": "a"}}',
+        '{"name": "f", "with": {"path": "a"}}',
         '{"name": "f", "arguments": {}, "path": "a"}',
         pytest.param('{"name": "f", "arguments": {"a": ' + "[" * 100_000, id="deep"),
     ],

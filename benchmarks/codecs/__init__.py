@@ -1,0 +1,1 @@
+"""What each codec achieves on a real model, and how fast it reads."""

@@ -1,0 +1,98 @@
+"""Reads a reply under `JSONCodec`. Prose, and JSON in neither of its forms, is an answer."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from lite_agent.strategies.plaintext import loose_json
+from lite_agent.strategies.plaintext.cursor import Steps
+from lite_agent.strategies.plaintext.reader import Reader
+
+_TEXT_KEYS = ("text", "answer", "content", "response", "message")
+_FINAL_TYPES = ("final", "final_answer")
+_CALL_TYPES = ("tool_calls", "tool_call")
+_RESULT_TYPES = ("tool_result", "tool_results")
+
+_ANSWER = re.compile(rf'\{{\s*"type"\s*:\s*"final"\s*,\s*"(?:{"|".join(_TEXT_KEYS)})"\s*:\s*"')
+_PROTOCOL = re.compile(r"""["'](?:type["']\s*+:\s*+["'](?:tool_|final)|(?:tool_)?calls["']\s*+:)""")
+_BROKEN = "It is not complete and valid JSON."
+
+
+class JSONReader(Reader):
+    """The text of a `final` object streams as it arrives, if its `type` comes first."""
+
+    LEAD_IN = 200
+
+    may_be_stopped = False
+    """Whether one of the user's stop sequences may have ended the answer."""
+
+    def _begin(self) -> Steps[None]:
+        self._say((yield from self._cursor.run()))
+        if (yield from self._cursor.peek()) == "{":
+            yield from self._json()
+
+    def _json(self) -> Steps[None]:
+        head = yield from self._cursor.match(_ANSWER, 100)
+        if head and not self._draft.calls:
+            self._cursor.skip(head[0])
+            yield from self._stream_answer()
+            return
+        pieces: list[str] = []
+        yield from loose_json.scan(self._cursor, pieces.append)
+        raw = "".join(pieces)
+        try:
+            value = loose_json.parse(raw)
+        except ValueError:
+            self._broken(raw)
+        else:
+            yield from self._value(value, raw)
+
+    def _stream_answer(self) -> Steps[None]:
+        self._draft.begin_answer()
+        is_closed = yield from loose_json.stream_string(self._cursor, self._draft.verbatim)
+        pieces: list[str] = []
+        yield from loose_json.scan(self._cursor, pieces.append, depth=1)
+        if rest := "".join(pieces).strip():
+            try:
+                loose_json.parse('{"text": ""' + rest)
+            except ValueError:  # a quote without its backslash has cut the answer short
+                self.problem = _BROKEN
+        elif not is_closed and not self.may_be_stopped:
+            self.problem = _BROKEN
+        yield from self._drop_rest()
+
+    def _broken(self, raw: str) -> None:
+        if self._forms.names_a_tool(raw) or (self._draft.calls and _PROTOCOL.search(raw)):
+            self._add([self._forms.malformed(raw)])
+        elif self._draft.blank or _PROTOCOL.search(raw):
+            self.problem = _BROKEN
+            self._draft.tag()
+            self._draft.muted = True
+        else:
+            self._say(raw)
+
+    def _value(self, value: Any, raw: str) -> Steps[None]:
+        kind = value.get("type") if isinstance(value, dict) else None
+        if calls := self._forms.recognised(value):
+            self._add(calls)
+        elif kind in _CALL_TYPES:
+            self._add(self._forms.declared(value, raw))
+        elif kind in _FINAL_TYPES or kind in _RESULT_TYPES:
+            if not self._draft.calls:
+                self._answer(value)
+            yield from self._drop_rest()
+        else:
+            self._say(raw)
+
+    def _answer(self, value: dict[str, Any]) -> None:
+        texts = [value[key] for key in _TEXT_KEYS if value.get(key) is not None]
+        if value["type"] in _RESULT_TYPES:
+            self.problem = "It holds a tool's result, which only the tool can give."
+        elif not texts:
+            self.problem = 'The answer has no "text".'
+        else:
+            self._draft.begin_answer()
+            is_text = isinstance(texts[0], str)
+            self._draft.verbatim(texts[0] if is_text else json.dumps(texts[0], ensure_ascii=False))
