@@ -246,3 +246,17 @@ async def test_endless_nesting_is_an_error_result():
 
     result = await scripted(call("again"), "ok", tools=[again]).send("Go")
     assert "32 levels" in results(result.messages)[0].text
+
+
+@pytest.mark.parametrize("value", [5, "5", "", None, {"a": [1, None]}, "null", False])
+async def test_a_calling_tool_gets_the_value_that_was_returned(value):
+    async def parent(ctx: ToolContext):
+        result = await ctx.call(tool(lambda: value, name="f"))
+        seen.extend(
+            [result.value, [(made.name, it) for made, it in ctx.calls_made] == [("f", result)]]
+        )
+
+    seen = []
+    agent = scripted(call("parent"), "ok", tools=[parent])
+    await agent.send("Go")
+    assert seen == [value, True] and type(seen[0]) is type(value)

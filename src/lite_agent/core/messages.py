@@ -11,6 +11,7 @@ import json
 import os
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, Literal, Self, TypeAlias
@@ -130,8 +131,12 @@ class ToolCall:
     def result(self, value: object) -> ToolResult:
         """Answer this call. Text, images and documents stay as they are; the rest becomes JSON."""
         if isinstance(value, ToolResult):
-            return ToolResult(self.id, self.name, tuple(value.content), value.is_error)
-        return ToolResult(self.id, self.name, _content_of(value))
+            content = tuple(value.content)
+            return ToolResult(self.id, self.name, content, value.is_error, value.is_json)
+        if (parts := _content_of(value)) is not None:
+            return ToolResult(self.id, self.name, parts)
+        text, is_json = _written(value)
+        return ToolResult(self.id, self.name, (Text(text),), is_json=is_json)
 
     def error(self, message: str) -> ToolResult:
         """Answer this call with an error that the model can act on."""
@@ -146,12 +151,22 @@ class ToolResult:
     name: str
     content: tuple[Content, ...] = ()
     is_error: bool = False
+    is_json: bool = False
+    """Whether the text is the JSON of what the tool returned, and not text that it returned."""
     type: Literal["tool_result"] = field(default="tool_result", repr=False)
 
     @property
     def text(self) -> str:
         """The text parts, a line each."""
         return _text_of(self.content, "\n")
+
+    @property
+    def value(self) -> Any:
+        """What the tool returned, as JSON data: for a tool that called it."""
+        if self.is_json:
+            with suppress(ValueError):  # a layer may have rewritten the text
+                return json.loads(self.text)
+        return self.text if self.content else None
 
 
 AssistantPart: TypeAlias = Text | Reasoning | ToolCall | VendorBlock
@@ -242,17 +257,23 @@ def _text_of(parts: Iterable[object], separator: str) -> str:
     return separator.join([part.text for part in parts if isinstance(part, Text)])
 
 
-def _content_of(value: object) -> tuple[Content, ...]:
+def _content_of(value: object) -> tuple[Content, ...] | None:
+    """The parts of what needs no JSON; None for the rest."""
     if type(value) is str:
-        return (Text(value),) if value else ()
+        return (Text(value),)
     if value is None:
         return ()
     if isinstance(value, Content):
         return (value,)
     if isinstance(value, list | tuple) and any(isinstance(item, Content) for item in value):
-        return tuple(part for item in value for part in _content_of(item))
+        items = [item for item in value if item is not None and item != ""]
+        return tuple(part for it in items for part in _content_of(it) or [Text(_written(it)[0])])
+    return None
+
+
+def _written(value: object) -> tuple[str, bool]:
     data = jsonable(value, fallback=str)
-    return _content_of(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False))
+    return (data, False) if isinstance(data, str) else (json.dumps(data, ensure_ascii=False), True)
 
 
 def _finite(text: str) -> float:

@@ -66,6 +66,11 @@ class ToolContext(Context[Deps]):
         return digest([self._frame.turn_id, self.tool_call.id])
 
     @property
+    def calls_made(self) -> list[tuple[ToolCall, ToolResult | None]]:
+        """The calls that this tool has made, also before it was entered again, in that order."""
+        return [(child.call, child.result) for child in self._frame.record.children]
+
+    @property
     def approval(self) -> Approve | None:
         """The decision that the last `request_approval` for this call got."""
         return self._frame.approval
