@@ -14,7 +14,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from lite_agent.cli import audit, conformance, permissions, run, sessions
+from lite_agent.cli import audit, conformance, permissions, probe, run, sessions
 from lite_agent.cli.terminal import Exit, harmless
 from lite_agent.core import ConfigError, LiteAgentError
 
@@ -25,6 +25,7 @@ _COMMANDS = {
     "sessions": sessions,
     "permissions": permissions,
     "audit": audit,
+    "probe": probe,
     "conformance": conformance,
 }
 

@@ -22,8 +22,19 @@ from lite_agent.strategies.providers import (
     TransformersProvider,
     resolve_model,
 )
+from lite_agent.strategies.providers.guard import check_model_call
 
 if TYPE_CHECKING:
+    from lite_agent.strategies.compactors import (
+        BlankOldResults,
+        CompactionJob,
+        DropMiddleTurns,
+        FitBudget,
+        SpillLargeResults,
+        SpillStore,
+        Summarise,
+        estimate_tokens,
+    )
     from lite_agent.strategies.sandboxes import (
         BubblewrapSandbox,
         CommandResult,
@@ -39,20 +50,27 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Most agents start no command, so the sandboxes are imported on first use.
+        # Many agents compact nothing and start no command, so these are imported on first use.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        compactors = import_module("lite_agent.strategies.compactors")
+        if name in compactors.__all__:
+            return getattr(compactors, name)
         return getattr(import_module("lite_agent.strategies.sandboxes"), name)
 
 
 __all__ = [
     "AllOf",
     "AnthropicProvider",
+    "BlankOldResults",
     "BubblewrapSandbox",
     "CallbackHandler",
     "ChunkedCheckpointer",
     "CommandResult",
+    "CompactionJob",
+    "DropMiddleTurns",
     "FileCheckpointer",
+    "FitBudget",
     "FunctionTool",
     "LayeredPolicy",
     "MemoryCheckpointer",
@@ -67,11 +85,16 @@ __all__ = [
     "SandboxError",
     "SandboxSettings",
     "SeatbeltSandbox",
+    "SpillLargeResults",
+    "SpillStore",
     "Store",
     "StoreCheckpointer",
+    "Summarise",
     "TransformersProvider",
     "ask_user",
     "bash_command",
+    "check_model_call",
+    "estimate_tokens",
     "file_path",
     "open_command",
     "platform_sandbox",

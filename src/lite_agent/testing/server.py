@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import json
 import socket
+import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from random import Random
@@ -16,13 +17,15 @@ from threading import Condition, Thread
 from typing import Any, Self
 
 from lite_agent.core import ConfigError, ProviderError
+from lite_agent.strategies.providers.guard import SCRIPTED_MARK
 from lite_agent.testing.request_rules import WireFormat, check_request
 from lite_agent.testing.server_script import (
     HTTPReply,
     ReceivedRequest,
+    Render,
     ServerItem,
+    Writer,
     error_reply,
-    render,
 )
 
 _FORMATS: dict[str, WireFormat] = {
@@ -39,6 +42,10 @@ class ScriptedServer:
     a `Fault`, or a function of the `ReceivedRequest` that returns one. With `check`, a request
     that its vendor would refuse gets status 400 and uses no item. `split` seeds the cutting of
     each body into random pieces. Without `stream`, replies are whole even if a stream is asked for.
+
+    `pause` is the seconds between pieces.
+    `pages` maps paths such as "/v1/models" to the JSON that they give. `render` writes the replies
+    of another wire format, at any path, and refuses a request by raising `ProviderError`.
     """
 
     def __init__(
@@ -48,6 +55,9 @@ class ScriptedServer:
         check: bool = True,
         split: int | None = None,
         stream: bool = True,
+        pause: float = 0.0,
+        pages: Mapping[str, object] | None = None,
+        render: Render | None = None,
     ) -> None:
         self.script: deque[ServerItem] = deque([script] if isinstance(script, str) else script)
         """The items that are left. More can be added at any time."""
@@ -57,6 +67,12 @@ class ScriptedServer:
         """Why each refused request was refused."""
         self.connections = 0
         """How many connections have been accepted."""
+        self.pages = dict(pages or {})
+        """What each of these paths answers, to GET and POST alike."""
+        self.stalled: set[object] = set()
+        """One item for each client that is waiting on a stalled reply."""
+        self._pause = pause
+        self._render = render
         self._check = check
         self._split = split
         self._stream = stream
@@ -125,30 +141,38 @@ class ScriptedServer:
                 del self._open[connection]
                 self._changed.notify_all()
 
-    def _answer(self, path: str, headers: dict[str, str], data: bytes) -> HTTPReply:
+    def _answer(self, path: str, headers: dict[str, str], data: bytes | None) -> HTTPReply:
         route = path.partition("?")[0]
-        format = next((name for end, name in _FORMATS.items() if route.endswith(end)), None)
-        if format is None:
+        if route in self.pages:
+            page = json.dumps(self.pages[route]).encode()
+            return HTTPReply(200, {"content-type": "application/json"}, [page])
+        known = next((name for end, name in _FORMATS.items() if route.endswith(end)), None)
+        if data is None or not (known or self._render):
             return self._refuse("openai-chat", f"The server has no endpoint {route}.", 404)
+        format = known or "openai-chat"
         try:
-            request = ReceivedRequest(format, path, headers, json.loads(data))
+            body = json.loads(data)
         except ValueError as error:
             return self._refuse(format, f"The body is not valid JSON: {error}")
+        known = None if self._render else known
+        request = ReceivedRequest(known or "other", path, headers, body)
         with self._changed:
             self.requests.append(request)
             serial = len(self.requests)
         try:
-            if self._check:
-                check_request(format, data)
+            if self._check and known:
+                check_request(known, data)
             item = self.script.popleft()
         except ProviderError as error:
             return self._refuse(format, str(error))
         except IndexError:
             return self._refuse(format, f"The script has no item left for request {serial}.")
         try:
-            stream = self._stream and bool(request.body.get("stream"))
-            return render(item, request, serial, stream=stream)
+            stream = bool(known and self._stream and request.body.get("stream"))
+            return Writer(request, serial, stream, self._render).write(item)
         except BaseException as error:  # pytest's failures are no Exception
+            if self._render and isinstance(error, ProviderError):
+                return self._refuse(format, str(error))
             self._crash = self._crash or error
             return self._refuse(format, f"The script's item raised {error!r}.")
 
@@ -172,16 +196,31 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: ScriptedServer  # type: ignore[assignment]
 
+    def do_OPTIONS(self) -> None:
+        self.send_response_only(204)
+        self.send_header("server", SCRIPTED_MARK)
+        self.end_headers()
+
+    def do_GET(self) -> None:
+        self._reply(None)
+
     def do_POST(self) -> None:
+        self._reply(self._body())
+
+    def _reply(self, data: bytes | None) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server._answer(self.path, headers, self._body())
+        reply = self.server._answer(self.path, headers, data)
         if reply.status is not None:
             self._send(reply.status, reply)
         if reply.ending == "close":
             self.wfile.write(b"0\r\n\r\n")
             return
         if reply.ending == "stall":
-            self.rfile.read()  # until the client leaves, or the server stops
+            self.server.stalled.add(self)
+            try:
+                self.rfile.read()  # until the client leaves, or the server stops
+            finally:
+                self.server.stalled.discard(self)
         self.close_connection = True
 
     def _body(self) -> bytes:
@@ -201,6 +240,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in self.server._pieces(reply):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            if self.server._pause:
+                time.sleep(self.server._pause)
 
     def log_message(self, format: str, *arguments: Any) -> None:
         """Keep quiet."""

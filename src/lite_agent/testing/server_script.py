@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -29,7 +29,7 @@ _USAGE = Usage(input_tokens=10, output_tokens=5)
 class ReceivedRequest:
     """A request as the server got it. The names of its headers are in lower case."""
 
-    format: WireFormat
+    format: WireFormat | Literal["other"]
     path: str
     headers: Mapping[str, str]
     body: JSON
@@ -61,6 +61,8 @@ class Fault:
             raise ConfigError(f"{self.then!r} is not 'close', 'drop', 'stall' or a ProviderError.")
 
 
+Frames: TypeAlias = Sequence[bytes] | RawReply
+
 ServerItem: TypeAlias = (
     str
     | AssistantPart
@@ -71,6 +73,17 @@ ServerItem: TypeAlias = (
     | Fault
     | Callable[[ReceivedRequest], "ServerItem"]
 )
+
+Render: TypeAlias = Callable[[ModelResponse | ProviderError, ReceivedRequest], Frames | None]
+"""Writes a reply in a wire format of your own, or returns None if the format cannot say it.
+
+The last frame of a response is the one that marks its end. An error with status 200 comes in the
+middle of a reply, and is written as an event; any other is a `RawReply` with the vendor's status.
+"""
+
+
+class Unsayable(ConfigError):
+    """A `Render` function has no way to write a script's item."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,31 +96,59 @@ class HTTPReply:
     ending: Ending = "close"
 
 
-def render(item: ServerItem, request: ReceivedRequest, serial: int, *, stream: bool) -> HTTPReply:
-    """Write a script's item in the request's format."""
-    if callable(item):
-        return render(item(request), request, serial, stream=stream)
-    if isinstance(item, Fault):
-        reply = render(item.reply, request, serial, stream=stream)
-        sent = list(reply.frames[: item.after])
-        if not isinstance(item.then, ProviderError):
-            return replace(reply, frames=sent, ending=item.then)
-        if ending := _as_ending(item.then):
+@dataclass(frozen=True, slots=True)
+class Writer:
+    """Writes the items for one request: in its format, or else with the user's `render`."""
+
+    request: ReceivedRequest
+    serial: int
+    stream: bool
+    render: Render | None = None
+
+    def write(self, item: ServerItem) -> HTTPReply:
+        """The HTTP reply that an item stands for."""
+        if callable(item):
+            return self.write(item(self.request))
+        if isinstance(item, Fault):
+            return self._fault(item)
+        if isinstance(item, RawReply):
+            return _raw(item)
+        format, body = self.request.format, self.request.body
+        if isinstance(item, ProviderError):
+            if format == "other" and not _as_ending(item):
+                return self._rendered(item)
+            return error_reply("openai-chat" if format == "other" else format, item)
+        response = _response(item, self.serial)
+        if format == "other":
+            return self._rendered(response)
+        if not self.stream:
+            return _json_reply(200, wire_replies.whole(format, response, body, self.serial))
+        return _raw(RawReply(wire_replies.frames(format, response, body, self.serial)))
+
+    def _fault(self, fault: Fault) -> HTTPReply:
+        reply, then = self.write(fault.reply), fault.then
+        sent = list(reply.frames[: fault.after])
+        if not isinstance(then, ProviderError):
+            return replace(reply, frames=sent, ending=then)
+        if ending := _as_ending(then):
             return replace(reply, frames=sent, ending=ending)
-        return replace(reply, frames=[*sent, wire_replies.error_frame(request.format, item.then)])
-    if isinstance(item, RawReply):
-        frames = [item.body] if isinstance(item.body, bytes) else item.body
-        is_json = item.status >= 300 or b"".join(frames[:1]).startswith(b"{")
-        headers = {"content-type": "application/json" if is_json else "text/event-stream"}
-        headers |= {name.lower(): value for name, value in item.headers.items()}
-        return HTTPReply(item.status, headers, frames)
-    if isinstance(item, ProviderError):
-        return error_reply(request.format, item)
-    response = _response(item, serial)
-    if not stream:
-        return _json_reply(200, wire_replies.whole(request.format, response, request.body, serial))
-    frames = wire_replies.frames(request.format, response, request.body, serial)
-    return HTTPReply(200, {"content-type": "text/event-stream"}, frames)
+        if self.request.format == "other":
+            sent += self._rendered(ProviderError(str(then), then.kind, status=200)).frames
+        else:
+            sent.append(wire_replies.error_frame(self.request.format, then))
+        return replace(reply, frames=sent)
+
+    def _rendered(self, reply: ModelResponse | ProviderError) -> HTTPReply:
+        frames = self.render(reply, self.request) if self.render else None
+        if frames is None:
+            raise Unsayable(f"The render function returned None for {reply!r}.")
+        if not isinstance(frames, RawReply | bytes) and isinstance(frames, Iterable):
+            frames = list(frames)
+        raw = frames if isinstance(frames, RawReply) else RawReply(frames)
+        pieces = raw.body if isinstance(raw.body, list | tuple) else [raw.body]
+        if not all(isinstance(piece, bytes) for piece in pieces):
+            raise ConfigError(f"A render function returns a list of bytes, not {frames!r}.")
+        return _raw(raw)
 
 
 def error_reply(format: WireFormat, error: ProviderError) -> HTTPReply:
@@ -120,6 +161,14 @@ def error_reply(format: WireFormat, error: ProviderError) -> HTTPReply:
     if error.retry_after is None:
         return reply
     return replace(reply, headers={**reply.headers, "retry-after": f"{error.retry_after:g}"})
+
+
+def _raw(reply: RawReply) -> HTTPReply:
+    frames = [reply.body] if isinstance(reply.body, bytes) else reply.body
+    is_json = reply.status >= 300 or b"".join(frames[:1]).startswith(b"{")
+    headers = {"content-type": "application/json" if is_json else "text/event-stream"}
+    headers |= {name.lower(): value for name, value in reply.headers.items()}
+    return HTTPReply(reply.status, headers, frames)
 
 
 def _as_ending(error: ProviderError) -> Ending | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import ClassVar
 
@@ -10,10 +11,14 @@ from lite_agent.core import (
     ConfigError,
     DeltaSink,
     History,
+    ModelProvider,
     ModelRequest,
     ModelResponse,
+    ModelSettings,
     ProviderError,
 )
+from lite_agent.strategies.providers import measuring
+from lite_agent.strategies.providers.guard import check_model_call
 from lite_agent.strategies.providers.services import ANTHROPIC, OPENAI, Service
 from lite_agent.strategies.providers.transport import Transport
 from lite_agent.strategies.providers.wire import anthropic_request, chat_request, responses_request
@@ -36,6 +41,7 @@ class _RemoteProvider:
     _format: ClassVar[str]
     _path: ClassVar[str]
     _encode: Callable[[ModelRequest, Target, int], Body]
+    _beta = ""
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class _RemoteProvider:
         vendor = model.rpartition("/")[0]
         origin = f"{self._format}:{self._transport.authority}/{vendor}".removesuffix("/")
         self._target = Target(model, self._transport.host, origin)
+        self._window: int | None = None
 
     @property
     def model(self) -> str:
@@ -61,6 +68,7 @@ class _RemoteProvider:
 
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
+        await check_model_call(self.model, self._transport.url)
         body = self._body(request)
         try:
             return await self._ask(body, sink)
@@ -75,6 +83,17 @@ class _RemoteProvider:
             return response
         parts = (REASONING_RESET, *response.message.parts)
         return replace(response, message=replace(response.message, parts=parts))
+
+    async def count_tokens(self, request: ModelRequest, /) -> int | None:
+        """A request's input tokens, from Anthropic, OpenAI's Responses API or llama.cpp."""
+        transport = self._transport
+        return await measuring.count(transport, self._format, lambda: self._body(request).data)
+
+    async def context_window(self) -> int | None:
+        """The model's window, from Anthropic or llama.cpp. An answer is kept."""
+        if self._window is None:
+            self._window = await measuring.window(self._transport, self._format, self.model)
+        return self._window
 
     async def aclose(self) -> None:
         """Close the connections, unless the client is the caller's. A later call opens new ones."""
@@ -95,7 +114,7 @@ class _RemoteProvider:
 
     async def _ask(self, body: Body, sink: DeltaSink) -> ModelResponse:
         reader = ReplyReader(lambda sink: self._parser(sink, body), sink)
-        return await self._transport.exchange(self._path, body.data, reader)
+        return await self._transport.exchange(self._path, body.data, reader, self._beta)
 
     def _parser(self, sink: DeltaSink, body: Body) -> Parser:
         raise NotImplementedError
@@ -112,9 +131,44 @@ class AnthropicProvider(_RemoteProvider):
     _format = "anthropic"
     _path = "/v1/messages"
     _encode = staticmethod(anthropic_request.encode)
+    _refuses_edits = False
+
+    def with_context_edits(self, tokens: int, /) -> ModelProvider:
+        """This provider, with Anthropic asked to clear old tool results past `tokens`."""
+        offered = self._transport.host == measuring.ANTHROPIC_HOST and not self._refuses_edits
+        return _WithContextEdits(self, tokens) if offered else self
 
     def _parser(self, sink: DeltaSink, body: Body) -> Parser:
         return AnthropicParser(sink, self._target.origin, body.prefix)
+
+
+class _WithContextEdits:
+    """Asks for Anthropic's context editing. If that is refused, the provider goes on without."""
+
+    def __init__(self, plain: AnthropicProvider, tokens: int) -> None:
+        self.model = plain.model
+        self._plain = plain
+        self._edit = {
+            "type": "clear_tool_uses_20250919",
+            "trigger": {"type": "input_tokens", "value": tokens},
+            "clear_at_least": {"type": "input_tokens", "value": tokens // 10},
+        }
+
+    async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
+        if request.tools and "context_management" not in request.settings.extra:
+            editing = copy(self._plain)
+            editing._beta = "context-management-2025-06-27"
+            edits = ModelSettings(extra={"context_management": {"edits": [self._edit]}})
+            try:
+                return await editing.complete(
+                    replace(request, settings=request.settings | edits), sink
+                )
+            except ProviderError as error:
+                words = ("context_management", "context-management", "context management")
+                if error.kind != "bad_request" or not any(it in str(error).lower() for it in words):
+                    raise
+                self._plain._refuses_edits = True
+        return await self._plain.complete(request, sink)
 
 
 class OpenAIProvider(_RemoteProvider):

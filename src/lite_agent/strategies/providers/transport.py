@@ -22,7 +22,8 @@ from lite_agent.strategies.providers.clients import (
     make_client,
     takes_bytes,
 )
-from lite_agent.strategies.providers.services import Service, address
+from lite_agent.strategies.providers.guard import check_model_call
+from lite_agent.strategies.providers.services import COMPATIBLE, Service, address
 from lite_agent.strategies.providers.wire.failures import excerpt, failure
 from lite_agent.strategies.providers.wire.reading import ReplyReader
 
@@ -49,26 +50,27 @@ class Transport:
                 raise ConfigError("A client has its own base_url and api_key; set them there.")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
-        self._url = service.locate(base_url) if client is None else str(client.base_url)
-        _, self.host, port = address(self._url)
+        self.url = service.locate(base_url) if client is None else str(client.base_url)
+        _, self.host, port = address(self.url)
         self.authority = f"{self.host}:{port}" if port else self.host
         self._service = service
         self._given = client
         self._answered = False
+        self.is_llama_cpp = service is COMPATIBLE["llama.cpp"]
         self._takes_bytes = client is None or takes_bytes(client)
-        self._own = LoopClients(partial(make_client, service, self._url, api_key))
+        self._own = LoopClients(partial(make_client, service, self.url, api_key))
         self._options: dict[str, Any] = {"max_retries": 0}
         if timeout is not None:
             self._options["timeout"] = timeout
         if service.sdk == "openai":
             self._options["security"] = {"bearer_auth": True}  # never the admin key
 
-    async def exchange(self, path: str, body: bytes, reader: ReplyReader) -> ModelResponse:
+    async def exchange(
+        self, path: str, body: bytes, reader: ReplyReader, beta: str = ""
+    ) -> ModelResponse:
         """Send a request, and feed `reader` with the reply until it has the whole."""
-        held: AbstractAsyncContextManager[Any]
-        held = self._own.current() if self._given is None else nullcontext(self._given)
-        async with held as client:
-            response = await self._post(client, path, body)
+        async with self._client() as client:
+            response = await self._post(client, path, body, beta)
             chunks = _chunks(client, response)
             try:
                 broken = await self._read(chunks, reader)
@@ -77,28 +79,60 @@ class Transport:
                     await _abandon(chunks, response)
             return reader.finish(response.status_code, broken)
 
+    async def fetch(self, path: str, body: object = None) -> Any:
+        """Get JSON from a path or a URL of this server, or post `body` for it."""
+        from httpx2 import Response
+
+        await check_model_call(path, self.url)
+        async with self._client() as client:
+            send = client.get if body is None else partial(client.post, body=body)
+            send = partial(send, path, cast_to=Response, options=self._options)
+            try:
+                try:
+                    return (await send()).json()
+                except Exception as error:
+                    if not _is(error.__cause__ or error, *_HUNG_UP):
+                        raise
+                return (await send()).json()  # the kept connection was stale
+            except Exception as error:
+                raise self._refusal(client, error) from error
+
+    def _client(self) -> AbstractAsyncContextManager[Any]:
+        return self._own.current() if self._given is None else nullcontext(self._given)
+
     async def aclose(self) -> None:
         """Close the connections that the running loop opened."""
         await self._own.aclose()
 
-    async def _post(self, client: Any, path: str, body: bytes, *, again: bool = False) -> Any:
+    async def _post(
+        self, client: Any, path: str, body: bytes, beta: str, *, again: bool = False
+    ) -> Any:
         from httpx2 import Response
 
         if self._given is None:  # the client would spend a twentieth of the call on joining them
-            path = self._url + path
+            path = self.url + path
         payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
         may_be_stale = self._answered and not again
+        options = self._options
+        if beta:  # beside those that the client is set to ask for
+            betas = filter(None, [client.default_headers.get("anthropic-beta"), beta])
+            options = {**options, "headers": {"anthropic-beta": ",".join(betas)}}
         try:
             response = await client.post(
-                path, cast_to=Response, stream=True, options=self._options, **payload
+                path, cast_to=Response, stream=True, options=options, **payload
             )
         except Exception as error:
             # A server may close a kept connection just as it is used again; llama.cpp always does.
             if may_be_stale and _is(error.__cause__ or error, *_HUNG_UP):
-                return await self._post(client, path, body, again=True)
+                return await self._post(client, path, body, beta, again=True)
             raise self._refusal(client, error) from error
+        if not self._answered:
+            self._recognise(response)
         self._answered = True
         return response
+
+    def _recognise(self, response: Any) -> None:
+        self.is_llama_cpp |= response.headers.get("server") == "llama.cpp"
 
     async def _read(
         self, chunks: AsyncGenerator[bytes], reader: ReplyReader
@@ -123,10 +157,11 @@ class Transport:
         """Judge a failure that came before the reply began."""
         if _is(error, "APIStatusError"):
             response = error.response  # type: ignore[attr-defined]
+            self._recognise(response)
             body = response.text if hasattr(response, "_content") else str(error)
             refusal = failure(body, response.status_code, response.headers)
             if refusal.kind == "auth" and self._given is None and client.api_key == NO_KEY:
-                refusal.args = (f"{refusal} {self._service.key_advice(self._url)}",)
+                refusal.args = (f"{refusal} {self._service.key_advice(self.url)}",)
             return refusal
         if _is(error, "APITimeoutError", "TimeoutException"):
             return ProviderError(f"The request to {self.authority} timed out.", "network")

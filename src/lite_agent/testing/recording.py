@@ -1,0 +1,216 @@
+"""The file of a recording. docs/testing.md describes the format.
+
+Invariants:
+- Whatever is written has passed the redactor, and deltas are judged joined, not one by one.
+- A line repeats nothing of the request before it, so a file grows with its conversation.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from lite_agent.core import (
+    ConfigError,
+    Delta,
+    ModelRequest,
+    ModelResponse,
+    ProviderError,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    jsonable,
+)
+from lite_agent.middleware.audit.redaction import Redactor
+
+JSON: TypeAlias = dict[str, Any]
+Outcome: TypeAlias = ModelResponse | ProviderError | None
+"""How a call ended. None is a cancellation."""
+
+FORMAT = "lite-agent-recording"
+VERSION = 1
+
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+_EMPTY_REQUEST: JSON = {"system": "", "tools": [], "settings": {}, "messages": []}
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedCall:
+    """One model call, and the `line` of the file that holds it."""
+
+    line: int
+    request: JSON
+    deltas: Sequence[Delta]
+    outcome: Outcome
+
+
+def redactor_for(values: Iterable[str]) -> Redactor:
+    """Hides these values, secrets of known shapes, and the environment's keys."""
+    redactor = Redactor((), values, ())
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value.strip()) >= _SHORTEST_SECRET:
+            redactor.hide(value.strip())
+    return redactor
+
+
+def request_form(request: ModelRequest) -> JSON:
+    """All that a provider is told, as JSON data."""
+    tools = [
+        {"name": tool.name, "description": tool.description, "schema": jsonable(tool.schema)}
+        for tool in request.tools
+    ]
+    return {
+        "system": request.system,
+        "tools": tools,
+        "settings": _form(request.settings),
+        "messages": [_form(message) for message in request.messages],
+    }
+
+
+def header(model: str) -> bytes:
+    """A recording's first line."""
+    return _line({"format": FORMAT, "version": VERSION, "model": model})
+
+
+def call_line(
+    request: JSON, before: JSON | None, deltas: Sequence[Delta], outcome: Outcome, hide: Redactor
+) -> bytes:
+    """The line for a call. `request`, and the one `before` it, have been cleaned already."""
+    before = before or _EMPTY_REQUEST
+    pairs = zip(request["messages"], before["messages"], strict=False)
+    kept = next((index for index, (new, old) in enumerate(pairs) if new != old), None)
+    kept = min(len(request["messages"]), len(before["messages"])) if kept is None else kept
+    changes = {key: value for key, value in request.items() if value != before[key]}
+    data: JSON = {
+        "request": changes | {"kept": kept, "messages": request["messages"][kept:]},
+        "deltas": [_form(delta) for delta in _cleaned(deltas, hide)],
+    }
+    if isinstance(outcome, ProviderError):
+        # Servers quote the key that they refuse, whatever its shape.
+        message = "The key was refused." if outcome.kind == "auth" else hide.clean(str(outcome))
+        details = ("kind", "status", "retryable", "retry_after")
+        data["error"] = {"message": message} | {name: getattr(outcome, name) for name in details}
+    elif outcome is None:
+        data["cancelled"] = True
+    else:
+        data["response"] = hide.clean(_form(outcome))
+    return _line(data)
+
+
+def read(path: Path) -> tuple[str, list[RecordedCall]]:
+    """The model's name and the calls, or a `ConfigError` that names the line at fault."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"The recording {path} cannot be read: {error}") from error
+    model, calls = None, list[RecordedCall]()
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if not line.strip():
+            continue
+        try:
+            if model is None:
+                model = _model(json.loads(line))
+            else:
+                before = calls[-1].request if calls else _EMPTY_REQUEST
+                calls.append(_call(number, json.loads(line), before))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise ConfigError(f"{path}, line {number}, cannot be replayed: {reason}") from error
+    if model is None:
+        raise ConfigError(f"The recording {path} is empty; record it again.")
+    return model, calls
+
+
+def _model(head: Any) -> str:
+    if not isinstance(head, dict) or head.get("format") != FORMAT:
+        raise ValueError("this is not the start of a recording")
+    if head["version"] != VERSION:
+        raise ValueError(
+            f"its format version is {head['version']!r}, and this release of lite-agent reads "
+            f"version {VERSION}; upgrade lite-agent"
+        )
+    return str(head["model"])
+
+
+def _call(line: int, data: JSON, before: JSON) -> RecordedCall:
+    changes = dict(data["request"])
+    kept = changes.pop("kept")
+    if not 0 <= kept <= len(before["messages"]):
+        raise ValueError(f"it keeps {kept} messages of a line that is missing; record it again")
+    request = before | changes | {"messages": before["messages"][:kept] + changes["messages"]}
+    outcome: Outcome = None
+    if "error" in data:
+        outcome = ProviderError(**data["error"])
+    elif not data.get("cancelled"):
+        outcome = _adapter(ModelResponse).validate_python(data["response"])
+    deltas = _adapter(list[Delta]).validate_python(data["deltas"])
+    return RecordedCall(line, request, deltas, outcome)
+
+
+def _cleaned(deltas: Sequence[Delta], hide: Redactor) -> list[Delta]:
+    """The deltas of a text that holds a secret become one, as the secret may lie across them."""
+    channels: dict[object, list[int]] = {}
+    for place, delta in enumerate(deltas):
+        channels.setdefault(getattr(delta, "index", delta.type), []).append(place)
+    kept = dict(enumerate(deltas))
+    for places in channels.values():
+        pieces = [deltas[place] for place in places]
+        joined = "".join(
+            it.arguments if isinstance(it, ToolCallDelta) else it.text for it in pieces
+        )
+        last = pieces[-1]
+        whole: Delta | None = None
+        if isinstance(last, TextDelta | ReasoningDelta):
+            if (clean := hide.clean(joined)) != joined:
+                whole = replace(last, text=clean)
+        elif (clean := _clean_arguments(joined, hide)) != joined:
+            whole = replace(last, arguments=clean)
+        if whole:
+            kept[places[0]] = whole
+            for place in places[1:]:
+                del kept[place]
+    return list(kept.values())
+
+
+def _clean_arguments(text: str, hide: Redactor) -> str:
+    try:
+        arguments = json.loads(text)
+        clean = hide.clean(arguments)
+    except (ValueError, RecursionError):
+        return str(hide.clean(text))
+    return text if clean == arguments else json.dumps(clean)
+
+
+def _form(value: Any) -> Any:
+    """A message, a delta or a response as JSON data, without the fields that have their default."""
+    if isinstance(value, tuple):
+        return [_form(item) for item in value]
+    if not is_dataclass(value):
+        return jsonable(value, fallback=str)
+    form = {tag: getattr(value, tag) for tag in ("role", "type") if hasattr(value, tag)}
+    for item in fields(value):
+        given = getattr(value, item.name)
+        if given != item.default and (given or item.name != "extra"):
+            form[item.name] = _form(given)
+    return form
+
+
+def _line(data: JSON) -> bytes:
+    text = json.dumps(data, ensure_ascii=False, allow_nan=False)
+    text = re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text.encode(errors="backslashreplace") + b"\n"
+
+
+@cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
