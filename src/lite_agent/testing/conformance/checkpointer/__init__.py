@@ -1,10 +1,8 @@
-"""The checkpointer's suite."""
+"""The checkpointer's suite. Importing a module adds its rules, so this is their order."""
 
-from lite_agent.testing.conformance.kit import Case, Suite
+# isort: skip_file
+from lite_agent.testing.conformance.checkpointer.storage import SUITE
+from lite_agent.testing.conformance.checkpointer import logs, ids, listing, sharing, races  # noqa: F401
+from lite_agent.testing.conformance.checkpointer import locks, leases, model, durable  # noqa: F401
 
-SUITE = Suite("checkpointer", "`factory(name)` returns a `Checkpointer`.")
-
-
-@SUITE.rule("empty", "A session that does not exist has head 0.", hint="Return 0.")
-async def _empty(case: Case) -> None:
-    case.equal(await (await case.make("empty")).head("s"), 0, "the head")
+__all__ = ["SUITE"]

@@ -54,6 +54,7 @@ class Trial:
     options: Mapping[str, Any] = field(default_factory=dict)
     has_made: bool = False
     hung: set[str] = field(default_factory=set)
+    findings: dict[str, str] = field(default_factory=dict)  # what a suite looks into only once
 
 
 class Case:

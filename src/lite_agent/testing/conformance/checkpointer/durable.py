@@ -1,0 +1,217 @@
+"""Rules that need several processes.
+
+Races and kills are not left to chance: an append is stopped before one line of the backend's own
+code after another, and at each is overtaken by another process, or killed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import cycle, islice
+
+import anyio
+
+from lite_agent.testing.conformance.checkpointer.leases import Leases, with_leases
+from lite_agent.testing.conformance.checkpointer.locks import expect_busy, expect_freed, lockers
+from lite_agent.testing.conformance.checkpointer.processes import Other
+from lite_agent.testing.conformance.checkpointer.storage import (
+    Handle,
+    numbered,
+    one,
+    rule,
+    together,
+)
+from lite_agent.testing.conformance.checkpointer.worker import Place
+from lite_agent.testing.conformance.kit import Case
+
+_PLACES = 40
+_SECONDS = 12.0
+"""After this long, a slow backend is spared the places that are left."""
+
+
+async def _with_other(case: Case) -> tuple[Handle, Other]:
+    a = await one(case)
+    await a.append("first", [b"{}"], 0)  # so that only one process sets the storage up
+    p = await Other(a.storage, "p").start()
+    case.equal(await p.call("head", "first"), 1, "the head in another process")
+    return a, p
+
+
+def _places(case: Case, passed: list[Place]) -> Iterator[Place | None]:
+    """Each line's first, second and last visit; evenly fewer if those are many."""
+    last = {place[:2]: place for place in passed}
+    chosen = [place for place in passed if place[2] < 2 or last[place[:2]] == place]
+    if len(chosen) > _PLACES:
+        offset = case.random.random()
+        chosen = [chosen[int((n + offset) * len(chosen) / _PLACES)] for n in range(_PLACES)]
+    case.random.shuffle(chosen)
+    deadline = anyio.current_time() + _SECONDS
+    for place in islice(cycle(chosen or [None]), max(len(chosen), 12)):
+        if anyio.current_time() < deadline:
+            yield place
+
+
+@rule(
+    "durable.shared",
+    "Another process sees the same sessions, and each sees what the other changes.",
+    hint="Cache nothing, and derive the place from the name alone: a folder made at import, or "
+    "`hash()`, differs between processes.",
+    durable=True,
+)
+async def _shared(case: Case) -> None:
+    (a, p), log = await _with_other(case), numbered(1, 3)
+    await a.append("s", log[:1], 0)
+    await a.expect_log("s", log[:1])
+    await a.expect_listed(["first", "s"])
+    case.equal(await p.call("read", "s", 0), log[:1], "the page")
+    await p.call("append", "s", log[1:2], 1)
+    await p.call("append", "t", log, 0)
+    await a.conflict("s", [b'"stale"'], 1)
+    await a.expect_log("s", log[:2])
+    await a.expect_listed(["first", "s", "t"])
+    await a.append("s", log[2:], 2)
+    case.equal(await p.call("head", "s"), 3, "the head")
+    await p.call("delete", "s")
+    await a.expect_log("s", [])
+
+
+@rule(
+    "durable.race",
+    "Of two processes that append at the same head, one succeeds and one gets `ConflictError`.",
+    hint="A lock in memory, or having no await, does not stop another process. Use a conditional "
+    "write, a file lock, or a transaction that locks before it reads (`BEGIN IMMEDIATE`).",
+    durable=True,
+)
+async def _race(case: Case) -> None:
+    a = await one(case)
+    await a.append("first", [b"{}"], 0)
+    p, q = await together([Other(a.storage, "p").start, Other(a.storage, "q").start])
+    for other in (p, q):
+        case.equal(await other.call("head", "first"), 1, "the head in another process")
+    await q.call("append", "first", [b"{}"], 1)
+    started = anyio.current_time()
+    await q.call("append", "first", [b"{}"], 2)
+    patience = min(0.03 + 2 * (anyio.current_time() - started), 0.25)
+    ours, theirs = numbered(1, 2, "p"), numbered(1, 3, "q")
+    for before in ([], numbered(1, 1)):
+
+        async def new_session(before: list[bytes] = before) -> str:
+            a.storage.start_over()
+            session_id = f"s{len(a.storage.written)}"
+            if before:
+                await a.append(session_id, before, 0)
+            return session_id
+
+        passed = await p.call("traced_append", await new_session(), ours, len(before))
+        for place in _places(case, passed):
+            session_id = await new_session()
+            await p.begin("traced_append", session_id, ours, len(before), stop_at=place)
+            p_did, q_did = (await p.receive())[0], None
+            await q.begin("append", session_id, theirs, len(before))
+            if p_did == "stopped":
+                with anyio.move_on_after(patience):  # it may rightly wait for p
+                    q_did = (await q.receive())[0]
+                case.step("# process p goes on", kind="append")
+                await p.send(None)
+                p_did = (await p.receive())[0]
+            q_did = q_did or (await q.receive())[0]
+            case.equal([p_did, q_did].count("result"), 1, "how many of the appends succeed")
+            await a.expect_log(session_id, before + (ours if p_did == "result" else theirs))
+
+
+@rule(
+    "durable.acknowledged",
+    "What `append` or `delete` has acknowledged survives SIGKILL.",
+    hint="Flush or commit before returning: not on a timer, in a task or in `aclose`.",
+    durable=True,
+)
+async def _acknowledged(case: Case) -> None:
+    (a, p), log = await _with_other(case), numbered(1, 4)
+    for start, end in ((0, 1), (1, 4)):
+        for head in range(start, end):
+            await p.call("append", "s", [log[head]], head)
+        await p.kill()
+        await a.expect_log("s", log[:end])
+        await a.expect_listed(["first", "s"])
+        await p.start()
+    await p.call("delete", "s")
+    await p.kill()
+    await a.expect_log("s", [])
+
+
+@rule(
+    "durable.killed",
+    "SIGKILL in mid-append leaves all of the batch or none, and the session takes the next append.",
+    hint="Commit entries and head together. In a file, mark a batch's end, ignore a torn tail and "
+    "overwrite it. Use only locks that die with their process.",
+    durable=True,
+)
+async def _killed(case: Case) -> None:
+    (a, p), before = await _with_other(case), numbered(1, 1)
+
+    async def new_session() -> str:
+        a.storage.start_over()
+        session_id = f"s{len(a.storage.written)}"
+        await a.append(session_id, before, 0)
+        await p.call("head", session_id)
+        return session_id
+
+    async def kill_at(place: Place | None, batch: list[bytes]) -> None:
+        session_id = await new_session()
+        await p.begin("traced_append", session_id, batch, 1, stop_at=place)
+        await p.receive()
+        await p.kill()
+        if (head := await a.head(session_id)) not in (1, 1 + len(batch)):
+            case.fail(f"head 1 or {1 + len(batch)}", str(head))
+        await a.expect_ends(session_id, await a.expect_whole_or_absent(session_id, before, batch))
+        await p.start()
+
+    # These outgrow a file's buffer, so that they reach the disk one by one.
+    wide = [b'{"n":%d,"text":"%s"}' % (n, b"x" * size) for n, size in enumerate([9, 140_000] * 2)]
+    for place in _places(case, await p.call("traced_append", await new_session(), wide, 1)):
+        await kill_at(place, wide)
+    long = numbered(2, 1100)
+    passed = await p.call("traced_append", await new_session(), long, 1)
+    for share in (0.5, 0.8, 0.97) if passed else ():
+        await kill_at(passed[int(share * len(passed))], long)
+
+
+@rule(
+    "durable.lock",
+    "Optional: a lock keeps other processes out, and dies with its holder.",
+    hint="Use a lock that the system frees, such as `flock` or an advisory lock. A row or a mere "
+    "file outlives a killed process: offer a lease instead.",
+    durable=True,
+)
+async def _lock(case: Case) -> None:
+    a, _ = await lockers(case)
+    await a.append("s", [b"{}"], 0)
+    p = await Other(a.storage, "p").start()
+    await p.call("lock", "s")
+    await expect_busy(a, "s")
+    await p.call("append", "s", [b"{}"], 1)
+    await p.call("read", "s", 0)
+    await a.append("s", [b"{}"], 2)
+    await expect_busy(a, "s")
+    await p.kill()
+    await expect_freed(a, "s", within=5)
+
+
+@rule(
+    "durable.lease",
+    "Optional: a lease keeps other processes out.",
+    hint="Keep leases in the storage, with an expiry that means the same in every process.",
+    durable=True,
+)
+async def _lease(case: Case) -> None:
+    async def attempt(it: Leases) -> None:
+        p = await Other(it.a.storage, "p").start()
+        await p.call("head", it.id)
+        await it.take(it.a, "one")
+        if await p.call("lease", it.id, "two"):
+            it.given_twice()
+        await it.a.call("release", it.id, "one")
+        case.equal(bool(await p.call("lease", it.id, "two")), True, "lease returns")
+        await p.call("release", it.id, "two")
+
+    await with_leases(case, attempt)

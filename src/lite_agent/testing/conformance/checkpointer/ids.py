@@ -1,0 +1,128 @@
+"""Rules for session ids: no two are confused.
+
+No id here leads out of a folder, so a backend that takes ids for paths harms nothing else.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lite_agent.testing.conformance.checkpointer.storage import Handle, numbered, one, rule
+from lite_agent.testing.conformance.kit import Case, Ended
+
+
+async def _kept_apart(a: Handle, ids: Sequence[str]) -> None:
+    """Each id has a log of its own, is listed as it was given, and is deleted alone."""
+    a.storage.start_over()
+    logs = {id: numbered(1, 1 + index % 2, f"id{index}") for index, id in enumerate(ids)}
+    for session_id, log in logs.items():
+        await a.expect_head(session_id, 0)
+        await a.append(session_id, log, 0)
+    for session_id, log in logs.items():
+        await a.expect_log(session_id, log)
+    await a.expect_listed(ids)
+    for index, session_id in enumerate(ids):
+        await a.delete(session_id)
+        await a.expect_listed(ids[index + 1 :])
+        for other in ids[index + 1 :] if index == 0 else ids[-1:][: len(ids) - index - 1]:
+            await a.expect_log(other, logs[other])
+
+
+async def _groups(case: Case, *groups: Sequence[str]) -> None:
+    a = await one(case)
+    for group in groups:
+        await _kept_apart(a, group)
+
+
+@rule(
+    "ids.isolation",
+    "Each session has its own entries and its own numbers.",
+    hint="Filter every query by the session, and count from 1 in each.",
+)
+async def _isolation(case: Case) -> None:
+    a = await one(case)
+    logs = {session_id: numbered(1, 3, session_id) for session_id in ("x", "y", "z")}
+    for head in range(3):
+        for session_id, log in logs.items():
+            await a.append(session_id, [log[head]], head)
+    await a.delete("y")
+    for session_id, log in (logs | {"y": []}).items():
+        await a.expect_log(session_id, log)
+
+
+@rule(
+    "ids.case",
+    "Ids that differ in case are different sessions.",
+    hint="Use a binary collation. Some file systems ignore case, so escape capitals in names.",
+)
+async def _case(case: Case) -> None:
+    await _groups(case, ["ada", "Ada", "ADA"], ["é", "É"], ["ß", "ss"])
+
+
+@rule(
+    "ids.prefix",
+    "An id that starts with another is a different session, also for `delete`.",
+    hint="Match the whole id. In a key such as `ID:N`, an id can hold the separator too.",
+)
+async def _prefix(case: Case) -> None:
+    children = [f"s{separator}1" for separator in ":/.-_#| "]
+    await _groups(case, ["s", "s1", "s10"], ["s", *children], ["s10", "s1", "s"], ["s", "xs"])
+
+
+@rule(
+    "ids.wildcards",
+    "SQL, glob and regular expression wildcards in an id stand for themselves.",
+    hint="Compare ids with `=`: not with LIKE, GLOB, KEYS or a pattern.",
+)
+async def _wildcards(case: Case) -> None:
+    for_abc = ["a%", "a_c", "a*", "a?c", "a[b]c", "a.c"]
+    await _groups(case, *([pattern, "abc"] for pattern in for_abc), ["abc", *for_abc])
+
+
+@rule(
+    "ids.separators",
+    "Separators, quotes, dots and spaces in an id are kept, and make it a different id.",
+    hint="Escape ids in a way that can be undone, or hash them and store the id. Never replace or "
+    "strip characters. Pass ids to SQL as parameters.",
+)
+async def _separators(case: Case) -> None:
+    await _groups(
+        case,
+        ["a/b", "a_b", "a-b", "a:b", "a b", "ab", "a\\b", "a%2Fb", "a%2fb", "a+b", "a__b"],
+        ["b", "a/../b", "./b", "b/", ".b", "b.", " b", "b "],
+        ["it's", 'say "x"', "a;b,c=d&e", "{a}$b", "a\tb", "a\nb"],
+        ["c", "c.jsonl", "c.json", "c.lock", "c.tmp", "c:head", "c:meta", "c:lock"],
+        ["index", "sessions", "meta", "locks"],
+        ["1", "01", "1.0", "1e0"],
+    )
+
+
+@rule(
+    "ids.unicode",
+    "Ids outside ASCII are kept, and are not normalised.",
+    hint="Encode ids as UTF-8, and compare the bytes.",
+)
+async def _unicode(case: Case) -> None:
+    await _groups(
+        case, ["\u00e9", "e\u0301", "e"], ["日本", "中国"], ["😀", "😁"], ["\ufb01", "fi"]
+    )
+
+
+@rule(
+    "ids.long",
+    "Ids of 100 characters work. A longer one may be refused with an error, but is never cut.",
+    hint="Do not truncate an id to fit a column or a file name: hash it, and store the id beside.",
+)
+async def _long(case: Case) -> None:
+    a = await one(case)
+    await _kept_apart(a, ["x" * 99 + "a", "x" * 99 + "b", "b" + "x" * 98 + "a"])
+    for length in (200, 300, 1100):
+        ids = ["x" * length + "a", "x" * length + "b", "b" + "x" * (length - 1) + "a"]
+        try:
+            await a.append(ids[0], [b"{}"], 0)
+        except Ended:
+            raise
+        except Exception:
+            return
+        await a.delete(ids[0])
+        await _kept_apart(a, ids)

@@ -1,0 +1,118 @@
+"""Ways to stop a backend in the middle of a call, so that a race does not depend on luck."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import sysconfig
+import threading
+import time
+import types
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import anyio
+
+_LIBRARIES = tuple(sysconfig.get_path(it) for it in ("stdlib", "purelib", "platlib"))
+_KIT = __name__.rsplit(".", 2)[0]
+_NAP = 0.0002
+_SLOWED_FOR = 10.0
+
+
+def own_code(checkpointer: object) -> Callable[[FrameType], bool]:
+    """Tells the backend's frames from those of Python, of its libraries and of this kit."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(checkpointer).__mro__}
+    packages -= sys.stdlib_module_names
+
+    def is_own(frame: FrameType) -> bool:
+        module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+        if module.startswith(_KIT):
+            return False
+        return module.partition(".")[0] in packages or not file.startswith(("<", *_LIBRARIES))
+
+    return is_own
+
+
+@contextmanager
+def slowed_threads(checkpointer: object) -> Iterator[None]:
+    """Have threads that start in the block give way at each call that the backend's code makes."""
+    is_own, until = own_code(checkpointer), time.monotonic() + _SLOWED_FOR
+
+    def nap(frame: FrameType, event: str, argument: object) -> None:
+        if time.monotonic() > until:
+            sys.setprofile(None)
+        elif event in ("call", "c_call") and is_own(frame):
+            time.sleep(_NAP)
+
+    previous = threading.getprofile()
+    threading.setprofile(nap)
+    try:
+        yield
+    finally:
+        threading.setprofile(previous)
+        until = 0
+
+
+async def cancelled(job: Callable[[], Awaitable[object]], at: float, *, natively: bool) -> bool:
+    """Cancel a job at its await number `at`, if that is an int, or else after so many seconds.
+
+    `natively` is by `Task.cancel`, which strikes once; a cancel scope strikes at every await.
+    Returns whether the job lasted until then.
+    """
+    cancel: Callable[[], object]
+    waits, struck = 0, False
+
+    def strike() -> None:
+        nonlocal struck
+        struck = True
+        cancel()
+
+    def on_wait() -> None:
+        nonlocal waits
+        waits += 1
+        if isinstance(at, int) and waits == at:
+            strike()
+
+    async def watched() -> None:
+        await _watching(job(), on_wait)
+
+    async def timer() -> None:
+        await anyio.sleep(at)
+        strike()
+
+    async with anyio.create_task_group() as tasks:
+        if isinstance(at, float):
+            tasks.start_soon(timer)
+        if natively:
+            task = asyncio.ensure_future(watched())
+            cancel = task.cancel
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()
+        else:
+            with anyio.CancelScope() as scope:
+                cancel = scope.cancel
+                await watched()
+        tasks.cancel_scope.cancel()
+    return struck
+
+
+@types.coroutine
+def _watching(
+    awaitable: Awaitable[object], on_wait: Callable[[], None]
+) -> Generator[Any, Any, None]:
+    steps = awaitable.__await__()
+    try:
+        waiting_for = next(steps)
+        while True:
+            on_wait()
+            try:
+                answer = yield waiting_for
+            except BaseException as error:
+                waiting_for = steps.throw(error)
+            else:
+                waiting_for = steps.send(answer)
+    except StopIteration:
+        return

@@ -1,0 +1,182 @@
+"""Rules for the optional `lease` and `release`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from lite_agent.core.holding import offers
+from lite_agent.testing.conformance.checkpointer.storage import Handle, rule, together, two
+from lite_agent.testing.conformance.kit import Case, show
+
+_LONGEST_WAIT = 10.0
+_SURELY_HELD = 0.65
+"""The share of its time for which a lease must hold, which leaves room for a coarse clock."""
+
+
+class _TooSlow(Exception):
+    """The machine was so slow that the lease may have lapsed, so nothing was learnt."""
+
+
+class Leases:
+    """Takes leases on one session, and keeps the time by which they are judged."""
+
+    def __init__(self, a: Handle, b: Handle, session_id: str) -> None:
+        self.a, self.b, self.case, self.id = a, b, a.case, session_id
+        self.seconds: float = a.raw.lease_seconds
+        self.taken_at = anyio.current_time()
+
+    async def ask(self, handle: Handle, holder: str) -> bool:
+        """Ask for the lease. It is given back when the case ends."""
+        self.case.stack.push_async_callback(self._give_back, handle, holder)
+        return bool(await handle.call("lease", self.id, holder))
+
+    async def _give_back(self, handle: Handle, holder: str) -> None:
+        with suppress(Exception):
+            await handle.raw.release(self.id, holder)
+
+    async def take(self, handle: Handle, holder: str) -> None:
+        """The lease is given or renewed."""
+        self.taken_at = anyio.current_time()
+        self.case.equal(await self.ask(handle, holder), True, "lease returns")
+
+    async def refused(self, handle: Handle, holder: str) -> None:
+        """The lease is another's."""
+        if await self.ask(handle, holder):
+            self.given_twice()
+
+    def given_twice(self) -> None:
+        """Fail, unless the first lease can have lapsed."""
+        if anyio.current_time() - self.taken_at > self.seconds * _SURELY_HELD:
+            raise _TooSlow
+        self.case.fail("False, as another holder has the lease", "True")
+
+    async def wait(self, share: float) -> None:
+        """Wait until this share of the lease's time has gone."""
+        if self.seconds > _LONGEST_WAIT:
+            self.case.skip(f"have the factory set lease_seconds to {_LONGEST_WAIT:g} or less")
+        self.case.step(f"# {share * self.seconds:.2f} s after the lease was last given:")
+        await anyio.sleep_until(self.taken_at + share * self.seconds)
+
+
+async def with_leases(case: Case, attempt: Callable[[Leases], Awaitable[None]]) -> None:
+    """Make an attempt if there are leases, and again if it was too slow to tell."""
+    a, b = await two(case)
+    if not offers(a.raw, "lease"):
+        case.not_offered("it has no lease")
+    seconds = getattr(a.raw, "lease_seconds", None)
+    if not offers(a.raw, "release") or not isinstance(seconds, int | float) or seconds <= 0:
+        actual = (
+            f"release is {show(getattr(a.raw, 'release', None))}, lease_seconds {show(seconds)}"
+        )
+        case.fail("`release` and a positive `lease_seconds`, or the kernel takes no lease", actual)
+    await a.expect_head("s", 0)
+    await b.expect_head("s", 0)
+    for number in range(4):
+        a.storage.start_over()
+        with suppress(_TooSlow):
+            return await attempt(Leases(a, b, f"s{number}"))
+    return case.skip("the calls took too long for a lease this short")
+
+
+def _lease_rule(
+    name: str, sentence: str, *, hint: str
+) -> Callable[[Callable[[Leases], Awaitable[None]]], object]:
+    add = rule(f"lease.{name}", f"Optional: {sentence}", hint=hint)
+    return lambda attempt: add(partial(with_leases, attempt=attempt))
+
+
+@_lease_rule(
+    "exclusive",
+    "a lease is given to one holder, who can renew it, and refused to others.",
+    hint="Keep the holder in the storage. Give a lease that is free, lapsed or this holder's.",
+)
+async def _exclusive(it: Leases) -> None:
+    await it.take(it.a, "one")
+    await it.refused(it.b, "two")
+    await it.refused(it.a, "two")
+    await it.take(it.a, "one")
+    await it.refused(it.b, "two")
+
+
+@_lease_rule(
+    "race",
+    "of those who ask for a lease at once, one gets it.",
+    hint="Test and take the lease in one step.",
+)
+async def _race(it: Leases) -> None:
+    it.case.step("# these at once:")
+    given = await together(partial(it.ask, (it.a, it.b)[n % 2], f"h{n}") for n in range(4))
+    if sum(given) > 1:
+        it.given_twice()
+    it.case.equal(sum(given), 1, "how many get the lease")
+
+
+@_lease_rule(
+    "release",
+    "`release` ends its holder's lease, and no other's.",
+    hint="Compare the holder and delete in one step. Without a lease, do nothing.",
+)
+async def _release(it: Leases) -> None:
+    await it.a.call("release", it.id, "one")
+    await it.take(it.a, "one")
+    await it.b.call("release", it.id, "two")
+    await it.refused(it.b, "two")
+    await it.a.call("release", it.id, "one")
+    await it.take(it.b, "two")
+
+
+@_lease_rule(
+    "scope",
+    "a lease holds one session, does not create it, and stops no read or append.",
+    hint="Key the lease by the whole id, apart from the data. Others append to a held session.",
+)
+async def _scope(it: Leases) -> None:
+    await it.take(it.a, "one")
+    for other in (it.id.upper(), f"{it.id}x"):
+        await Leases(it.a, it.b, other).take(it.b, "two")
+    await it.b.expect_listed([])
+    await it.take(it.a, "one")
+    await it.b.append(it.id, [b"{}"], 0)
+    await it.refused(it.b, "two")
+    await it.a.expect_log(it.id, [b"{}"])
+    await it.a.delete(it.id)
+
+
+@_lease_rule(
+    "renewal",
+    "a lease that is renewed lasts `lease_seconds` from then.",
+    hint="Set a new expiry each time that the holder calls `lease`, and mind the unit.",
+)
+async def _renewal(it: Leases) -> None:
+    for _ in range(3):
+        await it.take(it.a, "one")
+        await it.wait(0.4)
+        await it.refused(it.b, "two")
+
+
+@_lease_rule(
+    "lapse",
+    "a lease that is not renewed lapses, and its old holder then has no say.",
+    hint="Store an expiry and compare it with the time. A refused attempt must not extend it.",
+)
+async def _lapse(it: Leases) -> None:
+    await it.take(it.a, "one")
+    await it.wait(0.5)
+    await it.refused(it.b, "two")
+    deadline, steps = it.taken_at + it.seconds * 1.5 + 2, len(it.case.steps)
+    while True:
+        asked_at = anyio.current_time()
+        if await it.ask(it.b, "two"):
+            break
+        if asked_at > deadline:
+            it.case.fail("the lease has lapsed", f"refused {asked_at - it.taken_at:.1f} s later")
+        del it.case.steps[steps:]
+        await anyio.sleep(min(it.seconds / 5, 0.2))
+    it.taken_at = asked_at
+    await it.refused(it.a, "one")
+    await it.a.call("release", it.id, "one")
+    await it.refused(it.a, "three")

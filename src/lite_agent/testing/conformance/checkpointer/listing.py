@@ -1,0 +1,171 @@
+"""Rules for `sessions`. A backend's clock may be coarse, so ties may come in any order."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+
+import anyio
+
+from lite_agent.testing.conformance.checkpointer.storage import Handle, for_each, one, rule
+from lite_agent.testing.conformance.kit import Case, show
+
+_COARSEST_CLOCK = 3.0
+_SKEW = timedelta(minutes=10)
+
+
+async def _times(a: Handle) -> dict[str, datetime]:
+    return {info.id: info.updated_at for info in await a.sessions()}
+
+
+async def _write_later(a: Handle, session_id: str) -> None:
+    """Append to a session until its time is after all the times that there were, if it gets so."""
+    latest, pause = max((await _times(a)).values()), 0.01
+    head, deadline = await a.head(session_id), anyio.current_time() + _COARSEST_CLOCK
+    steps = len(a.case.steps)
+    while True:
+        await anyio.sleep(pause)
+        del a.case.steps[steps:]
+        a.case.step("# once the backend's clock has moved on:")
+        last_chance = anyio.current_time() > deadline
+        await a.append(session_id, [b"{}"], head)
+        if (await _times(a)).get(session_id, latest) > latest or last_chance:
+            return
+        head, pause = head + 1, min(pause * 2, 0.2)
+
+
+async def _create(a: Handle, *ids: str) -> None:
+    for session_id in ids:
+        await a.append(session_id, [b"{}"], 0)
+
+
+@rule(
+    "list.all",
+    "`sessions()` lists each session once, as a `SessionInfo`.",
+    hint="List sessions, not entries or batches. The prefix and the limit are optional.",
+)
+async def _all(case: Case) -> None:
+    a = await one(case)
+    await a.expect_listed([])
+    await _create(a, "x", "y")
+    await a.append("x", [b"{}", b"[]"], 1)
+    await a.expect_listed(["x", "y"])
+    await _create(a, "z")
+    await a.expect_listed(["x", "y", "z"], "")
+
+
+@rule(
+    "list.time",
+    "`updated_at` is a datetime with a time zone, and near the present.",
+    hint="Use `datetime.now(UTC)` or `datetime.fromtimestamp(seconds, UTC)`.",
+)
+async def _time(case: Case) -> None:
+    a = await one(case)
+    await _create(a, "s")
+    at = (await _times(a)).get("s")
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        case.fail("a datetime with a time zone", show(at))
+    if abs(at - datetime.now(UTC)) > _SKEW:
+        case.fail(f"a time near {datetime.now(UTC).isoformat()}", at.isoformat())
+
+
+@rule(
+    "list.updated",
+    "A session's `updated_at` moves with its appends, and with nothing else.",
+    hint="Store the time in each append that succeeds, and not on a read or a conflict.",
+)
+async def _updated(case: Case) -> None:
+    a = await one(case)
+    await _create(a, "idle", "busy")
+    before = await _times(a)
+    await _write_later(a, "busy")
+    await a.read("idle", 0)
+    await a.head("idle")
+    await a.conflict("idle", [b"{}"], 0)
+    after = await _times(a)
+    if after["busy"] <= before["busy"]:
+        case.fail(f"'busy' was updated after {before['busy']}", str(after["busy"]))
+    if after["idle"] != before["idle"]:
+        case.fail(f"'idle' was updated at {before['idle']}", str(after["idle"]))
+
+
+@rule(
+    "list.order",
+    "Sessions are listed last written first.",
+    hint="Sort by the time of the last append, descending: not by id or by creation.",
+)
+async def _order(case: Case) -> None:
+    a = await one(case)
+    await _create(a, "s2", "s3", "s1")
+    await a.append("s1", [b"{}"] * 40, 1)
+    await _write_later(a, "s3")
+    await _write_later(a, "s2")
+    for prefix in ((), ("s",)):
+        case.equal([it.id for it in await a.sessions(*prefix)], ["s2", "s3", "s1"], "the order")
+
+
+async def _expect_prefixes(case: Case, ids: list[str], prefixes: list[str]) -> None:
+    a = await one(case)
+    await _create(a, *ids)
+    created = len(case.steps)
+    for prefix in prefixes:
+        del case.steps[created:]
+        await a.expect_listed([it for it in ids if it.startswith(prefix)], prefix)
+
+
+@rule(
+    "list.prefix",
+    "A prefix selects exactly the ids that start with it, in the same case.",
+    hint="Do as `id.startswith(prefix)` does. SQLite's LIKE ignores case, and a range that ends at "
+    "`prefix + '\\uffff'` misses emoji.",
+)
+async def _prefix(case: Case) -> None:
+    ids = ["a", "ab", "Ab", "ba", "a/b", "a/b/c", "a~", "aé", "a😀", "é1"]
+    await _expect_prefixes(case, ids, ["a", "ab", "A", "b", "a/", "a/b", "é", "a😀", "abc", "a."])
+
+
+@rule(
+    "list.wildcards",
+    "Wildcards in a prefix stand for themselves.",
+    hint="Escape the prefix for LIKE, GLOB or MATCH, the escape character too.",
+)
+async def _wildcards(case: Case) -> None:
+    prefixes = ["a%", "a_", "a*", "a?", "a[b]", "a[", "a.", "a\\", "a'", "a+", "a!", "a^"]
+    await _expect_prefixes(case, ["abc", *(f"{prefix}c" for prefix in prefixes)], prefixes)
+
+
+@rule(
+    "list.limit",
+    "`limit` keeps the first sessions of the list, after it is filtered and sorted.",
+    hint="Filter, then sort, then cut. A limit of 0 gives none; only None gives all.",
+)
+async def _limit(case: Case) -> None:
+    a = await one(case)
+    await _create(a, "a1", "b1", "b2", "b3", "b4", "c1", "c2")
+    await a.delete("c2")
+    for latest in ("b2", "b3"):
+        await _write_later(a, latest)
+        for prefix in ("", "b"):
+            case.equal([it.id for it in await a.sessions(prefix, 1)], [latest], "the list")
+    for prefix in ("", "b"):
+        case.equal([it.id for it in await a.sessions(prefix, 2)], ["b3", "b2"], "the list")
+    for prefix in ("a", "c"):
+        case.equal([it.id for it in await a.sessions(prefix, 1)], [f"{prefix}1"], "the list")
+    for limit, count in ((0, 0), (5, 5), (6, 6), (100, 6), (None, 6)):
+        case.equal(len({it.id for it in await a.sessions("", limit)}), count, "how many are listed")
+    await a.delete("b3")
+    case.equal([it.id for it in await a.sessions("", 1)], ["b2"], "the list")
+
+
+@rule(
+    "list.many",
+    "Without a limit, all of over 1,000 sessions are listed.",
+    hint="Follow the storage's cursor to its end, and have no limit of your own.",
+)
+async def _many(case: Case) -> None:
+    a, ids = await one(case), [f"s{n}" for n in range(1010)]
+    await _create(a, ids[0])
+    await for_each(ids[1:], lambda session_id: _create(a, session_id))
+    a.storage.start_over()
+    case.step(f"for n in range({len(ids)}): await a.append(f's{{n}}', [b'{{}}'], 0)")
+    await a.expect_listed(ids)
+    await a.expect_listed([it for it in ids if it.startswith("s99")], "s99")

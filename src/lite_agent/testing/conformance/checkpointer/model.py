@@ -1,0 +1,22 @@
+"""The rule that tries random sequences of calls."""
+
+from __future__ import annotations
+
+import anyio
+
+from lite_agent.testing.conformance.checkpointer.storage import rule
+from lite_agent.testing.conformance.kit import Case
+
+
+@rule(
+    "model",
+    "Any sequence of calls, on two checkpointers, gives what a dictionary of lists would give.",
+    hint="The reproduction is the shortest sequence that Hypothesis found. Its last call is wrong.",
+)
+async def _model(case: Case) -> None:
+    def search() -> None:
+        from lite_agent.testing.conformance.checkpointer.machine import Search
+
+        Search(case).run()
+
+    await anyio.to_thread.run_sync(search, abandon_on_cancel=True)

@@ -1,0 +1,174 @@
+"""Rules for calls that overlap, or are cancelled, on one event loop."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from lite_agent.testing.conformance.checkpointer.interleaving import cancelled, slowed_threads
+from lite_agent.testing.conformance.checkpointer.storage import (
+    Handle,
+    numbered,
+    one,
+    rule,
+    together,
+    two,
+)
+from lite_agent.testing.conformance.kit import Case
+
+_AWAITS = [*range(1, 13), *(2**power for power in range(4, 12))]
+
+
+async def _race(case: Case, writers: list[Handle]) -> None:
+    with slowed_threads(writers[0].raw):
+        for number in range(4):
+            writers[0].storage.start_over()
+            session_id, log = f"s{number}", list[bytes]()
+            for _ in range(2):
+                batches = [numbered(1, 2 + n % 2, f"w{n}") for n in range(len(writers))]
+                case.step("# these at once:")
+                taken = await together(
+                    partial(writer.attempt, session_id, batch, len(log))
+                    for writer, batch in zip(writers, batches, strict=True)
+                )
+                case.equal(sum(taken), 1, "how many of the appends succeed")
+                case.step("# then:")
+                log += batches[taken.index(True)]
+                await writers[-1].expect_log(session_id, log)
+
+
+@rule(
+    "race.tasks",
+    "Of appends at the same head at once, one succeeds and the others raise `ConflictError`.",
+    hint="Compare and write in one step: a transaction, a conditional write or a script. "
+    "Any await or thread between the two lets another writer in.",
+)
+async def _tasks(case: Case) -> None:
+    await _race(case, [await one(case)] * 4)
+
+
+@rule(
+    "race.handles",
+    "One append wins also when the writers use different checkpointers.",
+    hint="A lock in one object does not stop another object. Let the storage decide.",
+)
+async def _handles(case: Case) -> None:
+    a, b = await two(case)
+    await _race(case, [a, b, await a.storage.open()])
+
+
+@rule(
+    "race.sessions",
+    "Appends to different sessions at once all succeed, and are all listed.",
+    hint="Keep no state of a call on `self`, give each transaction a connection to itself, and "
+    "update a shared index atomically.",
+)
+async def _sessions(case: Case) -> None:
+    a, b = await two(case)
+    await a.expect_listed([])
+    await b.expect_listed([])
+    logs = {f"s{n}": numbered(1, 4, f"s{n}") for n in range(6)}
+    with slowed_threads(a.raw):
+        for head in (0, 2):
+            case.step("# these at once:")
+            await together(
+                partial(writer.append, session_id, log[head : head + 2], head)
+                for writer, (session_id, log) in zip([a, b] * 3, logs.items(), strict=True)
+            )
+            case.step("# then:")
+            await a.expect_listed(logs)
+    case.step("# these at once:")
+    await together(partial(b.expect_log, *item) for item in logs.items())
+
+
+@rule(
+    "race.reader",
+    "A reader sees all of a batch or none of it.",
+    hint="Write the batch in one transaction, or move the head last and read only up to it.",
+)
+async def _reader(case: Case) -> None:
+    (a, b), log, writing = await two(case), numbered(1, 7), True
+
+    async def write(session_id: str) -> None:
+        nonlocal writing
+        try:
+            await a.append(session_id, log[1:], 1)
+        finally:
+            writing = False
+
+    async def watch(reader: Handle, session_id: str) -> None:
+        while writing:
+            head = await reader.raw.head(session_id)
+            if head not in (1, len(log)):
+                case.fail(f"meanwhile, head 1 or {len(log)}", str(head))
+            if head > 1 or await reader.raw.read(session_id, 1):
+                await reader.expect_page(session_id, log, len(log) - 1)
+                return
+            await checkpoint()
+
+    for number, reader in enumerate([a, b] * 2):
+        a.storage.start_over()
+        session_id, writing = f"s{number}", True
+        await a.append(session_id, log[:1], 0)
+        case.step(f"# while {reader.label} calls head and read again and again:")
+        await together([partial(write, session_id), partial(watch, reader, session_id)])
+
+
+@rule(
+    "race.delete",
+    "A delete and an append at once leave no session: the append came first, or it conflicts.",
+    hint="`delete` must be atomic, and exclude appends as they exclude each other.",
+)
+async def _delete(case: Case) -> None:
+    a, b = await two(case)
+    with slowed_threads(a.raw):
+        for number, (deleter, order) in enumerate([(a, 1), (a, -1), (b, 1), (b, -1)]):
+            a.storage.start_over()
+            session_id = f"s{number}"
+            await a.append(session_id, numbered(1, 2), 0)
+            case.step("# these at once:")
+            append = partial(a.attempt, session_id, numbered(3, 4), 2)
+            await together([append, partial(deleter.delete, session_id)][::order])
+            case.step("# then:")
+            await a.expect_log(session_id, [])
+            await a.expect_listed([])
+
+
+@rule(
+    "append.cancelled",
+    "A cancelled append leaves all of its batch or none, and the session takes the next append.",
+    hint="Write the batch in one transaction, and roll back and unlock on `BaseException`. A write "
+    "that goes on in the background must still compare the head as it lands.",
+)
+async def _cancelled(case: Case) -> None:
+    a, short = await one(case), numbered(2, 5)
+    await a.append("warm", numbered(1, 1), 0)
+    started = anyio.current_time()
+    await a.append("warm", short, 1)
+    usual = anyio.current_time() - started
+
+    async def cut(batch: list[bytes], at: float, natively: bool) -> bool:
+        a.storage.start_over()
+        session_id, before = f"s{len(a.storage.written)}", numbered(1, 1)
+        await a.append(session_id, before, 0)
+        when = f"at its await number {at}" if isinstance(at, int) else f"after {at:.4f} s"
+        case.step(f"# cancelled {when}, by {'Task.cancel' if natively else 'a cancel scope'}:")
+        struck = await cancelled(partial(a.append, session_id, batch, 1), at, natively=natively)
+        log = await a.expect_whole_or_absent(session_id, before, batch)
+        if not struck:
+            case.equal(len(log), len(batch) + 2, "the head, as the append was not cancelled")
+        await anyio.sleep(min(usual, 0.5))
+        await a.expect_ends(session_id, log)
+        return struck
+
+    for natively in (False, True) if case.trial.backend == "asyncio" else (False,):
+        for at in _AWAITS:
+            if not await cut(short, at, natively):
+                break
+        for share in (0.3, 0.6):
+            await cut(short, usual * share, natively)
+    for at in (2, 3, 4, 6, 12, 150):
+        if not await cut(numbered(2, 600), at, False):
+            break

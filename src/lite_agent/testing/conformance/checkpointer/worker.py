@@ -1,0 +1,142 @@
+"""Another process with a checkpointer in it. Pickled messages come and go on its standard streams.
+
+It loads the factory once, and forks a server for each that is killed, which saves the imports.
+A server can stop before any line of the backend's own code, to be overtaken or killed there.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pickle
+import runpy
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from importlib import import_module
+from operator import attrgetter
+from types import FrameType
+from typing import Any
+
+import anyio
+
+from lite_agent.core import ConflictError
+from lite_agent.testing.conformance.checkpointer.interleaving import own_code
+from lite_agent.testing.conformance.kit.running import describe
+
+Place = tuple[str, int, int]
+"""A file, a line, and how often the append had come to that line before."""
+
+
+class _Channel:
+    """Takes the standard streams for itself, so that what a backend prints does no harm."""
+
+    def __init__(self) -> None:
+        self._input, self._output = os.dup(0), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def send(self, kind: str, value: object = None) -> None:
+        os.write(self._output, frame((kind, value)))
+
+    def receive(self) -> Any:
+        return pickle.loads(self._exactly(int.from_bytes(self._exactly(4))))
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            data += os.read(self._input, size - len(data)) or os._exit(0)
+        return data
+
+
+def frame(message: object) -> bytes:
+    """A message, with its length before it."""
+    data = pickle.dumps(message)
+    return len(data).to_bytes(4) + data
+
+
+class _Server:
+    def __init__(self, channel: _Channel) -> None:
+        self._channel = channel
+        self._stack = AsyncExitStack()
+        self._checkpointer: Any = None
+        self._is_own: Callable[[FrameType], bool] = lambda frame: False
+        self._passed: list[Place] | None = None
+        self._visits: dict[tuple[str, int], int] = {}
+        self._stop_at: Place | None = None
+
+    async def serve(self, factory: Callable[[str], Any], name: str) -> None:
+        threading.settrace(self._trace)
+        sys.settrace(self._trace)
+        made = factory(name)
+        self._checkpointer = await made if inspect.isawaitable(made) else made
+        self._is_own = own_code(self._checkpointer)
+        self._channel.send("result", os.getpid())
+        while True:
+            # In a thread, so that the backend's own tasks go on meanwhile.
+            method, arguments = await anyio.to_thread.run_sync(self._channel.receive)
+            self._channel.send("started")
+            try:
+                own = getattr(self, f"_do_{method}", None)
+                result = await (own or getattr(self._checkpointer, method))(*arguments)
+                self._channel.send("result", list(result) if method == "read" else result)
+            except ConflictError:
+                self._channel.send("conflict")
+            except Exception as error:
+                self._channel.send("error", describe(error))
+
+    async def _do_lock(self, session_id: str) -> None:
+        await self._stack.enter_async_context(self._checkpointer.lock(session_id))
+
+    async def _do_traced_append(self, stop_at: Place | None, *arguments: object) -> list[Place]:
+        passed: list[Place] = []
+        self._stop_at, self._visits, self._passed = stop_at, {}, passed
+        try:
+            await self._checkpointer.append(*arguments)
+        finally:
+            self._passed = None
+        return [] if stop_at else passed
+
+    def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
+        if (passed := self._passed) is None or not self._is_own(frame):
+            return None
+        if event == "line":
+            line = (frame.f_code.co_filename, frame.f_lineno)
+            visits = self._visits[line] = self._visits.get(line, -1) + 1
+            passed.append((*line, visits))
+            if passed[-1] == self._stop_at:
+                self._channel.send("stopped")
+                self._channel.receive()
+        return self._trace
+
+
+def _load(recipe: tuple[Any, ...]) -> Any:
+    match recipe:
+        case ("module", module, name):
+            return attrgetter(name)(import_module(module))
+        case ("file", path, name):
+            first, _, rest = name.partition(".")
+            found = runpy.run_path(path, run_name="conformance_factory")[first]
+            return attrgetter(rest)(found) if rest else found
+    return pickle.loads(recipe[1])
+
+
+def main() -> None:
+    """Load the factory, then serve one name after another."""
+    channel = _Channel()
+    try:
+        sys.path[:], recipe, backend = channel.receive()
+        factory = _load(recipe)
+        forks = sys.platform == "linux" and threading.active_count() == 1
+        channel.send("result", forks)
+        while True:
+            name = channel.receive()
+            if forks and os.fork():
+                os.wait()
+                channel.send("died")
+            else:
+                anyio.run(_Server(channel).serve, factory, name, backend=backend)
+    except Exception as error:
+        channel.send("error", describe(error))
+        os._exit(1)
