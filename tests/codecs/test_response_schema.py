@@ -1,0 +1,62 @@
+"""`ModelSettings.response_schema` on the wire."""
+
+import json
+
+import jsonschema
+import pytest
+
+from lite_agent import ModelRequest, ModelSettings, ProviderError, Text, UserMessage
+from lite_agent.codecs import JSONCodec
+from lite_agent.core import History
+from lite_agent.strategies.providers.wire import anthropic_request, chat_request, responses_request
+from lite_agent.strategies.providers.wire.encoding import Target
+from lite_agent.testing import call
+from tests.codecs.scripts import TOOLS, written
+
+OPEN = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+CLOSED = OPEN | {"additionalProperties": False}
+
+
+def request(**settings):
+    messages = History([UserMessage.of("Hi")])
+    return ModelRequest(messages=messages, tools=TOOLS, settings=ModelSettings(**settings))
+
+
+def body(wire, request, host="api.openai.com"):
+    return json.loads(wire.encode(request, Target("m", host, "origin"), 0).data)
+
+
+@pytest.mark.parametrize(("schema", "strict"), [(OPEN, False), (CLOSED, True)])
+def test_each_wire_format_has_its_field(schema, strict):
+    asked = request(response_schema=schema, reasoning_effort="low")
+    named, kind = {"name": "reply", "schema": schema, "strict": strict}, {"type": "json_schema"}
+    assert body(chat_request, asked)["response_format"] == kind | {"json_schema": named}
+    assert body(responses_request, asked)["text"] == {"format": kind | named}
+    expected = {"effort": "low", "format": kind | {"schema": CLOSED}}
+    assert body(anthropic_request, asked)["output_config"] == expected
+
+
+@pytest.mark.parametrize("wire", [anthropic_request, chat_request, responses_request])
+def test_nothing_is_sent_without_a_schema(wire):
+    assert not body(wire, request()).keys() & {"response_format", "text", "output_config"}
+
+
+def test_a_choice_at_the_root_becomes_one_object_for_the_vendors_alone():
+    codec = JSONCodec(constrain=True)
+    asked = codec.encode(request())
+    local = body(chat_request, asked, "localhost")["response_format"]["json_schema"]["schema"]
+    assert local == asked.settings.response_schema
+    for schema in (
+        body(chat_request, asked)["response_format"]["json_schema"]["schema"],
+        body(anthropic_request, asked)["output_config"]["format"]["schema"],
+    ):
+        assert (schema["type"], "anyOf" in schema) == ("object", False)
+        check = jsonschema.Draft202012Validator(schema).is_valid
+        replies = [Text("Hi"), call("add", a=1, b=2), call("add", a=1)]
+        assert [check(json.loads(written(codec, it))) for it in replies] == [True, True, False]
+
+
+def test_a_schema_that_anthropic_cannot_take_is_an_error():
+    schema = {"type": "object", "properties": {"anything": {}}}
+    with pytest.raises(ProviderError, match="cannot hold a reply to this schema"):
+        body(anthropic_request, request(response_schema=schema))
