@@ -66,7 +66,7 @@ class Compaction:
         *compactors: Compactor,
         window: int | None = None,
         trigger: float = 0.9,
-        target: float = 0.4,
+        target: float = 0.3,
         store: SpillStore | None = None,
     ) -> None:
         for it in compactors:
@@ -166,13 +166,15 @@ class Compaction:
         return request
 
     async def _prepared(self, ctx: Context[Any], request: TurnRequest, gauge: Gauge) -> TurnRequest:
-        if self._spill and await self._spill_new_results(ctx, gauge, self._spill):
-            request = self._refreshed(ctx, request, gauge)
+        unread, spill = _unread_size(ctx.messages), self._spill
+        if spill and unread > spill.limit(gauge.room):
+            await self._spill_new_results(ctx, gauge, spill)
+            request, unread = self._refreshed(ctx, request, gauge), _unread_size(ctx.messages)
         room, size = gauge.room, estimate_tokens(request.messages)
         if room is None:
             return request
         # A count costs a round trip, so it is made only where the estimate would decide much.
-        if size > max(room * self._trigger, gauge.floor) or size - gauge.known > room // 3:
+        if size > max(room * self._trigger, gauge.floor) or unread > room // 3:
             await gauge.count(ctx, request)
             room = gauge.room or 0
             if size > min(max(room * self._trigger, gauge.floor), room):
@@ -181,18 +183,16 @@ class Compaction:
 
     async def _spill_new_results(
         self, ctx: Context[Any], gauge: Gauge, spill: SpillLargeResults
-    ) -> bool:
+    ) -> None:
         """The model has not seen these, so replacing them leaves the cached prefix as it is."""
         history = ctx.messages
         at = unread_from(history) + 1
         if at >= len(history) or not isinstance(history[at], ToolMessage):
-            return False
-        if estimate_tokens(history) - estimate_tokens(history[:at]) <= spill.limit(gauge.room):
-            return False
+            return
         with self._job(ctx, gauge):
             splices = await spill.compact(ctx, History([history[at]]), 0)
         shifted = [replace(splice, start=at, stop=at + 1) for splice in splices]
-        return await self._commit(ctx, applied(history, shifted), "spill")
+        await self._commit(ctx, applied(history, shifted), "spill")
 
     async def _made_to_fit(
         self,
@@ -217,8 +217,7 @@ class Compaction:
                 view = repair_history(request.messages)[0]
                 request = replace(request, messages=await self._reduced(ctx, view, (), most, most))
         request = self._refreshed(ctx, request, gauge)
-        size = gauge.known = estimate_tokens(request.messages)
-        gauge.floor = (size + room) // 2
+        gauge.floor = (estimate_tokens(request.messages) + room) // 2
         return request
 
     async def _reduced(
@@ -275,6 +274,10 @@ class Compaction:
         response = await call_next(request)
         gauge.accepted(ctx, estimate_tokens(request.messages), response)
         return response
+
+
+def _unread_size(history: History) -> int:
+    return estimate_tokens(history) - estimate_tokens(history[: unread_from(history)])
 
 
 async def _require_room_for_prompt(

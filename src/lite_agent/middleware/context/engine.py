@@ -55,7 +55,7 @@ class ContextEngine(Compaction):
         archive: Archive | None = None,
         native: bool = True,
         trigger: float = 0.9,
-        target: float = 0.4,
+        target: float = 0.3,
         store: SpillStore | None = None,
     ) -> None:
         summarise = Summarise(summariser, instructions=instructions)

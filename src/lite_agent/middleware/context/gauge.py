@@ -46,8 +46,6 @@ class Gauge:
         """What the system prompt, the tools and the codec add to the messages."""
         self.floor = 0
         """Below this size, compacting again would gain too little."""
-        self.known = 0
-        """The size of the last request that the model counted."""
         self.window: int | None = window or self._stored["window"]
         self._questions = 0 if window else 2  # some servers are recognised by their first reply
         self._ceiling: int | None = None
@@ -139,7 +137,7 @@ class Gauge:
     def _calibrate(self, ctx: Context[Any], size: int, tokens: int) -> None:
         estimate = size + self.overhead
         if tokens >= 64 and _SCALES[0] <= tokens / max(estimate, 1) <= _SCALES[1]:
-            self.scale, self.known = (tokens + _SMOOTHING) / (estimate + _SMOOTHING), size
+            self.scale = (tokens + _SMOOTHING) / (estimate + _SMOOTHING)
             if abs(self.scale / self._stored["scale"] - 1) > 0.1:
                 self._store(ctx)
 

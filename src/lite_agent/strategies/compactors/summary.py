@@ -94,9 +94,10 @@ class Summarise:
         order = f"Write the notes now, in at most {size * 2 // 3} words."
         order = " ".join(filter(None, [order, self.instructions, job.instructions]))
         # A model that reasons needs more tokens than its summary has.
-        settings = ModelSettings(max_tokens=min(room // 4, 8192))
+        settings = ModelSettings(max_tokens=min(max(room // 6, 2 * size), 8192))
         summary = ""
-        for page in _pages(transcript(messages, max(room // 4, size + 30)), room * 5 // 8):
+        page_tokens = room * 5 // 6 - size - text_tokens(_SYSTEM + order)
+        for page in _pages(transcript(messages, max(room // 4, size + 30)), page_tokens):
             lines = [line("earlier summary", summary), *page] if summary else page
             prompt = "\n".join(["<history>", *lines, "</history>", order])
             asked = History([UserMessage.of(prompt)])

@@ -19,7 +19,9 @@ from lite_agent.core import (
 )
 
 _FRAME = 4
-"""What a chat template puts around a message, a call or a result."""
+"""What a chat template puts around a message."""
+_CALL_FRAME = 10
+"""The same for a call or a result, with its id."""
 _PICTURE = 1600
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
@@ -45,9 +47,9 @@ def part_tokens(part: Content | AssistantPart | ToolResult) -> int:
     if isinstance(part, Text | Reasoning):
         return text_tokens(part.text)
     if isinstance(part, ToolResult):
-        return _FRAME + sum(map(part_tokens, part.content))
+        return _CALL_FRAME + sum(map(part_tokens, part.content))
     if isinstance(part, ToolCall):
-        return _FRAME + text_tokens(part.name) + json_tokens(part.arguments)
+        return _CALL_FRAME + text_tokens(part.name) + json_tokens(part.arguments)
     if isinstance(part, Image):
         return _PICTURE
     if isinstance(part, Document):
