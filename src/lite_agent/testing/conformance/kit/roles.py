@@ -10,6 +10,12 @@ from lite_agent.testing.conformance.kit.suite import Suite
 # A role's module has the role's name, with `_` for `-`.
 ROLES = [
     "checkpointer",
+    "tool",
+    "policy",
+    "approval-handler",
+    "input-handler",
+    "sandbox",
+    "middleware",
 ]
 
 

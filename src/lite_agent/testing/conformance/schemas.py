@@ -1,0 +1,81 @@
+"""The mistakes in a hand-written JSON schema for which vendors refuse a request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from math import isfinite
+from typing import Any
+from urllib.parse import unquote
+
+_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
+_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+_MORE_PROPERTIES = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
+
+
+def strangers_in(data: object) -> Iterator[object]:
+    """The values that JSON cannot hold."""
+    if isinstance(data, Mapping):
+        yield from (key for key in data if not isinstance(key, str))
+        yield from strangers_in(list(data.values()))
+    elif isinstance(data, list | tuple):
+        for item in data:
+            yield from strangers_in(item)
+    elif not isinstance(data, str | int | None) and not (
+        isinstance(data, float) and isfinite(data)
+    ):
+        yield data
+
+
+def faults_of(schema: object) -> Iterator[str]:
+    """A sentence for each mistake. This is not the whole of the specification."""
+    return _faults(schema, schema, "#")
+
+
+def _faults(node: object, root: object, place: str) -> Iterator[str]:
+    if isinstance(node, bool):
+        return
+    if not isinstance(node, Mapping):
+        yield f"{place} is {node!r}, which is no schema"
+        return
+    yield from (f"{place}: {fault}" for fault in _own_faults(node, root))
+    for key, value in node.items():
+        children: Mapping[Any, object] = {}
+        if key in _BY_NAME and not isinstance(value, Mapping):
+            yield f"{place}/{key} is {value!r}, not an object"
+        elif key in _BY_NAME:
+            children = value
+        elif key in _NESTED and isinstance(value, list | tuple):
+            children = dict(enumerate(value))
+        elif key in _NESTED:
+            yield from _faults(value, root, f"{place}/{key}")
+        for name, child in children.items():
+            yield from _faults(child, root, f"{place}/{key}/{name}")
+
+
+def _own_faults(node: Mapping[str, Any], root: object) -> Iterator[str]:
+    kinds = node.get("type", ())
+    for kind in kinds if isinstance(kinds, list | tuple) else [kinds]:
+        if kind not in _TYPES:
+            yield f"{kind!r} is no type"
+    required = node.get("required", ())
+    if not isinstance(required, list | tuple):
+        yield f"`required` is {required!r}, not a list of names"
+    elif "properties" in node and not any(node.get(it) for it in _MORE_PROPERTIES):
+        for name in required:
+            if name not in node["properties"]:
+                yield f"{name!r} is required, but is no property"
+    reference = str(node.get("$ref", ""))
+    if reference.startswith("#/") and not _resolves(reference, root):
+        yield f"{reference!r} points at nothing"
+
+
+def _resolves(reference: str, node: object) -> bool:
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(node, list | tuple):
+            node = {str(at): item for at, item in enumerate(node)}
+        name = step.replace("~1", "/").replace("~0", "~")
+        if not isinstance(node, Mapping) or name not in node:
+            return False
+        node = node[name]
+    return True

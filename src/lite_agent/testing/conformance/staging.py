@@ -1,0 +1,200 @@
+"""Real runs for a strategy to be tried in, and the rules that several roles share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from lite_agent.agent import Agent
+from lite_agent.core import Event, ToolCall, ToolContext, Traits
+from lite_agent.strategies import MemoryCheckpointer
+from lite_agent.testing.conformance.kit import Case, Suite, show
+from lite_agent.testing.fake import FakeProvider
+
+T = TypeVar("T")
+
+AWKWARD_TEXT = "a \"b\" 'c' {d} {0} %s [/e] <f> \\g $h\n\tÅ 世界 🙂"
+AWKWARD_ARGUMENTS: Mapping[str, Any] = {
+    "text": AWKWARD_TEXT,
+    "empty": "",
+    "nothing": None,
+    "flag": False,
+    "number": -1.5,
+    "nested": {"list": [1, [2], {"three": 3}], "none": {}},
+}
+_TURNS_BEFORE_A_CANCEL = (10, 40)
+
+
+@dataclass(frozen=True, slots=True)
+class Prop:
+    """A tool that takes any arguments, and does nothing unless it is given an `act`."""
+
+    name: str
+    act: Callable[[ToolContext[Any], Mapping[str, Any]], Awaitable[object]] | None = None
+    description: str = "A tool of the conformance kit."
+    schema: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    traits: Traits = field(default_factory=lambda: Traits(resumable=True))
+
+    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+        """Do the act."""
+        return await self.act(ctx, arguments) if self.act else "Done."
+
+
+class Pulse:
+    """A layer that keeps a run's events, and starts the case's timeout anew at each."""
+
+    def __init__(self, case: Case) -> None:
+        self.events: list[Event] = []
+        self._case = case
+
+    def on_event(self, ctx: object, event: Event) -> None:
+        """Keep the event."""
+        self.events.append(event)
+        self._case.progress(self._case.waiting[0])
+
+
+def option(case: Case, name: str) -> Any:
+    """A suite's option, or else the factory's attribute, which the command line can reach."""
+    return case.options.get(name, getattr(case.trial.factory, name, None))
+
+
+def method(case: Case, strategy: object, name: str) -> Callable[..., Any]:
+    """A method that the role needs."""
+    found = getattr(strategy, name, None)
+    if isinstance(strategy, type) or not callable(found):
+        case.fail(f"an instance with the method `{name}`", show(strategy))
+    return found
+
+
+async def awaited(case: Case, value: object, name: str) -> Any:
+    """Await what an `async def` method returned."""
+    if not inspect.isawaitable(value):
+        case.fail(f"`{name}` is an `async def`", f"without `await`, it gave {show(value)}")
+    return await value
+
+
+async def at_gate(
+    case: Case,
+    calls: Sequence[ToolCall],
+    work: Callable[[ToolContext[Any], ToolCall], Awaitable[T]],
+    *,
+    together: bool = False,
+) -> list[T]:
+    """Have a model make these calls in one turn, and a layer do `work` for each. No tool runs."""
+    done: dict[str, T] = {}
+
+    class Gate:
+        async def wrap_tool_call(self, ctx: ToolContext[Any], call: ToolCall, _: object) -> object:
+            done[call.id] = await work(ctx, call)
+            return call.result("Done.")
+
+    numbered = [ToolCall(f"call_{at}", it.name, it.arguments) for at, it in enumerate(calls)]
+    traits = Traits(sequential=not together)
+    agent: Agent[Any, str] = Agent(
+        FakeProvider([numbered, "Done."]),
+        tools=[Prop(name, traits=traits) for name in dict.fromkeys(it.name for it in calls)],
+        middleware=[Pulse(case), Gate()],
+        checkpointer=MemoryCheckpointer(),
+    )
+    result = await agent.send("Go on.", deps=option(case, "deps"))
+    if len(done) < len(calls):
+        case.skip(f"the run ended as {result.stop_reason!r} before each call was tried")
+    return [done[it.id] for it in numbered]
+
+
+class _Overheard:
+    """Awaits something, and notes whether the scope's cancellation was raised inside it."""
+
+    def __init__(self, awaitable: Awaitable[object], scope: anyio.CancelScope) -> None:
+        self.was_cancelled = False
+        self._awaitable, self._scope = awaitable, scope
+
+    def __await__(self) -> Generator[Any, Any, object]:
+        steps = self._awaitable.__await__()
+        resume: Callable[[Any], Any] = steps.send
+        given: Any = None
+        while True:
+            try:
+                request = resume(given)
+            except StopIteration as end:
+                return end.value
+            try:
+                resume, given = steps.send, (yield request)
+            except BaseException as error:
+                resume, given = steps.throw, error
+            raised = getattr(given, "error", given)  # trio sends it in a box
+            if self._scope.cancel_called and isinstance(raised, anyio.get_cancelled_exc_class()):
+                self.was_cancelled = True
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """What came of cancelling. It is `too_late` if the work was over by then."""
+
+    too_late: bool = False
+    swallowed: str | None = None
+
+
+async def cancel_midway(awaitable: Awaitable[object], turns: int) -> Cancel:
+    """Cancel some work after so many turns of the event loop."""
+    scope, outcome = anyio.CancelScope(), None
+    work = _Overheard(awaitable, scope)
+
+    async def cancel() -> None:
+        for _ in range(turns):
+            await checkpoint()
+        scope.cancel()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(cancel)
+        with scope:
+            try:
+                outcome = f"it returned {show(await work)}"
+            except Exception as error:
+                outcome = f"it raised {show(error)}"
+    if outcome is not None and not work.was_cancelled:
+        return Cancel(too_late=True)
+    return Cancel(swallowed=outcome)
+
+
+async def check_cancel(case: Case, attempt: Callable[[int], Awaitable[Cancel]]) -> None:
+    """Fail if each attempt swallows its cancellation. Once may be a tie with the work's own end."""
+    for turns in _TURNS_BEFORE_A_CANCEL:
+        case.step("# the same, cancelled while it waits")
+        cancel = await attempt(turns)
+        if cancel.too_late:
+            case.not_offered("it ended before it could be cancelled")
+        if cancel.swallowed is None:
+            return
+    case.fail("the cancellation comes out", str(cancel.swallowed))
+
+
+CANCEL_HINT = "Catch `Exception`, not `BaseException`; raise a cancellation again after clean-up."
+
+
+def add_close_rule(
+    suite: Suite,
+    make: Callable[[Case], Awaitable[Any]],
+    use: Callable[[Case, Any], Awaitable[object]],
+) -> None:
+    """Add `ROLE.close`."""
+
+    @suite.rule(
+        "close",
+        "Optional: `aclose` works before any use, and twice; a later use opens it again.",
+        hint="Open resources on first use. In `aclose`, close those that are open and forget them.",
+    )
+    async def _close(case: Case) -> None:
+        strategy = await make(case)
+        if not hasattr(strategy, "aclose"):
+            case.not_offered("it has no `aclose`")
+        for times in (1, 2):
+            for _ in range(times):
+                case.step("await it.aclose()", kind="aclose")
+                await awaited(case, strategy.aclose(), "aclose")
+            await use(case, strategy)
