@@ -2,13 +2,14 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import timedelta
 
 import anyio
 import pytest
 
-from lite_agent import Answer, Approve, Deny, ToolContext
+from lite_agent import Answer, Approve, ConfigError, Deny, ToolContext
 from lite_agent.middleware import Permission
-from lite_agent.strategies import CallbackHandler, Policy, Rule, ask_user
+from lite_agent.strategies import AllOf, CallbackHandler, Policy, Rule, ask_user
 from lite_agent.testing import call
 from tests.support import of_type, recorder, results, scripted, watch
 
@@ -193,7 +194,8 @@ gates = [
     Permission(Policy(allow=["late"], rules=[Rule("allow", when={"name": "free"})])),
 ]
 model = FakeProvider([lambda request: turn if len(request.messages) == 1 else "ok"])
-agent = Agent(model, tools=[pay, late], middleware=gates[::-1], checkpointer=SQLiteCheckpointer("db"))
+store = SQLiteCheckpointer("db")
+agent = Agent(model, tools=[pay, late], middleware=gates[::-1], checkpointer=store)
 if len(sys.argv) == 1:
     print(json.dumps([it.id for it in agent.send_sync("Go", session_id="s").pending]))
 else:
@@ -222,3 +224,26 @@ def test_approve_edit_deny_expire_and_double_delivery_across_processes(tmp_path)
     assert together in ({"ok\n"}, {"ok\n", "busy\n"})
     assert racers[2].communicate("\n")[0] == "ok\n"
     assert sorted((tmp_path / "effects").read_text().split()) == ["edited", "free", "yes"]
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+async def test_a_grant_against_one_rule_does_not_silence_another(pooled):
+    asked = []
+
+    def handler(ctx, pending):
+        asked.append(pending.call.arguments["n"])
+        return Approve(remember="tool") if len(asked) != 2 else False
+
+    rules = [Rule("ask", when={"n": {"greater": n}}) for n in (0, 5)]
+    apart = AllOf(*(Policy(rules=[it], default="allow") for it in rules))
+    calls = [call("effect", n=n) for n in (1, 2, 6, 7, 8)]
+    policy = Policy(rules=rules) if pooled else apart
+    agent, effects = gated(*calls, "ok", policy=policy, handler=handler)
+    await agent.send("Go")
+    assert (asked, effects) == ([1, 6, 7], [1, 2, 7, 8])
+
+
+@pytest.mark.parametrize("expires_in", [timedelta(days=1), "60", float("nan"), float("inf")])
+def test_an_expiry_that_is_no_number_of_seconds_is_refused_at_once(expires_in):
+    with pytest.raises(ConfigError, match="number of seconds"):
+        Permission(Policy(), expires_in=expires_in)

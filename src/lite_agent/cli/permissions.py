@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import asdict
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +53,8 @@ def _explain(policy: LayeredPolicy, options: argparse.Namespace) -> None:
     verdict = anyio.run(policy.check, ctx, call)
     file = policy.files.get(verdict.rule.partition(":")[0])
     if options.json:
-        print(json.dumps(asdict(verdict) | {"file": file and str(file)}))
+        fields = {"effect": verdict.effect, "rule": verdict.rule, "reason": verdict.reason}
+        print(json.dumps(fields | {"file": file and str(file)}))
         return
     print(f"{verdict.effect}: {one_line(verdict.rule)}" + (f" ({file})" if file else ""))
     for line in filter(None, [verdict.reason, *(note.message for note in notes)]):

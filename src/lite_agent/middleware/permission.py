@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,7 +26,9 @@ from lite_agent.core.events import PermissionDecision
 from lite_agent.core.hooks import resolved
 from lite_agent.core.jsonform import digest
 from lite_agent.strategies.handlers.callback import CallbackHandler
-from lite_agent.strategies.policies.policy import AllOf
+from lite_agent.strategies.policies.policy import AllOf, rules_behind
+
+_SCOPES = ("tool", "call")
 
 # The policies that the running call has passed: its agent's, and those of the agents above.
 _PASSED: ContextVar[tuple[AllOf, ...]] = ContextVar("policies_passed", default=())
@@ -47,6 +50,9 @@ class Permission:
         dry_run: bool = False,
     ) -> None:
         self.policy = AllOf(*policies)
+        is_seconds = isinstance(expires_in, int | float) and math.isfinite(expires_in)
+        if expires_in is not None and not is_seconds:
+            raise ConfigError(f"expires_in= is a number of seconds, or None; not {expires_in!r}.")
         self.expires_in = expires_in
         self.dry_run = dry_run
         self.handler: ApprovalHandler | None
@@ -110,29 +116,38 @@ class Permission:
 
     def _grants(self, ctx: ToolContext[Any], verdict: Verdict) -> _Grants:
         gates = ctx.scratch.get(Permission, [])
-        return _Grants(ctx, gates.index(self) if self in gates else 0, verdict.rule, self.handler)
+        gate = gates.index(self) if self in gates else 0
+        return _Grants(ctx, gate, rules_behind(verdict), self.handler)
 
 
 @dataclass(frozen=True, slots=True)
 class _Grants:
-    """What has been approved for the session, against one rule of one gate."""
+    """What has been approved for the session, against the rules that ask at one gate."""
 
     ctx: ToolContext[Any]
     gate: int
-    rule: str
+    rules: tuple[str, ...]
     handler: ApprovalHandler | None
 
-    def _entry(self, call: ToolCall, scope: str) -> dict[str, object]:
+    def _entry(self, rule: str, call: ToolCall, scope: str) -> dict[str, object]:
         arguments = digest(call.arguments) if scope == "call" else None
-        return {"v": 1, "gate": self.gate, "rule": self.rule, "tool": call.name, "args": arguments}
+        return {"v": 1, "gate": self.gate, "rule": rule, "tool": call.name, "args": arguments}
+
+    def _still_asking(self, call: ToolCall) -> list[str]:
+        granted = self.ctx.entries("permission.grant")
+        return [
+            rule
+            for rule in self.rules
+            if not (granted and any(self._entry(rule, call, it) in granted for it in _SCOPES))
+        ]
 
     def cover(self, call: ToolCall) -> bool:
-        granted = self.ctx.entries("permission.grant")
-        return bool(granted) and any(self._entry(call, it) in granted for it in ("tool", "call"))
+        return not self._still_asking(call)
 
     def note(self, call: ToolCall, decision: object) -> None:
-        if isinstance(decision, Approve) and decision.remember and not self.cover(call):
-            self.ctx.append("permission.grant", self._entry(call, decision.remember))
+        if isinstance(decision, Approve) and decision.remember:
+            for rule in self._still_asking(call):
+                self.ctx.append("permission.grant", self._entry(rule, call, decision.remember))
 
     async def approve(self, ctx: ToolContext[Any], pending: Pending, /) -> Any:
         """Spare the handler the calls that were granted while they waited their turn."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
 
@@ -36,7 +36,7 @@ class Policy:
     ) -> None:
         by_name: dict[Effect, Sequence[str]] = {"allow": allow, "ask": ask, "deny": deny}
         short = [Rule(it, name) for it, names in by_name.items() for name in globs(names, it)]
-        self.rules = (*short, *rules)
+        self.rules = (*short, *(rules if isinstance(rules, Iterable) else [rules]))
         self.default = checked_effect(default, "default")
         if strays := [rule for rule in self.rules if not isinstance(rule, Rule)]:
             raise ConfigError(f"rules= takes Rule, bash_command and file_path, not {strays[0]!r}.")
@@ -47,10 +47,15 @@ class Policy:
 
     @classmethod
     def strict(
-        cls, *, allow: Sequence[str] = (), ask: Sequence[str] = (), rules: Iterable[Rule] = ()
+        cls,
+        *,
+        allow: Sequence[str] = (),
+        ask: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        rules: Iterable[Rule] = (),
     ) -> Self:
         """A policy that denies whatever it does not name."""
-        return cls(allow=allow, ask=ask, rules=rules, default="deny")
+        return cls(allow=allow, ask=ask, deny=deny, rules=rules, default="deny")
 
     async def check(self, ctx: ToolContext[Any], call: ToolCall, /) -> Verdict:
         """The strictest verdict of the rules that match, and of the default if any part is left."""
@@ -116,9 +121,27 @@ def _judge(part: Part, index: ByPrefix, call: ToolCall, verdicts: list[Verdict])
     return covered
 
 
-def strictest(verdicts: Iterable[Verdict]) -> Verdict:
+@dataclass(frozen=True, slots=True)
+class _SharedAsk(Verdict):
+    """An `ask` of several rules. A grant against one of them must not silence the others."""
+
+    rules: tuple[str, ...] = ()
+
+
+def rules_behind(verdict: Verdict) -> tuple[str, ...]:
+    """The rule that a verdict names and, of an `ask`, every other that asks too."""
+    return verdict.rules if isinstance(verdict, _SharedAsk) else (verdict.rule,)
+
+
+def strictest(verdicts: Sequence[Verdict]) -> Verdict:
     """The first of the strictest."""
-    return max(verdicts, key=lambda verdict: STRICTNESS[verdict.effect])
+    first = max(verdicts, key=lambda verdict: STRICTNESS[verdict.effect])
+    if first.effect != "ask":
+        return first
+    asking = dict.fromkeys(
+        rule for it in verdicts if it.effect == "ask" for rule in rules_behind(it)
+    )
+    return _SharedAsk("ask", first.rule, first.reason, tuple(asking)) if len(asking) > 1 else first
 
 
 class AllOf:
