@@ -3,6 +3,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel
 
 from lite_agent import Agent, ConfigError, ToolContext, tool
 from lite_agent.middleware import Permission, hidden_paths
@@ -223,3 +224,33 @@ async def test_the_rule_cannot_be_talked_around_by_any_caller(work, caller):
     gate = Permission(Policy(rules=[file_path("secret/**", "deny")], default="allow"))
     await Agent(FakeProvider(script), tools=tools, middleware=[gate]).send("Go.")
     assert opened == ["pub/p"]
+
+
+async def test_a_link_that_another_rule_names_does_not_widen_an_allow(work):
+    (work / "src" / "up").symlink_to("..")
+    policy = Policy(rules=[file_path("src/**", "allow"), file_path("src/up/x", "deny")])
+    for path, effect in [("src/a.py", "allow"), ("pub/p", "ask"), ("src/up/pub/p", "ask")]:
+        assert (await policy.check(context(), call("write_file", path=path))).effect == effect
+
+
+class Job(BaseModel):
+    log: Path
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ran"),
+    [
+        ({"old": "secret/k"}, False),
+        ({"rest": ["pub/p", "secret/k"]}, False),
+        ({"job": {"log": "secret/k"}}, False),
+        ({"note": "secret/k"}, True),
+    ],
+)
+async def test_an_argument_that_is_typed_as_a_path_is_judged_whatever_its_name(arguments, ran):
+    def move(old: Path | None = None, rest: list[Path] = (), job: Job | None = None, note=""):
+        return "moved"
+
+    gate = Permission(Policy(rules=[file_path(Path("secret"), "deny")], default="allow"))
+    model = FakeProvider([call("move", **arguments), "ok"])
+    result = await Agent(model, tools=[move], middleware=[gate]).send("Go")
+    assert ("moved" if ran else "denied by the rule") in result.messages[2].text

@@ -110,3 +110,10 @@ def test_the_index_never_changes_a_decision(tests, value):
 def test_a_rule_that_cannot_work_is_refused(build, cause):
     with pytest.raises(ConfigError, match=cause):
         build()
+
+
+async def test_names_come_in_any_collection_and_a_lone_rule_needs_no_list():
+    names = {"allow": frozenset("ab"), "ask": {"c": 1}.keys(), "deny": iter("b")}
+    policy = Policy.strict(**names, rules=Rule("allow", "d"))
+    effects = [(await policy.check(None, ToolCall("1", it, {}))).effect for it in "abcde"]
+    assert effects == ["allow", "deny", "ask", "allow", "deny"]

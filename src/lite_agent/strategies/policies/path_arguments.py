@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,6 +21,9 @@ _PATH = re.compile(
 )
 _GLOB = re.compile(r"(.*_)?(globs?|includes?|(file|path|glob)_patterns?)")
 _SEARCHES = re.compile(r"(.*_)?(glob|grep|ripgrep|rg)(_.*)?")
+_FORMATS = ("path", "file-path", "directory-path")  # what pydantic makes of `Path` and its kin
+_HOLD_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
+_NAME_SCHEMAS = ("properties", "$defs", "definitions")
 
 
 class Mention(NamedTuple):
@@ -37,15 +40,18 @@ def _named(kind: re.Pattern[str], name: str) -> bool:
     return bool(kind.fullmatch(words.lower()))
 
 
-def mentions(tool: str, arguments: Mapping[str, Any], argument: str) -> list[Mention]:
-    """The paths at a dotted path, or with `*`, in every argument that is named like one."""
+def mentions(
+    tool: str, arguments: Mapping[str, Any], argument: str, schema: object
+) -> list[Mention]:
+    """The paths at a dotted path, or with `*`, in every argument that is named or typed as one."""
     searches = _named(_SEARCHES, tool)
     lists_files = searches and "glob" in tool.lower()
-    values = _values(arguments, _PATH) if argument == "*" else _at(arguments, argument)
+    typed = set(_typed_as_paths(schema))
+    values = _values(arguments, _PATH, typed) if argument == "*" else _at(arguments, argument)
     found = [it for value in values for it in _mentioned(value)]
     if not searches:
         return found
-    globs = list(_values(arguments, _GLOB))
+    globs: list[object] = list(_values(arguments, _GLOB))
     if lists_files:
         globs += _at(arguments, "pattern") + _at(arguments, "patterns")
     folders = found if found and not argument.endswith(("pattern", "glob")) else [Mention(".")]
@@ -53,6 +59,21 @@ def mentions(tool: str, arguments: Mapping[str, Any], argument: str) -> list[Men
     if lists_files and reached:
         return [*reached, *(it for it in folders if not it.readable)]
     return folders + reached  # what a filter such as `*.py` leaves out varies by tool
+
+
+def _typed_as_paths(schema: object, name: str = "") -> Iterator[str]:
+    """The names of the properties, at any depth, to which a JSON schema gives a path's format."""
+    for node in _flat(schema):
+        if not isinstance(node, Mapping):
+            continue
+        if node.get("format") in _FORMATS:
+            yield name
+        for keyword, value in node.items():
+            if keyword in _HOLD_SCHEMAS:
+                yield from _typed_as_paths(value, name)
+            elif keyword in _NAME_SCHEMAS and isinstance(value, Mapping):
+                for inner, described in value.items():
+                    yield from _typed_as_paths(described, inner)
 
 
 def _at(arguments: Mapping[str, Any], argument: str) -> list[object]:
@@ -67,15 +88,17 @@ def _flat(value: object) -> Iterator[object]:
         yield value
 
 
-def _values(arguments: Mapping[Any, Any], kind: re.Pattern[str]) -> Iterator[str]:
+def _values(
+    arguments: Mapping[Any, Any], kind: re.Pattern[str], also: Container[str] = ()
+) -> Iterator[str]:
     for name, value in arguments.items():
-        named = _named(kind, str(name))
+        named = name in also or _named(kind, str(name))
         for item in _flat(value):
             if isinstance(item, str | os.PathLike):
                 if named:
                     yield os.fspath(item)
             elif isinstance(item, Mapping):
-                inside = list(_values(item, kind))
+                inside = list(_values(item, kind, also))
                 yield from inside
                 if named and not inside:  # by path, as in {"a.txt": "its text"}, or {"name": ...}
                     yield from _at(item, "name") or item  # type: ignore[misc]

@@ -108,10 +108,10 @@ class Names:
             if tree.get(name):
                 self._find_links(entry, tree[name])
 
-    def strict(self, real: str) -> list[str]:
-        """The names of a real path that may allow it."""
+    def strict(self, real: str) -> list[tuple[str, str]]:
+        """The names of a real path that may allow it, each after that of the link it goes by."""
         rests = ((it.name, below(real, it.target)) for it in self._links if it.trusted)
-        return [name + rest for name, rest in rests if rest is not None]
+        return [(name, name + rest) for name, rest in rests if rest is not None]
 
     def wide(self, forms: Iterable[str]) -> list[str]:
         """Every folded name of a path's forms.

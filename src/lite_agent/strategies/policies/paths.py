@@ -84,7 +84,8 @@ class _Paths:
         return Names(os.path.abspath(os.path.expanduser(root)), self.anchors)
 
     def parts(self, ctx: ToolContext[Any], call: ToolCall, /) -> Sequence[_Path]:
-        found = mentions(call.name, call.arguments, self._argument)
+        schema = getattr(ctx.tool, "schema", None)
+        found = mentions(call.name, call.arguments, self._argument, schema)
         if not found:
             return ()
         names, filtered = self.names(ctx), getattr(ctx.tool, "filters_paths", False) is True
@@ -120,11 +121,12 @@ class PathPattern:
         tree = self.splitter.anchors
         for segment in (anchor, *literal):
             tree = tree.setdefault(segment, {})
+        self._literal = "/".join([anchor, *literal, ""])
         self._strict = [*anchor.split("/"), *segments]
         self._wide = [*map(fold, self._strict), "**"]
         # The one place that it guards as a whole, whether or not that exists yet.
         whole = segments[len(literal) :] in ([], ["**"])
-        self._place = fold("/".join([anchor, *literal, ""])) if whole else ""
+        self._place = fold(self._literal) if whole else ""
         self.prefix = literal_prefix(fold("/".join([*self._strict, ""])))
         self._start = self.prefix.removesuffix("/")
         bare = "/" not in text.rstrip("/") and text[0] != "~" and anchor == "." and segments
@@ -136,12 +138,19 @@ class PathPattern:
     def matches(self, part: _Path, effect: Effect, /) -> Match:
         """Whether a rule of this effect applies to the path."""
         if effect == "allow":
-            return None if part.real is None else any(_fits(self._strict, it) for it in part.strict)
+            return None if part.real is None else self._allows(part)
         if any(map(self.guards, part.wide)):
             return True
         if part.real is None:
             return None
         return part.is_searched and self._lies_in(part)
+
+    def _allows(self, part: _Path) -> bool:
+        """Only by the links that this pattern names: those of other patterns must not widen it."""
+        return any(
+            self._literal.startswith(f"{link}/") and _fits(self._strict, name)
+            for link, name in part.strict
+        )
 
     def guards(self, name: str) -> bool:
         """Whether a folded name is one that the pattern matches, or is below one."""

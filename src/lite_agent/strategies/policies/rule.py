@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import translate
 from typing import Any, TypeAlias
 
@@ -92,7 +93,7 @@ def bash_command(
 
 
 def file_path(
-    pattern: str,
+    pattern: str | os.PathLike[str],
     effect: Effect,
     *,
     tool: str | Sequence[str] | None = None,
@@ -104,9 +105,10 @@ def file_path(
     """A rule for the resolved paths in a call, by a glob such as `secret/**`.
 
     By default a guard holds for every tool, and an `allow` for the built-in file tools. The
-    argument `*` is every one that is named like a path. What is relative is so to `root`, or else
-    to the tool's `workdir`, or else to the current directory.
+    argument `*` is every one that is named or typed as a path. What is relative is so to `root`, or
+    else to the tool's `workdir`, or else to the current directory.
     """
+    pattern = os.fspath(pattern) if isinstance(pattern, os.PathLike) else pattern
     tools = tool if tool is not None else FILE_TOOLS if effect == "allow" else "*"
     when = {argument: {"file_path": pattern, "root": root}}
     name = id or f"{effect} file_path({pattern})"
@@ -124,8 +126,10 @@ def checked_effect(effect: Any, place: str) -> Effect:
 def globs(names: object, place: str) -> tuple[str, ...]:
     """One glob or a list of them, or `ConfigError`."""
     listed = (names,) if isinstance(names, str) else names
-    if isinstance(listed, list | tuple | set) and all(isinstance(it, str) and it for it in listed):
-        return tuple(listed)
+    if isinstance(listed, Iterable) and not isinstance(listed, Mapping):
+        found = tuple(listed)
+        if all(isinstance(it, str) and it for it in found):
+            return found
     raise ConfigError(f"{place}: it takes tool names or globs, not {names!r}.")
 
 
