@@ -110,3 +110,24 @@ def test_explain_names_the_rule_and_trust_lets_a_project_grant(cli, project):
     assert json.loads(cli(*status, "--json"))["rule"] == "project:git"
     assert "`rm -r .`" in cli(*status[:3], '{"command": "git status && rm -r ."}')
     assert "JSON object" in cli(*status[:3], "ls", code=2)
+
+
+def test_a_huge_limit_is_no_limit(cli):
+    huge, store = "9" * 30, ("--store", "s.db")
+    golden = Path(__file__).parents[1] / "golden" / "session-v1.jsonl"
+    name = cli("sessions", "import", str(golden), *store)
+    assert cli("sessions", "prune", "--days", huge, *store) == ""
+    assert cli("sessions", "list", "--limit", huge, *store).endswith(name)
+
+
+@pytest.mark.parametrize("version", ['"v": "2", ', '"v": 0, ', ""])
+def test_an_export_of_no_known_version_is_refused(cli, version):
+    golden = Path(__file__).parents[1] / "golden" / "session-v1.jsonl"
+    Path("odd.jsonl").write_bytes(golden.read_bytes().replace(b'"v": 1, ', version.encode(), 1))
+    assert "not the header" in cli("sessions", "import", "odd.jsonl", code=1)
+    assert cli("sessions", "list") == ""
+
+
+def test_an_empty_export_is_called_that(cli):
+    Path("empty.jsonl").write_text("\n")
+    assert "it is empty" in cli("sessions", "import", "empty.jsonl", code=1)

@@ -20,6 +20,8 @@ def unpack(data: bytes) -> tuple[str, list[bytes]]:
     """Read an export, however an editor or a shell has saved it again."""
     try:
         text = data.decode(json.detect_encoding(data))
+        if not text.strip():
+            raise StorageError("This is no exported session: it is empty.")
         first, *lines = [line.strip() for line in text.encode().splitlines() if line.strip()]
         header = json.loads(first)
     except (ValueError, RecursionError) as error:
@@ -32,7 +34,7 @@ def unpack(data: bytes) -> tuple[str, list[bytes]]:
                 f"The export has format version {version}, and this release of lite-agent reads "
                 f"up to version {VERSION}; upgrade lite-agent."
             )
-        case {"format": "lite-agent-session", "session_id": str(id), "entries": int(count)}:
+        case {"format": "lite-agent-session", "v": 1, "session_id": str(id), "entries": int(count)}:
             if count != len(lines) or not lines:
                 raise StorageError(f"The export should have {count} entries, but has {len(lines)}.")
             return id, lines

@@ -152,7 +152,7 @@ async def _prune(sessions: Sessions, options: argparse.Namespace) -> None:
     """Delete old sessions, and print their ids. Those that wait for a decision are kept."""
     if options.days is None and options.max_bytes is None:
         raise ConfigError("Give --days, --max-bytes or both.")
-    age = None if options.days is None else timedelta(days=options.days)
+    age = None if options.days is None else timedelta(days=min(options.days, timedelta.max.days))
     limits = {"max_bytes": options.max_bytes, "dry_run": options.dry_run}
     for id in await sessions.prune(older_than=age, **limits):
         print(_id(id))
@@ -167,7 +167,7 @@ async def _require(sessions: Sessions, session_id: str) -> int:
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 up")
-    return int(text)
+    return min(int(text), sys.maxsize)
 
 
 def _id(session_id: str) -> str:

@@ -51,3 +51,9 @@ async def test_a_path_that_cannot_work_is_named(kind, tmp_path):
     with pytest.raises(StorageError, match=r"session 's' in .*plain"):
         await kind(tmp_path / "plain").append("s", [b"1"], 0)
     assert (tmp_path / "plain").read_text() == "mine"
+
+
+@pytest.mark.parametrize("url", ["sqlite:///chat.db", "postgresql://ada:hunter2@db/chat"])
+def test_a_url_is_not_taken_for_folders_to_create(kind, url):
+    with pytest.raises(ConfigError, match=r"needs a path, not a \w+:// URL\.$"):
+        kind(url)

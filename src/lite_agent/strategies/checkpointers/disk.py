@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     """A path that a later change of the working directory does not move."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ConfigError(f"A checkpointer needs a path, not {path!r}.")
+    if url := re.match(r"[A-Za-z][\w+.-]+://", os.fsdecode(path)):  # the rest may hold a password
+        raise ConfigError(f"This checkpointer needs a path, not a {url[0]} URL.")
     return Path(os.path.expanduser(os.fsdecode(path))).absolute()
 
 
