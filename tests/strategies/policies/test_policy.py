@@ -117,3 +117,20 @@ async def test_names_come_in_any_collection_and_a_lone_rule_needs_no_list():
     policy = Policy.strict(**names, rules=Rule("allow", "d"))
     effects = [(await policy.check(None, ToolCall("1", it, {}))).effect for it in "abcde"]
     assert effects == ["allow", "deny", "ask", "allow", "deny"]
+
+
+NUMBERS = [0, 1, -1, 0.1, 5, 5.0, 2**53, 2**53 + 1, 10**400, float("inf")]
+REGEXES = ["^ab", "^ab?", "^ab*", "^ab{0}", "^ab+", "^ab|c", "^a.", "^ab(?#)?", "b", "^ab\n|c"]
+VALUES = [*NUMBERS, *map(str, NUMBERS), True, "a", "ab", "ac", "c", "abb", [1, 5], [], float("nan")]
+
+
+@pytest.mark.parametrize("effect", ["allow", "deny"])
+async def test_the_index_drops_no_rule_that_applies(effect):
+    tests = [{name: it} for name in ("greater", "lt", "equals") for it in NUMBERS]
+    tests += [{"greater": 0, "less": 5}, {"equals": True}, *({"regex": it} for it in REGEXES)]
+    for test in tests:
+        indexed = Policy(rules=[Rule(effect, when={"a": test}, id="r")])
+        plain = Policy(rules=[Rule(effect, when={"a": {"not": {"not": test}}}, id="r")])
+        for value in VALUES:
+            call = ToolCall("1", "t", {"a": value})
+            assert await indexed.check(None, call) == await plain.check(None, call), (test, value)

@@ -7,6 +7,7 @@ neither a yes nor a no, and `not` leaves it so: it then counts for a guard, and 
 from __future__ import annotations
 
 import json
+import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -22,16 +23,22 @@ from lite_agent.strategies.policies.parts import Match
 Test = Callable[[Any], Match]
 
 _SPELLINGS = {"gt": "greater", "lt": "less", "startsWith": "starts_with"}
+# The plain characters that a regex with no alternatives is anchored by, less any that is repeated.
+_ANCHORED = re.compile(r"(?s)(?!.*\|)\^([\w /:@-]+)(?![*?{(])")
 _OPERATORS = "glob, regex, equals, greater, less, in, starts_with, contains, not"
 
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    """A test of the value at a dotted path. If a string passes, it starts with `prefix`."""
+    """A test of the value at a dotted path.
+
+    For the index: a string that may pass starts with `prefix`, and a number lies within `bounds`.
+    """
 
     path: tuple[str, ...]
     test: Test
     prefix: str
+    bounds: tuple[float, float] | None
 
     @classmethod
     def parse(cls, path: str, spec: object) -> Condition:
@@ -39,7 +46,8 @@ class Condition:
         if not isinstance(path, str) or not all(path.split(".")):
             raise ConfigError(f"when: {path!r} is no argument name or dotted path.")
         spec = spec if isinstance(spec, Mapping) else {"equals": spec}
-        return cls(tuple(path.split(".")), _all_of(spec, f"when.{path}"), _prefix(spec))
+        test = _all_of(spec, f"when.{path}")
+        return cls(tuple(path.split(".")), test, _prefix(spec), _bounds(spec))
 
 
 def lookup(value: Any, path: Iterable[str]) -> Any:
@@ -61,9 +69,30 @@ def literal_prefix(glob: str) -> str:
     return re.split(r"[*?\[]", glob, maxsplit=1)[0]
 
 
+def rounded(value: Any) -> float | None:
+    """The float nearest to a number or the text of one. Rounding keeps the order, ties apart."""
+    number = _number(value)
+    return None if number is None else float(number)
+
+
+def _bounds(spec: Mapping[str, Any]) -> tuple[float, float] | None:
+    limits = {
+        _SPELLINGS.get(name, name): number
+        for name, operand in spec.items()
+        if not isinstance(operand, str) and (number := rounded(operand)) is not None
+    }
+    if "equals" in limits:
+        return limits["equals"], limits["equals"]
+    if limits.keys() & {"greater", "less"}:
+        return limits.get("greater", -math.inf), limits.get("less", math.inf)
+    return None
+
+
 def _prefix(spec: Mapping[str, Any]) -> str:
     if isinstance(glob := spec.get("glob"), str):
         return literal_prefix(glob)
+    if anchored := _ANCHORED.match(spec.get("regex", "")):
+        return anchored[1]
     texts = [spec.get(name) for name in ("equals", "starts_with", "startsWith")]
     return next((text for text in texts if isinstance(text, str)), "")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lite_agent.strategies.policies.conditions import lookup
+from lite_agent.strategies.policies.conditions import lookup, rounded
 from lite_agent.strategies.policies.parts import Splitter
 from lite_agent.strategies.policies.rule import Rule
 
@@ -38,13 +38,18 @@ class ToolRules:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.by_splitter: dict[Splitter, ByPrefix] = {}
         self._by_path: dict[tuple[str, ...], ByPrefix] = {}
+        self._by_number: dict[tuple[str, ...], list[tuple[float, float, Rule]]] = {}
         self._others: list[Rule] = []
         for rule in rules:
             keyed = next((it for it in rule._conditions if it.prefix), None)
+            bounded = next(((it.path, it.bounds) for it in rule._conditions if it.bounds), None)
             if pattern := rule._pattern:
                 self.by_splitter.setdefault(pattern.splitter, ByPrefix()).add(pattern.prefix, rule)
             elif keyed:
                 self._by_path.setdefault(keyed.path, ByPrefix()).add(keyed.prefix, rule)
+            elif bounded:
+                path, (low, high) = bounded
+                self._by_number.setdefault(path, []).append((low, high, rule))
             else:
                 self._others.append(rule)
 
@@ -54,4 +59,8 @@ class ToolRules:
         for path, index in self._by_path.items():
             if (value := lookup(arguments, path)) is not None:
                 found += index.candidates([value] if isinstance(value, str) else None)
+        for path, ranges in self._by_number.items():
+            if (value := lookup(arguments, path)) is not None:
+                number = rounded(value)
+                found += [it for low, high, it in ranges if number is None or low <= number <= high]
         return found
