@@ -235,3 +235,12 @@ def test_no_csv_cell_is_a_formula(path, name, cell):
     (row,) = csv.DictReader(io.StringIO(out.getvalue()))
     assert (row["tool"], row["time"]) == (cell, "1970-01-01T00:16:40.500Z")
     assert json.loads(row["data"]) == {"at": 0}
+
+
+def test_a_log_that_does_not_reach_the_head_to_begin_after_is_not_intact(path):
+    log = fill(path, 6)
+    head = log.head()
+    assert log.verify(after=head, head=head)
+    assert where(log.verify(after="6:" + "f" * 64)) == ("edited", "audit.jsonl", 6)
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:3]))
+    assert where(log.verify(after=head, head=head)) == ("cut", "audit.jsonl", 4)

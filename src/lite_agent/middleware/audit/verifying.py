@@ -15,6 +15,8 @@ from lite_agent.middleware.audit.files import Line
 
 Problem: TypeAlias = Literal["edited", "removed", "reordered", "missing", "stripped", "cut"]
 
+_NOT_PINNED = "the log is not the one that the head pins; it differs here or earlier"
+
 
 @dataclass(frozen=True, slots=True)
 class Verification:
@@ -53,6 +55,7 @@ class _Walk:
         self.path, self.key, self.kept, self.start, self.lines = path, key, kept, start, lines
         self.last = start
         self.last_line: Line | None = None
+        self.passed: tuple[Line, Link] | None = None  # the last record seen up to `start`
 
     def run(self) -> Verification:
         torn = False
@@ -67,12 +70,14 @@ class _Walk:
                     f"{line.path}:{line.number} has format {link.version}; upgrade lite-agent."
                 )
             if self.last_line is None and link.n <= self.start.n:
+                if link.n == self.start.n and link.hash != self.start.hash:
+                    return self._at(line, "edited", _NOT_PINNED)
+                self.passed = line, link
                 continue
             if (link.n, link.prev) != (self.last.n + 1, self.last.hash):
                 return self._unchained(line, link)
             if link.n == self.kept.n and link.hash != self.kept.hash:
-                why = "the log is not the one that the head pins; it differs here or earlier"
-                return self._at(line, "edited", why)
+                return self._at(line, "edited", _NOT_PINNED)
             self.last, self.last_line = link, line
         return self._ending(torn=torn)
 
@@ -121,6 +126,10 @@ class _Walk:
     def _ending(self, *, torn: bool) -> Verification:
         if files.is_gone(self.path):
             return self._found("missing", self.path, 1, "only rotated files are left")
+        if self.last_line is None and self.passed and self.passed[1].n < self.start.n:
+            line, link = self.passed
+            why = f"the log ends at record {link.n}, and the head is of record {self.start.n}"
+            return self._found("cut", line.path, line.number + 1, why)
         if self.last.n < self.kept.n:
             why = f"the log ends at record {self.last.n}, and the head is of record {self.kept.n}"
             if self.last_line is None:
