@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from lite_agent import Agent, ConfigError, Document, Image, ModelSettings, Reasoning, Text
 from lite_agent.codecs import JSONCodec, NativeCodec, ReActCodec, TaggedCodec
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
-from lite_agent.testing import FakeProvider, ScriptedServer, call
+from lite_agent.testing import FakeProvider, RecordingProvider, ReplayProvider, ScriptedServer, call
 from tests.codecs.scripts import CODECS, TOOLS, decode, each_codec, play, written
 
 ADD = call("add", a=1, b=2)
@@ -36,7 +36,7 @@ async def test_tools_an_example_and_instructions_go_in_the_system_prompt(kind):
     assert request.system.startswith("Be brief.\n\n")
     assert request.system.endswith("\n\nPrefer add.")
     assert '"name": "add", "description": "Add two numbers."' in request.system
-    assert written(codec, call("tool_name", parameter="value")) in request.system
+    assert written(codec, call("translate", word="cat", language="French")) in request.system
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,28 @@ async def test_a_session_changes_codec_at_every_turn_and_stays_valid(kind):
                 history = (await agent.send("Add", history=history)).messages
             assert ("tools" in server.requests[-1].body) == is_native
     assert [message.text for message in history] == ["Add", "", "3", "3"] * 8
+
+
+async def test_calls_read_from_text_get_ids_that_the_same_vendor_takes_natively():
+    with ScriptedServer([*[written(TaggedCodec(), ADD)] * 2, "3", "Bye"]) as server:
+        model = OpenAIProvider("mistral-small", base_url=server.url, api_key="none")
+        async with Agent(model, tools=TOOLS, codec=TaggedCodec()) as agent:
+            history = (await agent.send("Add")).messages
+        async with Agent(model, tools=TOOLS) as agent:
+            await agent.send("Thanks", history=history)
+    ids = {it.get("tool_call_id") for it in server.requests[-1].body["messages"]} - {None}
+    assert [id.isalnum() and len(id) for id in ids] == [9, 9]
+
+
+async def test_a_run_with_a_repair_is_recorded_and_replayed(tmp_path):
+    path = tmp_path / "run.jsonl"
+    for model in (
+        lambda: RecordingProvider(FakeProvider(["{oops", "Hi"]), path),
+        lambda: ReplayProvider(path),
+    ):
+        async with Agent(model(), codec=JSONCodec()) as agent:
+            result = await agent.send("Go")
+        assert (result.text, result.usage.model_calls) == ("Hi", 2)
 
 
 @each_codec

@@ -4,6 +4,7 @@ import pytest
 
 from lite_agent import AssistantMessage, CodecError, ModelResponse, Reasoning, Text, ToolCall
 from lite_agent.codecs import JSONCodec, NativeCodec, ReActCodec, TaggedCodec
+from lite_agent.codecs.prompted import EXAMPLE
 from lite_agent.core import TextDelta
 from lite_agent.testing import call
 from tests.codecs.scripts import each_codec, each_reader, joined, play, start, written
@@ -31,7 +32,7 @@ ACTION = 'Action: add\nAction Input: {"a": 1, "b": 2}'
         f"```json\n[{ADD}]\n```",
         f"```xml\n{HERMES}\n```",
         f"<tool_call>\n```json\n{ADD}\n```\n</tool_call>",
-        f"<tool_call>{ADD}",
+        f"<tool_call><tool_call>{ADD}",
         f"```\n{ENVELOPE}\n```",
         '{"tool": "add", "args": "{\\"a\\": 1, \\"b\\": 2}"}',
         f'{{"id": "1", "type": "function", "function": {ADD}}}',
@@ -64,6 +65,9 @@ async def test_one_call_in_any_dialect_runs_and_leaks_nothing(codec, reply):
         (ReActCodec(), 'Action:\n```json\n{"action": "add", "action_input": {"a":1,"b":2}}\n```'),
         (ReActCodec(), 'Action: add\nAction Input: "{\\"a\\": 1, \\"b\\": 2}"'),
         (ReActCodec(), f"```\n{ACTION}\n```"),
+        (ReActCodec(), f"Thought: I will send {ADD}.\n{ACTION}"),
+        (ReActCodec(), f'Thought: I begin with {{"a": 1\n{ACTION}'),
+        (JSONCodec(), f'{ENVELOPE} and then {{"a": '),
     ],
 )
 async def test_one_call_in_a_codecs_own_form(codec, reply):
@@ -170,6 +174,7 @@ MALFORMED = [
     (JSONCodec(), '{"type": "tool_calls", "calls": []}'),
     (JSONCodec(), f'{{"type": "tool_calls", "calls": [{ADD}, {{"arguments": {{}}}}]}}'),
     (JSONCodec(), '{"type": "final"}'),
+    (JSONCodec(), '{"type": "add", "text": "1 and 2"}'),
     (JSONCodec(), '{"type": "final", "text": "He said "hi" to me"}'),
     (ReActCodec(), ACTION[:-1]),
     (ReActCodec(), "Action: add"),
@@ -189,7 +194,7 @@ async def test_what_is_malformed_is_asked_for_twice_more_and_then_an_error(codec
     played = await play(codec, reply, reply, "Done.")
     said, told = played.requests[1].messages[-2:]
     assert (said.text, played.calls) == (reply, [])
-    assert "tool_name" in told.text  # the example
+    assert written(codec, EXAMPLE) in told.text
     assert [message.text for message in played.result.messages] == ["Go", "Done."]
     with pytest.raises(CodecError) as caught:
         await play(codec, reply, reply, reply)

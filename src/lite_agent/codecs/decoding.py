@@ -96,5 +96,6 @@ def _with_text(message: AssistantMessage, read: list[AssistantPart]) -> Assistan
             words = []
         else:
             parts.append(part)
-    parts += [part for part in read if isinstance(part, ToolCall)]
+    # With no id, a call gets one from the kernel that no provider takes for its vendor's own.
+    parts += [replace(part, id="") for part in read if isinstance(part, ToolCall)]
     return replace(message, parts=tuple(parts))

@@ -11,8 +11,6 @@ from lite_agent.codecs.prompted import EXAMPLE, PromptedCodec, choice_of, defini
 from lite_agent.codecs.quoting import as_json, as_prose, as_string
 from lite_agent.core import AssistantMessage, DeltaSink, ModelRequest, ModelSettings, Tool, ToolCall
 
-_ANSWERING = 'To answer the user, reply:\n{"type": "final", "text": "your answer"}'
-
 
 @dataclass(frozen=True, kw_only=True)
 class JSONCodec(PromptedCodec):
@@ -27,20 +25,23 @@ class JSONCodec(PromptedCodec):
 
     def _guide(self, tools: Sequence[Tool]) -> str:
         if not tools:
-            return f"Reply with one JSON object. {_ANSWERING}"
+            return f"Reply with one JSON object, as in this example:\n{_answer('It is chat.')}"
         definitions = listing(list(map(definition, tools)))
         return f"You have access to these tools:\n{definitions}\n\n{self._reminder()}"
 
     def _reminder(self) -> str:
         return (
-            "Reply with one JSON object. To call tools, reply as in this example:\n"
-            f"{_calls([EXAMPLE])}\n"
-            f"You will then get their results. {_ANSWERING}"
+            'Reply with one JSON object. Its type is "tool_calls" to call tools, or "final" to '
+            "answer once you have their results or need none. Example:\n"
+            "User: What is cat in French?\n"
+            f"Assistant: {_calls([EXAMPLE])}\n"
+            f"User: {self._result(EXAMPLE.name, 'chat')}\n"
+            f"Assistant: {_answer('It is chat.')}"
         )
 
     def _reply(self, message: AssistantMessage) -> str:
         if not message.calls:
-            return as_json({"type": "final", "text": message.text})
+            return _answer(message.text)
         return "\n".join(filter(None, [as_prose(message.text), _calls(message.calls)]))
 
     def _result(self, name: str, text: str) -> str:
@@ -55,6 +56,10 @@ class JSONCodec(PromptedCodec):
         if not self.constrain:
             return request.settings
         return replace(request.settings, response_schema=_reply_schema(request))
+
+
+def _answer(text: str) -> str:
+    return as_json({"type": "final", "text": text})
 
 
 def _calls(calls: Sequence[ToolCall]) -> str:

@@ -66,7 +66,7 @@ class JSONReader(Reader):
     def _broken(self, raw: str) -> None:
         if self._forms.names_a_tool(raw) or (self._draft.calls and _PROTOCOL.search(raw)):
             self._add([self._forms.malformed(raw)])
-        elif self._draft.blank or _PROTOCOL.search(raw):
+        elif (self._draft.blank and not self._draft.calls) or _PROTOCOL.search(raw):
             self.problem = _BROKEN
             self._draft.tag()
             self._draft.muted = True
@@ -83,6 +83,8 @@ class JSONReader(Reader):
             if not self._draft.calls:
                 self._answer(value)
             yield from self._drop_rest()
+        elif kind in tuple(self._forms.schemas):  # a tool's name has taken the type's place
+            self._add([self._forms.malformed(raw, str(kind))])
         else:
             self._say(raw)
 

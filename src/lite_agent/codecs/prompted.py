@@ -37,7 +37,8 @@ from lite_agent.core import (
 from lite_agent.strategies.plaintext.reader import Reader
 from lite_agent.strategies.providers.chat_template import usual_schema
 
-EXAMPLE = ToolCall("", "tool_name", {"parameter": "value"})
+EXAMPLE = ToolCall("", "translate", {"word": "cat", "language": "French"})
+"""It is concrete, because small models copy a placeholder such as `tool_name` as it stands."""
 
 _DEMANDS = {
     "auto": "",

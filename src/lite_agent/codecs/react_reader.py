@@ -59,6 +59,12 @@ class ReActReader(Reader):
         else:
             yield from super()._at(mark)
 
+    def _json(self) -> Steps[None]:
+        if self._say == self._draft.thought:  # a call in a thought is only a sketch
+            yield from loose_json.scan(self._cursor, self._say, lines=False)
+        else:
+            yield from super()._json()
+
     def _labelled(self, label: str, written: str) -> Steps[None]:
         draft = self._draft
         if label == "action":

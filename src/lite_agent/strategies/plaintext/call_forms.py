@@ -27,7 +27,7 @@ _JSON_TYPES = {
 
 
 class CallForms:
-    """Builds calls of the `tools` on offer. They have no id: the kernel gives each its own."""
+    """Builds calls of the `tools` on offer, with no id yet."""
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self.schemas = {tool.name: tool.schema for tool in tools}

@@ -11,7 +11,9 @@ from lite_agent.core import jsonable
 from lite_agent.strategies.plaintext.cursor import Cursor, Steps, Take
 from lite_agent.strategies.plaintext.marks import Form, Marks
 
-_STRUCTURE = Marks([*"{}[]\"'<`"])
+_BREAKS = ("<", "`", "\nAction", "\nObservation", "\nFinal Answer")
+# Runs of brackets and plain strings are taken in one step, where a chunk happens to hold them.
+_STRUCTURE = Marks([*"}]'", *_BREAKS], Form(r'[{\[]+|"(?:[^"\\\n]*+")?', "(?!)", 0))
 _ESCAPE = Form(r"\\[^\n]", r"\\", 1)
 _IN_STRING = {quote: Marks([quote, "\n"], _ESCAPE) for quote in "\"'"}
 _IN_TEXT = Marks(['"', "\\"])
@@ -45,18 +47,18 @@ def parse(text: str) -> Any:
 def scan(cursor: Cursor, take: Take, *, depth: int = 0, lines: bool = True) -> Steps[bool]:
     """Hand over the object or array that begins here, and say whether it was closed.
 
-    It breaks off before a tag or a fence outside a string; without `lines`, also at a line break
-    inside one. `depth` counts the brackets that the caller has read.
+    It breaks off before a tag, fence or label outside a string; without `lines`, also at a line
+    break inside one. `depth` counts the brackets that the caller has read.
     """
     quote = ""
     while mark := (yield from cursor.until(_IN_STRING[quote] if quote else _STRUCTURE, take)):
-        if mark in "<`" or (mark == "\n" and not lines):
+        if mark in _BREAKS or (mark == "\n" and not lines):
             break
         take(cursor.skip(mark))
         if mark in "\"'":
             quote = "" if quote else mark
-        elif mark in "{[":
-            depth += 1
+        elif mark[0] in "{[":
+            depth += len(mark)
         elif mark in "}]" and (depth := depth - 1) == 0:
             return True
     return False

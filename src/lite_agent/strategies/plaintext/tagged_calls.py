@@ -35,6 +35,8 @@ class TaggedCalls:
         if tag == FUNCTION:
             return [(yield from self._function())]
         yield from self.skip_opening()
+        while (yield from cursor.accept(tag)):  # small models stammer
+            yield from self.skip_opening()
         if (yield from cursor.accept(FUNCTION)):
             return [(yield from self._function())]
         if (yield from cursor.peek()) not in ("{", "["):
