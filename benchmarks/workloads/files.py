@@ -6,6 +6,7 @@ import subprocess
 import time
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 from benchmarks.workloads import Target, Trial, Workload
 from benchmarks.workloads.storage import _borrowed, check
@@ -47,10 +48,13 @@ def prepare(contestant: str, files: int, url: str) -> Trial:
         agent = Agent(FakeProvider([call("grep", pattern=PATTERN), "Done."]), tools=tools)
         return (await agent.send("Find them.")).messages[-2].text
 
-    async def trial() -> float:
+    async def once() -> float:
         began = time.perf_counter()
         check(len((await search()).splitlines()), MATCHES)
         return (time.perf_counter() - began) * 1000
+
+    async def trial() -> float:
+        return median([await once() for _ in range(3)])  # making the tree leaves time for few
 
     return trial
 

@@ -124,6 +124,7 @@ async def test_ripgrep_spares_the_walk_and_changes_no_result(desk, monkeypatch):
     pieces = [atom + count for atom in atoms for count in ("", "", "+", "?", "{2}")]
     pieces += ["^", "$", r"\b", r"\B"] * 6
     patterns = ["".join(chance.choices(pieces, k=2)) for _ in range(ROUNDS)]
+    patterns += ["$^", "^$", "^^a", "a$$"]
     calls = [call("grep", pattern=it, ignore_case=chance.random() < 0.3) for it in patterns]
     with monkeypatch.context() as patch:
         patch.delattr(searching, "walk")

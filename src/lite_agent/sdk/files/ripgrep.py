@@ -50,7 +50,9 @@ def widened(pattern: str, ignore_case: bool) -> str | None:
         if token.lastgroup == "same":
             parts.append(text)
         elif token.lastgroup == "edge":
-            parts.append(_EDGES.get(text, "(?:)"))
+            # These take up a CR, which is safe only at the pattern's own ends.
+            is_outermost = token.start() == 0 if text == "^" else at == len(pattern)
+            parts.append(_EDGES.get(text, "(?:)") if is_outermost else "(?:)")
         elif token.lastgroup == "set":
             if not text.isascii():
                 text = "."
