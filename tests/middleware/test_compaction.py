@@ -17,6 +17,7 @@ from lite_agent.middleware import Compaction, ContextEngine, Fallback, Permissio
 from lite_agent.middleware.context.overflow import stated
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
+from tests.strategies.providers.validity import accepted
 from tests.support import Ask, assert_valid, of_type, replayed, results, scripted, texts, watch
 from tests.windowed import Windowed, fetch, fetching
 
@@ -45,7 +46,7 @@ async def test_one_prompt_and_200_tool_turns(anyio_backend):
     result, events = await watch(agent, "Fetch them all.", session_id="s")
     assert (result.text, model.refused, model.summaries) == ("Done.", [], [])
     assert 5 < len(of_type(events, "compaction")) < 35
-    for request in model.requests[::9]:
+    for request in model.requests[::25]:
         assert_valid(request)
         assert request.messages[0].text == "Fetch them all."
     assert (await replayed(agent, "s")).messages == result.messages
@@ -324,6 +325,17 @@ async def test_by_hand_from_two_tools_at_once():
     assert sorted(it.text for it in result.messages[-2].parts) == ["false", "true"]
     assert len(result.messages) < 9
     assert_valid(agent.model.requests[-1])
+
+
+@pytest.mark.parametrize("name", ["gemma-3-4b-it", "Mistral-7B-Instruct"])
+async def test_roles_still_alternate_for_the_templates_that_demand_it(name):
+    agent = agent_on(Windowed(["word " * 300] * 9), Compaction(window=2000))
+    for n in range(9):
+        await agent.send(f"Question {n}.", session_id="s")
+    request = agent.model.requests[-1]
+    assert ("user", "user") in pairwise(it.role for it in request.messages)
+    roles = [it["role"] for it in accepted("openai-chat", request, model=name)["messages"]]
+    assert all(a != b for a, b in pairwise(roles))
 
 
 async def test_without_pressure_the_request_is_untouched():

@@ -1,4 +1,4 @@
-"""What the providers ask of the vendors' own hosts. The transport is a mock: no socket is opened."""
+"""What the providers ask of the vendors' own hosts, through a mock that opens no socket."""
 
 import json
 

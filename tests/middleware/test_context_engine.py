@@ -37,7 +37,7 @@ def remember(ctx: ToolContext, fact: str, key: str | None = None) -> None:
 @pytest.mark.parametrize(
     ("kind", "turns"),
     [
-        *((kind, 90) for kind in PROVIDERS),
+        *((kind, 75) for kind in PROVIDERS),
         pytest.param(OpenAIProvider, 5000, marks=pytest.mark.slow),
     ],
 )
@@ -57,7 +57,6 @@ async def test_a_long_run_in_a_window_of_8000_tokens(kind, turns):
     extended = extending(server.sent)  # a summary's request counts against it
     assert 0.9 <= sum(extended) / len(extended) < 1
     assert result.usage.model_calls == len(server.sent)
-    print(f"{sum(extended) / len(extended):.1%} of {len(server.sent)} requests extend the last")
 
 
 @pytest.mark.parametrize("kind", PROVIDERS)

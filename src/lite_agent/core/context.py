@@ -64,11 +64,6 @@ class Context(Generic[Deps]):
         return self._rt.config.model
 
     @property
-    def rehearsing(self) -> bool:
-        """Whether a past turn is being gone through only to find its tools: do no paid work."""
-        return self._rt.rehearsing
-
-    @property
     def messages(self) -> History:
         """The conversation so far."""
         return self._rt.state.messages

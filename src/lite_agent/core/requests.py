@@ -128,7 +128,6 @@ async def recall_offered(rt: Runtime, turn: Replied) -> Mapping[str, Tool]:
     rehearsal = Runtime(config, rt.order, Control(readable=False), replica)
     rehearsal.scratch, rehearsal.turn = dict(rt.scratch), int(turn.id.rpartition(".")[2])
     rehearsal.rehearsing = True
-    rehearsal.rehearsing = True
     wanted, offers = set(turn.offered), []
 
     async def reach(request: TurnRequest) -> ModelResponse:

@@ -77,7 +77,6 @@ class Runtime:
         self.system: str | None = None
         self.output_failures = 0
         self.rehearsing = False
-        self.rehearsing = False
 
         # The turn at hand.
         self.turn = 0

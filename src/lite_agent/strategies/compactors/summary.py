@@ -100,7 +100,7 @@ class Summarise:
         for page in _pages(transcript(messages, max(room // 4, size + 30)), page_tokens):
             lines = [line("earlier summary", summary), *page] if summary else page
             prompt = "\n".join(["<history>", *lines, "</history>", order])
-            asked = History([UserMessage.of(prompt)])
+            asked: History = History([UserMessage.of(prompt)])
             request = ModelRequest(messages=asked, system=_SYSTEM, settings=settings)
             response = await model.complete(request, lambda delta: None)
             ctx.spend(model.model, replace(response.usage, model_calls=1))

@@ -50,7 +50,8 @@ _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
 def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     """Build the body. Reasoning before position `reasoning_start` is left out."""
     mistral = bool(_MISTRAL.search(f"{target.host} {target.model}"))
-    messages = request.messages.scan(_Encoder(target.origin, reasoning_start, mistral))
+    alternate = mistral or "gemma" in target.model.lower()
+    messages = request.messages.scan(_Encoder(target.origin, reasoning_start, mistral, alternate))
     system = [] if is_blank(request.system) else [{"role": "system", "content": request.system}]
     fields = with_extra(_fields(request, target), request.settings.extra)
     return Body(assemble(fields, "messages", [listed(system), *data_of(messages)]))
@@ -101,6 +102,8 @@ class _Encoder:
     origin: str
     reasoning_start: int
     mistral: bool
+    alternate: bool
+    """Whether the chat template refuses two messages of the user in a row."""
 
     def __call__(self, message: Message, before: _Encoded | None) -> _Encoded:
         before = before or _Encoded()
@@ -117,7 +120,8 @@ class _Encoder:
 
         items, role = [], before.last_role
         for item in wanted:
-            if self.mistral and (role, item["role"]) == ("tool", "user"):  # an order it refuses
+            refused = (self.mistral and role == "tool") or (self.alternate and role == "user")
+            if refused and item["role"] == "user":
                 items.append({"role": "assistant", "content": "OK."})
             items.append(item)
             role = item["role"]
