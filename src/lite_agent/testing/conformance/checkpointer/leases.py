@@ -78,8 +78,9 @@ async def with_leases(case: Case, attempt: Callable[[Leases], Awaitable[None]]) 
     for number in range(4):
         a.storage.start_over()
         with suppress(_TooSlow):
-            return await attempt(Leases(a, b, f"s{number}"))
-    return case.skip("the calls took too long for a lease this short")
+            await attempt(Leases(a, b, f"s{number}"))
+            return
+    case.skip("the calls took too long for a lease this short")
 
 
 def _lease_rule(

@@ -81,9 +81,11 @@ async def _updated(case: Case) -> None:
     await a.read("idle", 0)
     await a.head("idle")
     await a.conflict("idle", [b"{}"], 0)
+    await _create(a, "clock")
+    await a.append("busy", [b"{}"], await a.head("busy"))
     after = await _times(a)
-    if after["busy"] <= before["busy"]:
-        case.fail(f"'busy' was updated after {before['busy']}", str(after["busy"]))
+    if after["busy"] < after["clock"]:
+        case.fail(f"'busy' was updated at {after['clock']} or later", str(after["busy"]))
     if after["idle"] != before["idle"]:
         case.fail(f"'idle' was updated at {before['idle']}", str(after["idle"]))
 

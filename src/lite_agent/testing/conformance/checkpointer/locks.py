@@ -48,7 +48,7 @@ async def is_free(a: Handle, session_id: str) -> bool:
                 return True
         except SessionBusyError:
             return False
-    return a.case.fail("the lock, or SessionBusyError at once", f"still waiting after {_WAITING:g} s")
+    return a.case.fail("the lock, or SessionBusyError at once", f"a wait of over {_WAITING:g} s")
 
 
 async def expect_busy(a: Handle, session_id: str) -> None:

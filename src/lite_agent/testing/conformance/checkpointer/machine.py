@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 import hypothesis
 from anyio import from_thread
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from lite_agent.testing.conformance.checkpointer.storage import Handle, Storage
@@ -49,18 +50,21 @@ class Search:
 
     def run(self) -> None:
         """Raise the shortest failure, if there is one."""
-        machine = hypothesis.seed(self.case.trial.seed)(lambda: _Machine(self))
+        machine: Any = hypothesis.seed(self.case.trial.seed)(lambda: _Machine(self))
+        set_hypothesis_home_dir(self.case.directory())  # or it leaves a cache in the user's folder
         try:
             with suppress(_OutOfTime):
-                run_state_machine_as_test(machine, settings=_SETTINGS)  # type: ignore[no-untyped-call]
+                run_state_machine_as_test(machine, settings=_SETTINGS)
         except Exception:
             if self._shortest is None:
                 raise
+        finally:
+            set_hypothesis_home_dir(None)
         if self._shortest is not None:
             self.case.steps[:], error = self._shortest
             raise error
 
-    def do(self, function: Callable[..., Awaitable[Any]], *arguments: object) -> Any:
+    def do(self, function: Callable[..., Coroutine[Any, Any, Any]], *arguments: object) -> Any:
         """Make a call on the loop."""
         if time.monotonic() > self.deadline:
             raise _OutOfTime

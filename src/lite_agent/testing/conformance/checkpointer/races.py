@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -129,8 +130,11 @@ async def _delete(case: Case) -> None:
             session_id = f"s{number}"
             await a.append(session_id, numbered(1, 2), 0)
             case.step("# these at once:")
-            append = partial(a.attempt, session_id, numbered(3, 4), 2)
-            await together([append, partial(deleter.delete, session_id)][::order])
+            jobs: list[partial[Any]] = [
+                partial(a.attempt, session_id, numbered(3, 4), 2),
+                partial(deleter.delete, session_id),
+            ]
+            await together(jobs[::order])
             case.step("# then:")
             await a.expect_log(session_id, [])
             await a.expect_listed([])

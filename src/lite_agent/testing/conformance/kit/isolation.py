@@ -21,7 +21,8 @@ from lite_agent.testing.conformance.kit.case import Case, Ended
 
 _AFTER_A_HANG = 1.0
 _TIDYING = 5.0
-_EXITING = 5.0
+_EXITING = 3.0
+_WATCHDOG = "conformance watchdog"
 _POLL = 0.05
 
 
@@ -77,9 +78,8 @@ class Isolated:
                 thread = ctypes.c_ulong(self._thread.ident or 0)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
                 self._thread.join(_POLL)
-        # Python joins thread pools before `atexit` runs; only this hook comes earlier.
-        with suppress(AttributeError, RuntimeError):
-            threading._register_atexit(_exit_despite_threads)  # type: ignore[attr-defined]
+        if not any(thread.name == _WATCHDOG for thread in threading.enumerate()):
+            threading.Thread(target=_exit_despite_threads, name=_WATCHDOG, daemon=True).start()
 
     def _main(self) -> None:
         try:
@@ -105,15 +105,20 @@ class Isolated:
 
 
 def _exit_despite_threads() -> None:
-    """A case that hung can leave a thread for which Python would wait for ever."""
+    """End a process that waits at its exit for a thread which a hung case left in a pool.
 
-    def leave() -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        os._exit(1)
-
-    timer = threading.Timer(_EXITING, leave)
-    timer.daemon = True
-    with suppress(RuntimeError):
-        timer.start()
+    Python joins such threads before `atexit` runs, so the wait can only be seen from outside.
+    """
+    waited = 0.0
+    while waited < _EXITING:
+        time.sleep(0.5)
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        while frame and frame.f_back:
+            frame = frame.f_back
+        if frame and frame.f_globals is vars(threading):
+            waited += 0.5
+        del frame
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(1)

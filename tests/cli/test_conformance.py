@@ -1,0 +1,101 @@
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from lite_agent.cli import main
+
+BACKENDS = """
+import asyncio, time
+
+from lite_agent.strategies import FileCheckpointer, MemoryCheckpointer
+
+
+async def files(name):
+    print("a stray print")
+    return FileCheckpointer(name)
+
+
+class Undeletable(MemoryCheckpointer):
+    def __init__(self, name):
+        super().__init__()
+
+    async def delete(self, session_id):
+        raise OSError("\\x1b[2J")
+
+
+class Stuck(Undeletable):
+    async def delete(self, session_id):
+        await asyncio.to_thread(time.sleep, 3600)
+
+
+def unreachable(name):
+    raise ConnectionRefusedError("no server")
+
+
+number = 7
+"""
+
+
+@pytest.fixture(autouse=True)
+def backends(project):
+    (project / "my_backends.py").write_text(BACKENDS)
+    (project / "my_exit.py").write_text("raise SystemExit(0)")
+
+
+def check(factory, *options):
+    return main(["conformance", "checkpointer", factory, *options])
+
+
+def test_what_conforms_exits_0(capsys):
+    assert check("my_backends:files", "--rule", "append.head", "--rule", "durable.race") == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "pass        checkpointer.append.head",
+        "skipped     checkpointer.durable.race: it needs --durable",
+        "",
+        "The checkpointer conforms (pass: 1, fail: 0, not offered: 0, skipped: 1; seed 0).",
+    ]
+
+
+def test_what_does_not_exits_1_and_cannot_drive_the_terminal(capsys):
+    assert check("my_backends:Undeletable", "--rule", "delete.missing") == 1
+    output = capsys.readouterr().out
+    assert r"OSError: \x1b[2J (my_backends.py:" in output
+    assert "await a.delete('s')" in output
+
+
+def test_json_and_junit_come_together_and_other_processes_find_a_file(project, capfd):
+    options = ["--durable", "--rule", "durable.shared", "--json", "--junit", "out/report.xml"]
+    assert check("my_backends.py:files", *options) == 0
+    assert json.loads(capfd.readouterr().out)["counts"]["pass"] == 1
+    [case] = ElementTree.parse(project / "out" / "report.xml").iter("testcase")
+    assert case.get("name") == "checkpointer.durable.shared"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["teapot", "my_backends:files"], "'teapot' is no role"),
+        (["checkpointer", "my_backends"], "is not MODULE:NAME"),
+        (["checkpointer", "my_nothing:files"], "No module named"),
+        (["checkpointer", "my_exit:files"], "called sys.exit"),
+        (["checkpointer", "my_backends:nothing"], "has no 'nothing'"),
+        (["checkpointer", "my_backends:number"], "cannot be called"),
+        (["checkpointer", "my_backends:unreachable"], "ConnectionRefusedError: no server"),
+        (["checkpointer", "my_backends:files", "--junit", "."], "cannot be written"),
+    ],
+)
+def test_what_cannot_run_exits_2(arguments, message, capsys):
+    assert main(["conformance", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_process_ends_though_a_thread_of_the_backend_never_does():
+    command = [sys.executable, "-m", "lite_agent", "conformance", "checkpointer"]
+    command += ["my_backends:Stuck", "--rule", "delete.missing", "--timeout", "0.5"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1
+    assert "timeout: delete had not ended after 0.5 s" in done.stdout
