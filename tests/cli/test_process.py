@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import DEVNULL, PIPE
 
 import pytest
 
@@ -24,7 +24,7 @@ def finished(*command):
 def started(*arguments, stdout=PIPE):
     # A shell's background job hands down an ignored SIGINT, and only a handler is not handed down.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    process = subprocess.Popen([*COMMAND, *arguments], stdout=stdout, stderr=PIPE)
+    process = subprocess.Popen([*COMMAND, *arguments], stdin=DEVNULL, stdout=stdout, stderr=PIPE)
     signal.signal(signal.SIGINT, previous)
     with process:
         try:
@@ -38,6 +38,7 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "--model" in done.stdout, "argparse" in imported) == (0, True, True)
     assert not imported & {"anthropic", "openai", "httpx", "pydantic", "torch", "transformers"}
+    assert not imported & {"rich", "prompt_toolkit", "lite_agent.sdk"}
 
 
 def test_an_unknown_option_exits_with_2():
@@ -55,7 +56,8 @@ def test_a_terminal_gets_harmless_text_as_it_comes_and_ctrl_c_ends_the_run(serve
         while b"upon" not in text:
             text += shown.read(100) or pytest.fail("The command ended.")
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[1] == b"lite-agent: Interrupted.\n"
+        told = process.communicate(timeout=60)[1]
+    assert (told[:9], told.splitlines()[-1]) == (b"session: ", b"lite-agent: Interrupted.")
     assert text.startswith(rb"Once\x1b[2J upon")
     assert process.returncode == -signal.SIGINT
 

@@ -44,6 +44,7 @@ def pipe_in(monkeypatch, data):
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "openai-responses", "llama.cpp"])
 def test_the_answer_goes_to_stdout_and_the_work_to_stderr(run, server, provider):
     server.script += [["Let me add.", call("add", a=2, b=3)], "It is 5."]
+    server.pages["/props"] = {"default_generation_settings": {"n_ctx": 32768}}
     model = ["--model", f"{provider}:m", "--base-url", server.url]
     outcome = run("2 + 3?", *model, "--tool", "my_tools:add", "--system", "Be brief.")
     assert outcome == (0, "It is 5.\n", 'Let me add.\n-> add {"a": 2, "b": 3}\n<- add: 5\n')
@@ -156,6 +157,9 @@ def test_a_bug_shows_its_traceback_only_on_request(run, monkeypatch, debug):
         (["Go", "--tool", "my_broken.py:add"], "SyntaxError"),
         (["Go", "--tool", "json.py:add"], "Rename json.py"),
         (["Go", "--agent", "my_agents:typed"], "takes no --model"),
+        (["Go", "--allow", "bsah"], "matches none of the tools"),
+        (["Go", "--bare", "--allow", "bash"], "has no gate"),
+        (["Go", "--approve", "x"], "add --session"),
     ],
 )
 def test_a_mistake_is_one_line_and_exits_with_2(run, server, served, project, arguments, cause):

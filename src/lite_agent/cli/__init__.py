@@ -11,16 +11,17 @@ import io
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 
-from lite_agent.cli import audit, conformance, permissions, probe, run, sessions
-from lite_agent.cli.terminal import Exit, harmless
-from lite_agent.core import ConfigError, LiteAgentError
+from lite_agent.cli import audit, conformance, permissions, probe, repl, run, sessions
+from lite_agent.cli.endings import sentence
+from lite_agent.cli.terminal import Exit
+from lite_agent.core import ConfigError
 
 __all__ = ["main"]
 
 _COMMANDS = {
+    "repl": repl,
     "run": run,
     "sessions": sessions,
     "permissions": permissions,
@@ -35,17 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    parser = _parser()
-    options = parser.parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words.insert(0, "repl")
+    options = _parser().parse_args(words)
     try:
         if options.version:
             from importlib.metadata import version
 
             print("lite-agent", version("lite-agent"), flush=True)
             return Exit.OK
-        if options.command is None:
-            parser.print_help(sys.stderr)
-            return Exit.USAGE
         code: int = _COMMANDS[options.command].execute(options)
         return code
     except KeyboardInterrupt:
@@ -56,12 +56,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return Exit.CLOSED_PIPE
     except Exception as error:
-        return _failed(error)
+        print(sentence(error), file=sys.stderr)
+        return Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="lite-agent", description="Run an agent from the shell.", allow_abbrev=False
+        prog="lite-agent",
+        description="Run an agent from the shell. With no COMMAND this is `repl`, and takes its "
+        "options, such as --model, --base-url, --session and --store.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
@@ -71,16 +75,6 @@ def _parser() -> argparse.ArgumentParser:
             commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         )
     return parser
-
-
-def _failed(error: Exception) -> Exit:
-    if os.environ.get("LITE_AGENT_DEBUG"):
-        print(harmless("".join(traceback.format_exception(error))), end="", file=sys.stderr)
-    message = str(error)
-    if not isinstance(error, LiteAgentError):
-        message = f"{type(error).__name__}: {error} (LITE_AGENT_DEBUG=1 shows the traceback)"
-    print(f"lite-agent: {harmless(message)}", file=sys.stderr)
-    return Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED
 
 
 def _interrupted() -> Exit:

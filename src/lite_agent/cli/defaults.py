@@ -14,6 +14,11 @@ _HOSTED = {
 _IN_PROCESS = "transformers:ibm-granite/granite-4.0-350m"
 
 
+def setting(name: str) -> str | None:
+    """The variable `LITE_AGENT_<name>`, unless it is blank."""
+    return os.environ.get(f"LITE_AGENT_{name}", "").strip() or None
+
+
 def default_model() -> str:
     """The hosted model whose key is set, or else the in-process one if it can run."""
     for variable, model in _HOSTED.items():

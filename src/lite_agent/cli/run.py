@@ -1,59 +1,37 @@
-"""Send one prompt to an agent, and print its answer."""
+"""Send one prompt to the coding agent, and print its answer."""
 
 from __future__ import annotations
 
 import argparse
-import io
-import os
 import sys
 from contextlib import closing, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.cli.defaults import default_model, user_name
+import anyio
+
+from lite_agent.cli.building import Ask, add_agent_options, bare_agent, coding_agent
+from lite_agent.cli.defaults import user_name
 from lite_agent.cli.display import JSONDisplay, TextDisplay
+from lite_agent.cli.endings import UNFINISHED, way_on
+from lite_agent.cli.piped import ready_input, whole_input
 from lite_agent.cli.references import load
-from lite_agent.cli.storage import add_store_option, open_store
+from lite_agent.cli.storage import open_store
 from lite_agent.cli.terminal import Exit, wake_on_signals
-from lite_agent.cli.transcript import pending_line
-from lite_agent.core import Answer, Approve, ConfigError, Decision, Deny, StopReason
+from lite_agent.core import Answer, Approve, ConfigError, Decision, Deny, Pending
 
 if TYPE_CHECKING:
     from lite_agent import Agent, Run, RunResult
-
-_UNFINISHED: dict[StopReason, str] = {
-    "max_turns": "The run reached its limit of turns.",
-    "max_tokens": "The reply was cut off at the model's limit of tokens.",
-    "refusal": "The model refused to answer.",
-    "budget": "The run spent its budget.",
-    "aborted": "The run was aborted.",
-    "suspended": "The run is suspended: a call waits for a decision.",
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the options."""
     add = parser.add_argument
     add("prompt", metavar="PROMPT", nargs="?", help="what to ask; - reads it from standard input")
-    add(
-        "--model",
-        metavar="PROVIDER:MODEL",
-        help="default: $LITE_AGENT_MODEL, or the hosted model whose API key is set, "
-        "or a small model run in-process",
-    )
-    add("--base-url", metavar="URL", help="where the model is served")
-    add("--system", metavar="TEXT", help="the system prompt")
-    add(
-        "--tool",
-        metavar="MODULE:NAME",
-        action="append",
-        help="a tool, a function or a list of them, found from this directory; may be repeated",
-    )
-    add("--max-turns", metavar="N", type=int, help="how often the model may reply; default: 50")
-    add("--agent", metavar="MODULE:NAME", help="run this Agent, in place of the options above")
+    add_agent_options(parser)
+    add("--bare", action="store_true", default=None, help="no built-in tools, gate or session")
+    add("--agent", metavar="MODULE:NAME", help="run this Agent of yours, as it was built")
     add("--json", action="store_true", help="print each event as a line of JSON")
-    add("--session", metavar="ID", help="keep the conversation; with no PROMPT, continue it")
-    add_store_option(parser)
     decide = partial(add, action="append", default=[])
     decide("--approve", metavar="ID", help="approve a pending call of the session")
     decide("--deny", metavar="ID", help="refuse a pending call")
@@ -62,36 +40,67 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> Exit:
     """Run the agent, and say by the exit code how the run ended."""
-    import anyio
-
     decisions = _decisions(options)
-    if options.session is None and (options.prompt is None or options.store or decisions):
-        raise ConfigError("Give a PROMPT. To continue, decide or store a session, add --session.")
+    if options.session is None and (options.prompt is None or decisions):
+        raise ConfigError("Give a PROMPT. To continue a session or decide a call, add --session.")
     prompt = None if options.prompt is None else _prompt(options.prompt)
     display = JSONDisplay(sys.stdout) if options.json else TextDisplay(sys.stdout, sys.stderr)
+    console = _Console(display)
+    attended = not options.json and all(it and it.isatty() for it in (sys.stdin, sys.stderr))
     with closing(display), redirect_stdout(sys.stderr):  # what a tool prints is not the answer
-        agent = _own_agent(options) if options.agent else _new_agent(options)
-        if options.store or (options.session is not None and agent.checkpointer is None):
-            agent = agent.variant(middleware=agent.middleware, checkpointer=open_store(options))
+        agent = _agent(options, console.ask if attended else None)
         run = agent.run(prompt, session_id=options.session, decisions=decisions)
-        result = anyio.run(_watch, agent, run, display)
+        try:
+            result = anyio.run(console.watch, agent, run)
+        except KeyboardInterrupt:
+            display.close()
+            if agent.checkpointer:
+                print(*way_on(options, run.session_id), sep="\n", file=sys.stderr)
+            raise
         display.conclude(result)
-    if result.stop_reason != "stop":
-        print(f"lite-agent: {_UNFINISHED[result.stop_reason]}", file=sys.stderr)
-        for pending in result.pending:
-            print(pending_line(pending), file=sys.stderr)
-        return Exit.SUSPENDED if result.stop_reason == "suspended" else Exit.UNFINISHED
-    return Exit.OK
+    if result.stop_reason == "stop":
+        return Exit.OK
+    print(f"lite-agent: {UNFINISHED[result.stop_reason]}", file=sys.stderr)
+    if agent.checkpointer:
+        print(*way_on(options, result.session_id, result.pending), sep="\n", file=sys.stderr)
+    return Exit.SUSPENDED if result.stop_reason == "suspended" else Exit.UNFINISHED
 
 
-async def _watch(
-    agent: Agent[Any, Any], run: Run[Any], display: JSONDisplay | TextDisplay
-) -> RunResult[Any]:
-    wake_on_signals()
-    async with agent, run:
-        async for event in run:
-            display.show(event)
-        return await run.result()
+class _Console:
+    """Shows events and asks questions, never both at once."""
+
+    def __init__(self, display: JSONDisplay | TextDisplay) -> None:
+        self._display = display
+        self._turn = anyio.Lock()
+        self._put_off = False
+
+    async def watch(self, agent: Agent[Any, Any], run: Run[Any]) -> RunResult[Any]:
+        wake_on_signals()
+        async with agent, run:
+            async for event in run:
+                async with self._turn:
+                    self._display.show(event)
+            return await run.result()
+
+    async def ask(self, pending: Pending) -> Decision | None:
+        from lite_agent.cli.repl.asking import ask_once
+
+        await anyio.sleep(0.05)  # for the looks only: the lines that lead up to it come first
+        async with self._turn:
+            decision = None if self._put_off else await ask_once(pending)
+            self._put_off = decision is None
+            return decision
+
+
+def _agent(options: argparse.Namespace, ask: Ask | None) -> Agent[Any, Any]:
+    if not (options.agent or options.bare):
+        return coding_agent(options, ask)
+    if options.allow and not options.agent:
+        raise ConfigError("--bare has no gate, so it takes no --allow.")
+    agent = _own_agent(options) if options.agent else bare_agent(options)
+    if options.store or (options.session is not None and agent.checkpointer is None):
+        return agent.variant(middleware=agent.middleware, checkpointer=open_store(options))
+    return agent
 
 
 def _decisions(options: argparse.Namespace) -> dict[str, Decision]:
@@ -108,21 +117,17 @@ def _decisions(options: argparse.Namespace) -> dict[str, Decision]:
 
 
 def _prompt(argument: str) -> str:
-    prompt = argument
-    if argument == "-":
-        try:
-            prompt = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig").read()
-        except UnicodeDecodeError as error:
-            raise ConfigError(f"Standard input is not UTF-8 text: {error}.") from error
+    prompt = whole_input() if argument == "-" else argument
     if not prompt.strip():
         raise ConfigError("The prompt is empty.")
-    return prompt
+    piped = "" if argument == "-" else ready_input()
+    return f"{prompt}\n\n{piped}" if piped.strip() else prompt
 
 
 def _own_agent(options: argparse.Namespace) -> Agent[Any, Any]:
     from lite_agent import Agent
 
-    for name in ("model", "base_url", "system", "tool", "max_turns"):
+    for name in ("model", "base_url", "system", "tool", "allow", "max_turns", "bare"):
         if getattr(options, name) is not None:
             flag = "--" + name.replace("_", "-")
             raise ConfigError(f"--agent runs an agent as it was built, so it takes no {flag}.")
@@ -130,36 +135,3 @@ def _own_agent(options: argparse.Namespace) -> Agent[Any, Any]:
     if not isinstance(agent, Agent):
         raise ConfigError(f"{options.agent} is a {type(agent).__name__}, not an Agent.")
     return agent
-
-
-def _new_agent(options: argparse.Namespace) -> Agent[Any, Any]:
-    from lite_agent import Agent
-    from lite_agent.middleware import Retry
-    from lite_agent.strategies import resolve_model
-
-    if options.max_turns is not None and options.max_turns < 1:
-        raise ConfigError(f"--max-turns must be at least 1, not {options.max_turns}.")
-    tools: list[Any] = []
-    for reference in options.tool or ():
-        found = load(reference)
-        tools += found if isinstance(found, list | tuple) else [found]
-    return Agent(
-        resolve_model(_model(options), base_url=options.base_url),
-        system=options.system or "",
-        tools=tools,
-        middleware=[Retry()],
-        max_turns=options.max_turns or 50,
-    )
-
-
-def _model(options: argparse.Namespace) -> str:
-    model: str | None = os.environ.get("LITE_AGENT_MODEL") or None
-    if options.model is not None:
-        model = options.model
-    if model is None and options.base_url:
-        # A guess would send a vendor's key to a server that may not be the vendor's.
-        raise ConfigError("--base-url needs --model too, such as --model llama.cpp:NAME.")
-    if model is None:
-        model = default_model()
-        print(f"model: {model}", file=sys.stderr)
-    return model

@@ -63,6 +63,7 @@ class Options:
     allowed_tools: Sequence[str] | None = None
     disallowed_tools: Sequence[str] = ()
     permission: PermissionPolicy | Permission | Literal[False] | None = None
+    rules: Sequence[Rule] = ()
     on_approval: ApprovalHandler | Callable[..., Any] | None = None
     on_question: InputHandler | Callable[..., Any] | None = None
     sandbox: Sandbox | SandboxSettings | Literal[False, "degrade"] | None = None
@@ -96,7 +97,7 @@ class Assembly:
         folders = [home(), workdir / PROJECT_FOLDER]
 
         self.files = _part(options.files, lambda: Files(workdir))
-        self.context = _part(options.context, ContextEngine)
+        context = _part(options.context, ContextEngine)
         self.background = Background() if options.background else None
         skills = _part(options.skills, lambda: Skills(*[it / "skills" for it in folders]))
         tasks = _part(options.tasks, lambda: Tasks(default_path(workdir)))
@@ -111,7 +112,7 @@ class Assembly:
         self.tools = self._kept([*(it for it in built_in if it.name not in own_names), *own_tools])
         names = {it.name for it in self.tools}
 
-        for_models = [self.context, _part(options.retry, Retry)]
+        for_models = [context, _part(options.retry, Retry)]
         for_models = [skills if "load_skill" in names else None, *for_models]
         notices: list[str] = []
         self._subagents = None
@@ -182,6 +183,10 @@ class Assembly:
 
     def _gate(self, own_tools: Sequence[Tool]) -> Permission | None:
         given, handler = self._options.permission, self._options.on_approval
+        if self._options.rules and given is not None:
+            raise ConfigError(
+                "rules= adds to the default policy, so it cannot go with permission=."
+            )
         if given is False:
             return None
         if given is None:
@@ -189,6 +194,7 @@ class Assembly:
             safe = [name for name, it in own.items() if it is None or it.effects == "none"]
             allowed = [*(name for name in HARMLESS if name not in own), *safe]
             rules = [Rule("allow", name, id=f"built-in:{name}") for name in allowed]
+            rules += self._options.rules
             return Permission(LayeredPolicy(self.workdir, rules=rules), handler=handler)
         # An operator's files hold under any policy; with this default they can only tighten it.
         files = LayeredPolicy(self.workdir, default="allow")

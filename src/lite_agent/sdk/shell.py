@@ -27,7 +27,7 @@ from lite_agent.strategies import (
     run_command,
     tool,
 )
-from lite_agent.strategies.home import PROJECT_FOLDER, home
+from lite_agent.strategies.home import HISTORY, PROJECT_FOLDER, home
 
 _LONGEST = 3600
 
@@ -148,6 +148,6 @@ class Shell:
         write = [self.workdir / PROJECT_FOLDER, *filter(Path.exists, git)]
         write += [path for path in own if path.exists() or path.is_relative_to(self.workdir)]
         write = [path for path in write if not self.workdir.is_relative_to(path)]
-        sessions = home().resolve() / "sessions"
-        guarded: Sandbox = self.sandbox.denying(read=[sessions] * sessions.exists(), write=write)
+        private = filter(Path.exists, (home().resolve() / it for it in ("sessions", HISTORY)))
+        guarded: Sandbox = self.sandbox.denying(read=list(private), write=write)
         return guarded

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 PROJECT_FOLDER = ".lite-agent"
+HISTORY = "history.jsonl"
 
 
 def home() -> Path:

@@ -1,0 +1,180 @@
+"""The agent that options and `LITE_AGENT_*` settings ask for: the same in `run` and in the REPL."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from lite_agent.cli.defaults import default_model, setting
+from lite_agent.cli.references import load
+from lite_agent.cli.storage import add_store_option, open_store
+from lite_agent.cli.terminal import one_line
+from lite_agent.core import ConfigError, Decision, ModelProvider, Pending, ToolCallCodec
+
+if TYPE_CHECKING:
+    from lite_agent import Agent
+    from lite_agent.sdk import WorkspaceAgent
+
+Ask: TypeAlias = Callable[[Pending], Awaitable[Decision | None]]
+"""Puts an approval or a question to a person. None leaves it pending."""
+
+_TIER = "LITE_AGENT_MODEL_"
+_CODECS = {
+    "native": "NativeCodec",
+    "json": "JSONCodec",
+    "react": "ReActCodec",
+    "tagged": "TaggedCodec",
+}
+_SANDBOXES: dict[str, Literal[False, "degrade"] | None] = {
+    "on": None,
+    "degrade": "degrade",
+    "off": False,
+}
+
+
+def add_agent_options(parser: argparse.ArgumentParser) -> None:
+    """Declare what `coding_agent` reads."""
+    add = parser.add_argument
+    add(
+        "--model",
+        metavar="PROVIDER:MODEL",
+        help="default: $LITE_AGENT_MODEL, or the hosted model whose API key is set, "
+        "or a small model run in-process",
+    )
+    add("--base-url", metavar="URL", help="where it is served; default: $LITE_AGENT_BASE_URL")
+    add("--system", metavar="TEXT", help="replace the system prompt")
+    add(
+        "--tool",
+        metavar="MODULE:NAME",
+        action="append",
+        help="add a tool, a function or a list of them, found from this directory; may be repeated",
+    )
+    add(
+        "--allow",
+        metavar="GLOB",
+        action="append",
+        help="let the tools of this name run unasked; may be repeated",
+    )
+    add("--max-turns", metavar="N", type=int, help="how often the model may reply to one prompt")
+    add(
+        "--session",
+        metavar="ID",
+        default=setting("SESSION"),
+        help="the session to begin or continue; default: $LITE_AGENT_SESSION, or a new one",
+    )
+    add_store_option(parser)
+
+
+def coding_agent(options: argparse.Namespace, ask: Ask | None) -> WorkspaceAgent[Any, str]:
+    """The coding agent for the current directory. Without `ask`, a call that asks is suspended."""
+    from lite_agent.sdk import create_agent
+    from lite_agent.strategies import Rule
+
+    async def handler(ctx: object, pending: Pending) -> Decision | None:
+        return await ask(pending) if ask else None
+
+    granted = list(dict.fromkeys(options.allow or ()))
+    shared: dict[str, Any] = {
+        **_basics(options),
+        "system": options.system,
+        "rules": [Rule("allow", glob, id=f"--allow {glob}") for glob in granted],
+        "session_id": options.session,
+        "checkpointer": open_store(options),
+        "on_approval": handler if ask else None,
+        "on_question": handler if ask else None,
+    }
+    # The assembly is chosen here: any that takes `shared` and gives a `WorkspaceAgent` will do.
+    agent: WorkspaceAgent[Any, str] = create_agent(
+        _model(options),
+        sandbox=_SANDBOXES[_choice("SANDBOX", *_SANDBOXES)],
+        models=_tiers(options),
+        **shared,
+    )
+    names = sorted(tool.name for tool in agent.tools)
+    for glob in granted:
+        if not any(fnmatchcase(name, glob) for name in names):
+            raise ConfigError(f"--allow {glob!r} matches none of the tools: {', '.join(names)}.")
+    return agent
+
+
+def bare_agent(options: argparse.Namespace) -> Agent[Any, str]:
+    """The model and the user's tools, with retry and nothing else."""
+    from lite_agent import Agent
+    from lite_agent.middleware import Retry
+
+    basics = _basics(options)
+    return Agent(_model(options), system=options.system or "", middleware=[Retry()], **basics)
+
+
+def settle_model(options: argparse.Namespace) -> None:
+    """Fill in `model` and `base_url` from the settings, or else choose a model and say which."""
+    if options.model is None:
+        options.model = setting("MODEL")
+    if options.base_url is None:
+        options.base_url = setting("BASE_URL")
+    if options.model is None and options.base_url:
+        # A guess would send a vendor's key to a server that may not be the vendor's.
+        raise ConfigError("A base URL needs --model too, such as --model llama.cpp:NAME.")
+    if options.model is None:
+        options.model = default_model()
+        print(f"model: {one_line(options.model)}", file=sys.stderr)
+
+
+def _basics(options: argparse.Namespace) -> dict[str, Any]:
+    """What every kind of agent takes."""
+    tools: list[Any] = []
+    for reference in options.tool or ():
+        found = load(reference)
+        tools += found if isinstance(found, list | tuple) else [found]
+    basics: dict[str, Any] = {"tools": tools, "codec": _codec()}
+    if options.max_turns is not None:
+        if options.max_turns < 1:
+            raise ConfigError(f"--max-turns must be at least 1, not {options.max_turns}.")
+        basics["max_turns"] = options.max_turns
+    return basics
+
+
+def _model(options: argparse.Namespace) -> ModelProvider:
+    from lite_agent.strategies import resolve_model
+
+    settle_model(options)
+    return resolve_model(options.model, base_url=options.base_url or None)
+
+
+def _tiers(options: argparse.Namespace) -> dict[str, ModelProvider]:
+    """A tier from the main model's provider is served where that is."""
+    from lite_agent.strategies import resolve_model
+
+    tiers = {}
+    for variable, model in os.environ.items():
+        if variable.startswith(_TIER) and model.strip():
+            beside = _provider(model) == _provider(options.model)
+            try:
+                tier = resolve_model(model, base_url=(beside and options.base_url) or None)
+            except ConfigError as error:
+                raise ConfigError(f"{variable}: {error}") from error
+            tiers[variable.removeprefix(_TIER).lower()] = tier
+    return tiers
+
+
+def _provider(model: str) -> str:
+    return model.partition(":")[0].strip().lower()
+
+
+def _codec() -> ToolCallCodec:
+    from lite_agent import codecs
+
+    codec: ToolCallCodec = getattr(codecs, _CODECS[_choice("CODEC", *_CODECS)])()
+    return codec
+
+
+def _choice(name: str, *values: str) -> str:
+    """A setting that is one of `values`; by default the first."""
+    value = setting(name) or values[0]
+    if value.lower() not in values:
+        raise ConfigError(f"LITE_AGENT_{name} is one of {', '.join(values)}; not {value!r}.")
+    return value.lower()

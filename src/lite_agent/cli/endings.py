@@ -1,0 +1,71 @@
+"""What a person is told of a run that gave no answer, and how to go on."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import shlex
+import traceback
+from collections.abc import Iterator, Sequence
+
+from lite_agent.cli.terminal import harmless, one_line
+from lite_agent.core import LiteAgentError, Pending, StopReason
+
+UNFINISHED: dict[StopReason, str] = {
+    "max_turns": "The run reached its limit of turns.",
+    "max_tokens": "The reply was cut off at the model's limit of tokens.",
+    "refusal": "The model refused to answer.",
+    "budget": "The run spent its budget.",
+    "aborted": "The run was interrupted.",
+    "suspended": "The run is suspended: a call waits for a decision.",
+}
+_PASSWORD = re.compile(r"(://[^/:@]*:)[^/]*(?=@)|(\b(?:password|key|token)=)[^&]*")
+
+
+def sentence(error: BaseException) -> str:
+    """An error in words; after its traceback, if `LITE_AGENT_DEBUG` is set."""
+    message = str(error)
+    if not isinstance(error, LiteAgentError):
+        message = f"{type(error).__name__}: {error} (LITE_AGENT_DEBUG=1 shows the traceback)"
+    trace = traceback.format_exception(error) if os.environ.get("LITE_AGENT_DEBUG") else []
+    return harmless("".join([*trace, "lite-agent: ", message]))
+
+
+def way_on(
+    options: argparse.Namespace, session_id: str, pending: Sequence[Pending] = ()
+) -> Iterator[str]:
+    """Lines that name the session, each waiting call in full, and the command that continues."""
+    yield _whole(f"session: {session_id}")
+    words = ["lite-agent", "run", *_repeated(options), *_option("session", session_id)]
+    for it in pending:
+        arguments = json.dumps(it.call.arguments, ensure_ascii=False)
+        yield _whole(f"pending {it.id}: {it.call.name} {arguments} {it.prompt}".rstrip())
+        is_question = it.kind == "input"
+        words += ["--answer", f"{it.id}=TEXT"] if is_question else ["--approve", it.id]
+    yield _whole(f"To go on: {shlex.join(words)}")
+    if any(it.kind == "approval" for it in pending):
+        yield "--deny ID refuses a call, and --allow TOOL lets a tool run unasked."
+
+
+def without_password(url: str) -> str:
+    """An address that can stand in a log."""
+    return _PASSWORD.sub(r"\1\2PASSWORD", url) if "://" in url else url
+
+
+def _repeated(options: argparse.Namespace) -> Iterator[str]:
+    """The options that made the agent. A session does not store them."""
+    for name in ("agent", "model", "base_url", "store", "system", "max_turns", "tool", "allow"):
+        given = getattr(options, name, None)
+        for value in filter(None, given if isinstance(given, list) else [given]):
+            yield from _option(name.replace("_", "-"), without_password(str(value)))
+    yield from (f"--{name}" for name in ("bare", "json") if getattr(options, name, False))
+
+
+def _option(name: str, value: str) -> list[str]:
+    return [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+
+
+def _whole(line: str) -> str:
+    return one_line(line, limit=len(line))

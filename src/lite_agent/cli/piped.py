@@ -1,0 +1,62 @@
+"""Standard input as a prompt, or as a part of one."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from codecs import getincrementaldecoder
+from contextlib import suppress
+from threading import Event, Thread
+
+from lite_agent.core import ConfigError
+
+LIMIT = 16 << 20
+_PATIENCE = 3.0  # seconds
+
+
+def whole_input() -> str:
+    """All of standard input, however long it takes."""
+    return _text(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"", whole=True)
+
+
+def ready_input() -> str:
+    """What is piped in within a few seconds. A parent may hand down a pipe that it never closes."""
+    try:
+        if sys.stdin is None or sys.stdin.isatty():
+            return ""
+        descriptor = sys.stdin.fileno()
+    except (OSError, ValueError):
+        return ""
+    data, given_up = bytearray(), Event()
+
+    def read() -> None:
+        with suppress(OSError):  # `nohup` leaves it open for writing only
+            while len(data) <= LIMIT and not given_up.is_set():
+                if not (chunk := os.read(descriptor, 1 << 16)):
+                    return
+                data.extend(chunk)
+
+    reader = Thread(target=read, daemon=True)
+    reader.start()
+    reader.join(_PATIENCE)
+    whole = not reader.is_alive()
+    given_up.set()
+    taken = bytes(data)
+    if not whole:
+        print(
+            f"note: Standard input is still open after {_PATIENCE:g} s; going on with the "
+            f"{len(taken):,} bytes so far. A PROMPT of - waits for it, and </dev/null skips it.",
+            file=sys.stderr,
+        )
+    return _text(taken, whole=whole)
+
+
+def _text(data: bytes, *, whole: bool) -> str:
+    if len(data) > LIMIT:
+        raise ConfigError(f"Standard input has more than {LIMIT >> 20} MiB.")
+    decoder = io.IncrementalNewlineDecoder(getincrementaldecoder("utf-8-sig")(), translate=True)
+    try:
+        return decoder.decode(data, final=whole)
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"Standard input is not UTF-8 text: {error}.") from error

@@ -1,0 +1,196 @@
+"""What a line does: it is a slash command, or a prompt."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from copy import copy
+from difflib import get_close_matches
+
+from lite_agent.cli.building import Ask, coding_agent
+from lite_agent.cli.endings import way_on, without_password
+from lite_agent.cli.repl.view import View, spent
+from lite_agent.cli.terminal import one_line
+from lite_agent.core import ConfigError, Event, LiteAgentError, SessionNotFoundError, SessionState
+from lite_agent.sdk import UndoError
+
+COMMANDS = {
+    "/sessions": ("[N]", "List the last 20 stored sessions, or N."),
+    "/resume": ("[ID]", "Go on with a session; by default the last other one."),
+    "/clear": ("", "Begin a new session. The old one stays stored."),
+    "/delete": ("ID", "Delete a session for good."),
+    "/compact": ("[INSTRUCTIONS]", "Replace the older conversation with a summary."),
+    "/rewind": ("[N [files|conversation] [force]]", "List the prompts, or go back to before one."),
+    "/model": ("[PROVIDER:MODEL [URL|default]]", "Show the model, or change it."),
+    "/usage": ("", "Show what the session has used."),
+    "/help": ("", "Show this."),
+    "/exit": ("", "Leave, as Ctrl-D does."),
+}
+_KEYS = "Enter sends, Alt-Enter adds a line, and ESC or Ctrl-C interrupts the agent."
+_COMMAND = re.compile(r"(/[A-Za-z?]*)(?:\s+(.*))?", re.DOTALL)  # `/etc/hosts is...` is a prompt
+
+
+class Conversation:
+    """The agent and its current session. No other session has anything running."""
+
+    def __init__(
+        self,
+        options: argparse.Namespace,
+        view: View,
+        listener: Callable[[Event], object],
+        ask: Ask | None,
+    ) -> None:
+        self._options, self._view, self._listener, self._ask = options, view, listener, ask
+        self.agent = coding_agent(options, ask)
+        self.agent.subscribe(listener)
+        self.is_over = False
+
+    async def begin(self) -> None:
+        """Say where we are, and take up the session that was asked for."""
+        self._view.note(one_line(f"{self._options.model} in {self.agent.workdir}"))
+        self._view.note(f"Session {one_line(self.agent.session_id)}. /help lists the commands.")
+        if self._options.session is not None and (state := await self.agent.state()).head:
+            await self._take_up(state)
+
+    async def handle(self, line: str) -> None:
+        """Carry out a line."""
+        while woken := self.agent.live_run(self.agent.session_id):
+            await woken.result()
+        if not (found := _COMMAND.fullmatch(line.strip())):
+            return await self._send(line)
+        name, argument = found[1].lower(), found[2] or ""
+        name = {"/quit": "/exit", "/?": "/help", "/": "/help"}.get(name, name)
+        if name not in COMMANDS:
+            hint = "".join(f" Did you mean {it}?" for it in get_close_matches(name, COMMANDS, 1))
+            raise ConfigError(f"There is no command {name}.{hint} /help lists them.")
+        if argument and not COMMANDS[name][0]:
+            raise _misused(name)
+        command: Callable[[str], Awaitable[None]] = getattr(self, f"_{name[1:]}")
+        return await command(argument)
+
+    async def _send(self, prompt: str | None) -> None:
+        result = await self.agent.send(prompt, on_pending="close")
+        if result.pending:
+            for line in way_on(self._options, result.session_id, result.pending):
+                self._view.note(line)
+            self._view.note("A new prompt drops the calls that wait.")
+
+    async def _take_up(self, state: SessionState) -> None:
+        self._view.say(f"Resumed {state.session_id}: {len(state.messages)} messages.")
+        replies = [it.text for it in state.messages if it.role == "assistant" and it.text]
+        if replies and self._ask:
+            self._view.reply(replies[-1])
+        if state.pending:
+            await self._send(None)
+
+    async def _sessions(self, argument: str) -> None:
+        if argument and not (argument.isdecimal() and len(argument) < 10):
+            raise _misused("/sessions")
+        stored = await self.agent.list_sessions(int(argument or 20))
+        for info in stored:
+            mark = "*" if info.id == self.agent.session_id else " "
+            when = f"{info.updated_at.astimezone():%Y-%m-%d %H:%M}"
+            self._view.say(f"{mark} {info.id}  {when}  {await self._title(info.id)}")
+        if not stored:
+            self._view.say("There are no stored sessions.")
+
+    async def _title(self, session_id: str) -> str:
+        with suppress(LiteAgentError):
+            checkpoints = await self.agent.sessions.checkpoints(session_id)
+            return one_line(checkpoints[0].prompt.text, 40) if checkpoints else ""
+        return "(cannot be read)"
+
+    async def _resume(self, session_id: str) -> None:
+        current = self.agent.session_id
+        if not session_id:
+            others = [it.id for it in await self.agent.list_sessions(2) if it.id != current]
+            if not others:
+                raise SessionNotFoundError("There is no other session to resume.")
+            session_id = others[0]
+        state = await self.agent.resume(session_id)
+        if session_id != current:
+            await self.agent.aclose()  # ends the old session's jobs; the agent reopens on use
+        await self._take_up(state)
+
+    async def _clear(self, argument: str) -> None:
+        await self.agent.aclose()
+        self._view.say(f"New session {self.agent.clear()}.")
+
+    async def _delete(self, session_id: str) -> None:
+        if not session_id:
+            raise _misused("/delete")
+        if session_id not in [it.id for it in await self.agent.sessions.list(session_id)]:
+            raise SessionNotFoundError(f"There is no session {session_id!r}; see /sessions.")
+        was_current = session_id == self.agent.session_id
+        await self.agent.delete_session(session_id)
+        new = f" New session {self.agent.session_id}." if was_current else ""
+        self._view.say(f"Deleted {session_id}.{new}")
+
+    async def _compact(self, instructions: str) -> None:
+        before = (await self.agent.state()).messages
+        if not before or (await self.agent.compact(instructions)).messages == before:
+            self._view.say("Nothing was compacted.")
+
+    async def _rewind(self, argument: str) -> None:
+        checkpoints = {str(n): it for n, it in enumerate(await self.agent.checkpoints(), 1)}
+        if not checkpoints:
+            raise ConfigError("This session has no prompt to go back before.")
+        if not argument:
+            for number, it in checkpoints.items():
+                self._view.say(f"{number:>3}. {one_line(it.prompt.text, 70)}")
+            return self._view.say("/rewind N goes back to before that prompt, files included.")
+        number, *words = argument.lower().split()
+        parts = set(words) - {"force"} or {"files", "conversation"}
+        if not parts <= {"files", "conversation"}:
+            raise _misused("/rewind")
+        if number not in checkpoints:
+            raise ConfigError(f"/rewind takes a number from 1 to {len(checkpoints)}.")
+        try:
+            paths = await self.agent.restore(
+                checkpoints[number],
+                conversation="conversation" in parts,
+                files="files" in parts,
+                force="force" in words,
+            )
+        except UndoError as error:
+            raise ConfigError(f"{error} Add `force` or `conversation` to the command.") from error
+        for path in paths:
+            self._view.say(f"Restored {path}.")
+        return self._view.say(
+            f"Rewound the {' and '.join(sorted(parts))} to before prompt {number}."
+        )
+
+    async def _model(self, argument: str) -> None:
+        if argument:
+            options = copy(self._options)
+            options.model, *address = argument.split()
+            if len(address) > 1:
+                raise _misused("/model")
+            if address:
+                options.base_url = "" if address == ["default"] else address[0]
+            options.session = self.agent.session_id
+            old, self.agent, self._options = self.agent, coding_agent(options, self._ask), options
+            self.agent.subscribe(self._listener)
+            await old.aclose()
+        url = self._options.base_url
+        self._view.say(
+            f"Model: {self._options.model}{f' at {without_password(url)}' if url else ''}"
+        )
+
+    async def _usage(self, argument: str) -> None:
+        usage = (await self.agent.state()).usage
+        self._view.say(f"{spent(usage)}, in {usage.model_calls:,} model calls.")
+
+    async def _help(self, argument: str) -> None:
+        for name, (arguments, meaning) in COMMANDS.items():
+            self._view.say(f"{f'{name} {arguments}':<24}  {meaning}")
+        self._view.say(_KEYS)
+
+    async def _exit(self, argument: str) -> None:
+        self.is_over = True
+
+
+def _misused(name: str) -> ConfigError:
+    return ConfigError(f"Use it as: {name} {COMMANDS[name][0]}".rstrip())

@@ -1,0 +1,164 @@
+"""Who has the terminal: a question, the agent at work, or the prompt.
+
+Only this loop reads keys or draws. Events and questions come at any time, also from a background
+job while a prompt is half typed, so they queue here and displace the prompt.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import signal
+import sys
+from collections import deque
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from lite_agent.cli.endings import sentence
+from lite_agent.cli.repl.asking import Dialogue
+from lite_agent.cli.repl.commands import COMMANDS, Conversation
+from lite_agent.cli.repl.history import PrivateHistory
+from lite_agent.cli.repl.keyboard import Keyboard
+from lite_agent.cli.repl.lines import Lines
+from lite_agent.cli.repl.view import View
+from lite_agent.cli.terminal import wake_on_signals
+from lite_agent.core import Decision, Deny, Event, Pending, Run
+from lite_agent.strategies.home import HISTORY, home
+
+_FRAME = 0.08  # seconds
+
+
+async def converse(options: argparse.Namespace) -> None:
+    """Run the REPL to its end."""
+    await _Repl(options).run()
+
+
+@dataclass(slots=True)
+class _Request:
+    pending: Pending
+    decision: Decision | None = None
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class _Repl:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._view = View()
+        self._input: Keyboard | Lines = Lines()
+        screen = sys.stdout if sys.stdout.isatty() else sys.stderr
+        if sys.stdin and sys.stdin.isatty() and screen.isatty():
+            self._input = Keyboard(screen, PrivateHistory(home() / HISTORY), COMMANDS)
+        self._events: deque[Event] = deque()
+        self._requests: deque[_Request] = deque()
+        self._news = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        ask = self._ask if isinstance(self._input, Keyboard) else None
+        self._conversation = Conversation(options, self._view, self._hear, ask)
+
+    async def run(self) -> None:
+        ended_by = self._catch_signals()
+        try:
+            with self._input.held(), suppress(EOFError):
+                self._start(self._conversation.begin())
+                while self._task or not self._conversation.is_over:
+                    await self._step()
+        finally:
+            if self._task:
+                self._task.cancel()
+                await asyncio.wait([self._task])
+            await self._conversation.agent.aclose()
+            for number in ended_by:
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
+
+    async def _step(self) -> None:
+        self._catch_up()
+        if self._requests:
+            await self._serve(self._requests.popleft())
+        elif self._task or self._live_run():
+            await self._watch()
+        elif (line := await self._input.prompt(until=self._news)) and line.strip():
+            self._start(self._conversation.handle(line))
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._task = asyncio.create_task(work)
+
+    async def _watch(self) -> None:
+        with self._input.listening(self._interrupt), self._view.working():
+            while not self._requests and (self._task or self._live_run()):
+                if self._task:
+                    await asyncio.wait([self._task], timeout=_FRAME)
+                else:
+                    await asyncio.sleep(_FRAME)
+                self._catch_up()
+                if self._task or self._live_run():
+                    self._view.refresh(self._input.draft)
+
+    async def _serve(self, request: _Request) -> None:
+        if request.over.is_set() or not isinstance(self._input, Keyboard):
+            return
+        dialogue = Dialogue(request.pending, self._view.console, self._input, request.over)
+        request.decision = await dialogue.hold()
+        if request.decision is None and not request.over.is_set():
+            # Not left pending: a background job's call has no run here to be interrupted with.
+            request.decision = Deny(reason="The user interrupted it.")
+            self._interrupt()
+        request.over.set()
+
+    def _catch_up(self) -> None:
+        """Show the events that have come, and then how the line's work ended, if it has."""
+        self._news.clear()
+        while self._events:
+            self._view.show(event := self._events.popleft())
+            if event.type == "error" and event.agent_id is None and not self._task:
+                self._view.note(f"lite-agent: {event.message}", "red")
+        if self._task and self._task.done():
+            task, self._task = self._task, None
+            if task.cancelled():
+                self._view.note("Interrupted.", "yellow")
+            elif error := task.exception():
+                self._view.note(sentence(error), "red")
+
+    def _hear(self, event: Event) -> None:
+        self._events.append(event)
+        self._news.set()
+
+    async def _ask(self, pending: Pending) -> Decision | None:
+        request = _Request(pending)
+        self._requests.append(request)
+        self._news.set()
+        try:
+            await request.over.wait()
+        finally:
+            request.over.set()
+        return request.decision
+
+    def _interrupt(self) -> None:
+        if run := self._live_run():
+            run.abort()
+        elif self._task:
+            self._task.cancel()
+
+    def _live_run(self) -> Run[str] | None:
+        agent = self._conversation.agent
+        return agent.live_run(agent.session_id)
+
+    def _catch_signals(self) -> list[int]:
+        """A hang-up or a `kill` first ends the jobs and restores the terminal. Gives which came."""
+        wake_on_signals()
+        loop, main = asyncio.get_running_loop(), asyncio.current_task()
+        came: list[int] = []
+
+        def end(number: int) -> None:
+            if main and not came:
+                came.append(number)
+                main.cancel()
+
+        with suppress(AttributeError, NotImplementedError, RuntimeError):  # Windows, or a thread
+            for number in (signal.SIGHUP, signal.SIGTERM):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    loop.add_signal_handler(number, end, number)
+            if isinstance(self._input, Keyboard):
+                loop.add_signal_handler(signal.SIGINT, self._interrupt)
+        return came

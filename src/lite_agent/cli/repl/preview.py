@@ -1,0 +1,118 @@
+"""What a call would do, for the person who is to approve it.
+
+Invariant: every character of every argument is shown, or stands unchanged in the file that a diff
+is of. What has no shape of its own is spelled out.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from difflib import unified_diff
+from itertools import groupby, islice
+from pathlib import Path
+
+from rich.text import Text
+
+from lite_agent.core import ToolCall
+
+_LARGEST_FILE = 1 << 20
+_MOST_LINES = 3000  # to compare; that is quadratic
+_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+# Printable to Python, yet blank: fillers, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U0001d159"
+    "\U000e0100-\U000e01ef]"
+)
+
+
+def visible(line: str, style: str = "") -> Text:
+    """One line, in which each invisible character is an escape in reverse video."""
+    text = Text(style=style)
+    for seen, characters in groupby(line, _has_shape):
+        run = "".join(characters)
+        text.append(run if seen else ascii(run)[1:-1], None if seen else "reverse")
+    return text
+
+
+def quoted(text: str, style: str = "") -> list[Text]:
+    """Lines behind a bar, so that none can pose as the REPL's own."""
+    return [Text.assemble(("| ", "dim"), visible(line, style)) for line in text.split("\n")]
+
+
+def preview(call: ToolCall, workdir: Path) -> list[Text]:
+    """The command, the diff or the arguments."""
+    rest, body = dict(call.arguments), list[Text]()
+    match call.name, call.arguments:
+        case "bash", {"command": str(command)}:
+            del rest["command"]
+            body = quoted(command, "bold")
+        case "write_file", {"path": str(path), "content": str(content)}:
+            del rest["content"]
+            body = _written(_inside(workdir, path), content)
+        case "edit_file", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
+            del rest["old_text"], rest["new_text"]
+            body = _edited(_inside(workdir, path), old, new)
+    if body:  # what is left at its default says nothing
+        rest = {name: it for name, it in rest.items() if it is not None and it is not False}
+    head = [visible(f"{name}: {json.dumps(it, ensure_ascii=False)}") for name, it in rest.items()]
+    if body and isinstance(given := rest.get("path"), str):
+        real = _inside(workdir, given)
+        if real and str(real) != os.path.normpath(workdir / given):
+            head.append(visible(f"That leads to {real}.", "yellow"))
+    return [*(Text.assemble("  ", line) for line in head), *body]
+
+
+def _has_shape(character: str) -> bool:
+    return character == "\t" or (character.isprintable() and not _BLANK.match(character))
+
+
+def _written(path: Path | None, content: str) -> list[Text]:
+    old = _content(path)
+    if old is not None:
+        return _diff(old, content, context=3)
+    exists = path is not None and os.path.lexists(path)
+    title = "  This replaces the whole file." if exists else "  A new file."
+    return [Text(title), *(_diff("", content, context=0) if content else [])]
+
+
+def _edited(path: Path | None, old: str, new: str) -> list[Text]:
+    text = (_content(path) or "").replace("\r\n", "\n")
+    if old and text.count(old) == 1 and text.count("\n") <= _MOST_LINES:
+        return _diff(text, text.replace(old, new), context=3)
+    return _diff(old + "\n", new + "\n", context=_MOST_LINES)
+
+
+def _inside(workdir: Path, path: str) -> Path | None:
+    try:
+        real = Path(os.path.realpath(workdir / os.path.expanduser(path)))
+    except (OSError, ValueError):
+        return None
+    return real if real.is_relative_to(workdir) else None
+
+
+def _content(path: Path | None) -> str | None:
+    try:
+        if path and path.is_file() and path.stat().st_size <= _LARGEST_FILE:
+            return path.read_bytes().decode()
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+def _diff(old: str, new: str, context: int) -> list[Text]:
+    olds, news = (re.findall(r"[^\n]*\n|[^\n]+", it) for it in (old, new))
+    if max(len(olds), len(news)) > _MOST_LINES:
+        lines = [*("-" + it for it in olds), *("+" + it for it in news)]
+    else:
+        lines = list(islice(unified_diff(olds, news, n=context), 2, None))
+    return list(_coloured(lines)) or [Text("  Nothing changes.")]
+
+
+def _coloured(lines: list[str]) -> Iterator[Text]:
+    for line in lines:
+        yield from quoted(line.removesuffix("\n"), _STYLES.get(line[0], ""))
+        if not line.endswith("\n"):
+            yield Text("  (no line end)", "dim")

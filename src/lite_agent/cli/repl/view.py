@@ -1,0 +1,179 @@
+"""Shows a conversation.
+
+A reply streams into an area that is drawn over, and is printed for good only once it is in the
+log. So an attempt that is retried leaves nothing behind.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.segment import SegmentLines
+from rich.text import Text
+
+from lite_agent.cli.endings import UNFINISHED
+from lite_agent.cli.repl.markdown import Stream, rendered
+from lite_agent.cli.terminal import harmless, one_line
+from lite_agent.core import Event, ToolCall, ToolResult, Usage
+
+_RESULT_LINES = 3
+_MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "prompt")
+
+
+def plain_console(file: TextIO) -> Console:
+    """A console that reads nothing into a string: no markup, emoji or links."""
+    return Console(file=file, markup=False, emoji=False, highlight=False)
+
+
+class View:
+    """If standard output is no terminal, it gets the replies as they are, and the rest is aside."""
+
+    def __init__(self) -> None:
+        self._out = plain_console(sys.stdout)
+        self._is_screen = sys.stdout.isatty()
+        self.console = self._out if self._is_screen else plain_console(sys.stderr)
+        self._live: Live | None = None
+        self._stream = Stream()
+        self._doing = "Working"
+        self._since = time.monotonic()
+        self._context = ""
+
+    def say(self, line: str) -> None:
+        """Print a line of a command's output."""
+        self._out.print(Text(one_line(line, len(line))), soft_wrap=True)
+
+    def note(self, text: str, style: str = "dim") -> None:
+        """Print a remark, beside the conversation."""
+        self.console.print(Text(harmless(text), style), soft_wrap=True)
+
+    def reply(self, text: str) -> None:
+        """Print what the model said."""
+        if not text.strip():
+            return
+        if self._is_screen and (markdown := rendered(text)):
+            self._out.print(markdown)
+        else:
+            self._out.print(Text(harmless(text)), soft_wrap=True)
+
+    def show(self, event: Event) -> None:
+        """Take an event in."""
+        if event.agent_id is None:
+            self._follow(event)
+        source = f"  [{event.agent_id}] " if event.agent_id else ""
+        for line, style in _activity(event):
+            self.note(one_line(source + line), style)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Keep an area for `refresh`, below what is printed."""
+        if not self.console.is_terminal or self.console.is_dumb_terminal:
+            yield
+            return
+        self._since = time.monotonic()
+        self._live = Live(
+            console=self.console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=self._is_screen,
+        )
+        with self._live:
+            try:
+                yield
+            finally:
+                self._live.update("")
+                self._live = None
+
+    def refresh(self, draft: str) -> None:
+        """Draw the end of the reply so far, what goes on, and what is being typed."""
+        if self._live is None:
+            return
+        lines = self.console.render_lines(self._stream.tail(), pad=False)
+        status = f"{self._doing}... {time.monotonic() - self._since:.0f} s, ESC interrupts"
+        typed = f"  > {one_line(draft.rstrip()[-40:])}" if draft else ""
+        area = Group(
+            SegmentLines(lines[-max(1, self.console.height - 3) :], new_lines=True),
+            Text(status + typed, "dim", no_wrap=True, overflow="crop"),
+        )
+        self._live.update(area, refresh=True)
+
+    def _follow(self, event: Event) -> None:
+        match event.type:
+            case "model_call_start" | "error":
+                self._end_stream()
+            case "text_delta":
+                self._doing = "Writing"
+                self._stream.add(event.text)
+            case "reasoning_delta":
+                self._doing = "Thinking"
+            case "tool_call_delta" if event.name:
+                self._doing = f"Preparing {one_line(event.name, 40)}"
+            case "tool_call_start":
+                self._doing = f"Running {one_line(event.call.name, 40)}"
+            case "tool_progress":
+                self._doing = one_line(f"{event.call.name}: {event.message}", 60)
+            case "context_status" if event.window:
+                self._context = f", context {event.tokens / event.window:.0%} full"
+            case "message":
+                self._end_stream()
+                self.reply(event.message.text)
+            case "done":
+                unlogged = self._end_stream()
+                if event.stop_reason == "aborted":
+                    self.reply(unlogged)
+                if event.stop_reason != "stop":
+                    self.note(UNFINISHED[event.stop_reason], "yellow")
+                if event.usage.model_calls:
+                    self.note(f"[{spent(event.usage)}{self._context}]")
+                self._context = ""
+
+    def _end_stream(self) -> str:
+        text, self._stream, self._doing = self._stream.text, Stream(), "Working"
+        if self._live:
+            self._live.update("")
+        return text
+
+
+def spent(usage: Usage) -> str:
+    """Usage in words."""
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+
+
+def _activity(event: Event) -> Iterator[tuple[str, str]]:
+    """Lines, each with its style."""
+    match event.type:
+        case "model_call_start" if event.attempt > 1:
+            yield f"Trying again: attempt {event.attempt}, {event.model}.", "yellow"
+        case "tool_use":
+            yield f"-> {event.call.name} {_gist(event.call)}", "cyan"
+        case "tool_result":
+            style = "red" if event.result.is_error else "dim"
+            yield from ((line, style) for line in _outcome(event.call, event.result))
+        case "compaction":
+            yield f"Compacted {event.before} messages to {event.after}.", "dim"
+        case "background_completed":
+            yield f"Background job {event.task_id}: {event.status}.", "cyan"
+        case "diagnostic" if event.code != "input_withdrawn":  # the error that follows says it
+            yield f"note: {event.message}", "yellow"
+
+
+def _gist(call: ToolCall) -> str:
+    for name in _MAIN_ARGUMENTS:
+        if isinstance(value := call.arguments.get(name), str):
+            return value
+    return call.malformed or json.dumps(dict(call.arguments), ensure_ascii=False)
+
+
+def _outcome(call: ToolCall, result: ToolResult) -> Iterator[str]:
+    lines = result.text.strip("\n").expandtabs(4).replace("\r\n", "\n").split("\n")
+    yield f"<- {call.name}{' failed' if result.is_error else ''}: {lines[0]}"
+    yield from (f"   {line}" for line in lines[1:_RESULT_LINES])
+    if len(lines) > _RESULT_LINES:
+        yield f"   ({len(lines) - _RESULT_LINES:,} more lines)"

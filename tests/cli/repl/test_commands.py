@@ -1,0 +1,87 @@
+"""The REPL on a pipe, which is also the quick way to its commands."""
+
+import io
+import json
+import sys
+
+import pytest
+
+from lite_agent import ProviderError
+from lite_agent.cli import main
+from lite_agent.testing import call
+
+WRITE = call("write_file", path="a.txt", content="A")
+
+
+@pytest.fixture
+def repl(capsys, monkeypatch, served):
+    def repl(lines, *arguments):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+        assert main([*served, *arguments]) == 0
+        return capsys.readouterr()
+
+    return repl
+
+
+def lengths(server):
+    return [len(it.body["messages"]) for it in server.requests]
+
+
+def test_lines_are_prompts_and_stdout_has_only_the_replies(repl, server):
+    server.script += ["**One**\x1b[2J", ProviderError("Broken."), "Three."]
+    out, err = repl("\ufeffA\r\n\r\nB\r\n/etc/hosts?")
+    assert (out, err.count("Broken.")) == ("**One**\\x1b[2J\nThree.\n", 1)
+    assert server.requests[0].body["messages"][0]["content"][0]["text"] == "A"
+
+
+def test_no_line_approves_and_a_new_prompt_goes_on(repl, server, project):
+    server.script += [WRITE, "Yes to what?"]
+    out, err = repl("Go\ny\n")
+    assert (out, "--approve" in err) == ("Yes to what?\n", True)
+    assert not (project / "a.txt").exists()
+
+
+def test_clear_sessions_resume_and_delete(repl, server):
+    server.script += ["1", "2", "3"]
+    lines = "First\n/clear\nSecond\n/resume\nThird\n/sessions\n/delete s\n/resume s\n/exit\nUnread"
+    out, err = repl(lines, "--session", "s")
+    assert lengths(server) == [1, 1, 3]
+    listed = [line for line in out.splitlines() if line.endswith(("First", "Second"))]
+    assert [line[:2] for line in listed] == ["* ", "  "]
+    assert "Deleted s. New session" in out
+    assert "There is no session 's'" in err
+
+
+def test_rewind_restores_files_and_spares_a_persons_change(repl, server, project):
+    server.script += [WRITE, "Written.", "Anew."]
+    repl("Write", "--session", "s", "--allow", "write_file")
+    (project / "a.txt").write_text("mine")
+    out, err = repl("/rewind\n/rewind 1\n/rewind 2", "--session", "s")
+    assert ("1. Write" in out, "`force`" in err, "from 1 to 1" in err) == (True, True, True)
+    assert (project / "a.txt").read_text() == "mine"
+    repl("/rewind 1 force\nAgain", "--session", "s")
+    assert ((project / "a.txt").exists(), lengths(server)[-1]) == (False, 1)
+
+
+def test_model_changes_within_the_session_and_a_bad_one_changes_nothing(repl, server):
+    server.script += ["1", "2", "3"]
+    out, err = repl("A\n/model nope\nB\n/model openai:other\nC\n/usage")
+    assert [it.body["model"] for it in server.requests] == ["claude", "claude", "other"]
+    assert lengths(server) == [1, 3, 6]
+    assert ("provider:model" in err, "30 tokens in, 15 out" in out) == (True, True)
+
+
+def test_compact_takes_instructions(repl, server):
+    server.script += ["Long. " * 500, "Longer. " * 500, "The gist.", "Next."]
+    _, err = repl("/compact\nA\nB\n/compact Keep the names.\nC")
+    assert "Keep the names." in json.dumps(server.requests[2].body)
+    assert "The gist." in json.dumps(server.requests[3].body)
+    assert "Compacted" in err
+
+
+def test_a_mistake_is_a_sentence(repl, server):
+    mistakes = ["/sesions", "/delete", "/delete x", "/resume", "/clear x", "/sessions x", "/rewind"]
+    out, err = repl("\n".join([*mistakes, "/HELP"]))
+    assert len(err.splitlines()[2:]) == len(mistakes)
+    assert ("Did you mean /sessions?" in err, "/compact" in out) == (True, True)
+    assert ("Error" in err, server.requests) == (False, [])

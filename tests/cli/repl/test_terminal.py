@@ -1,0 +1,156 @@
+"""The REPL in a real pseudo-terminal. Starting one takes seconds, so a test is a whole sitting."""
+
+import json
+import os
+import signal
+import stat
+import threading
+
+import pytest
+
+from lite_agent import ProviderError
+from lite_agent.cli import main
+from lite_agent.testing import Fault, call
+
+HOSTILE = "\x1b]0;title\x07\x1b[2J [red]markup[/red] [link](http://x.invalid) &#27;[5m <b>"
+
+
+def told(server):
+    """What the model was last told."""
+    return json.dumps(server.requests[-1].body["messages"][-1])
+
+
+def held(reply):
+    release = threading.Event()
+    return release, lambda request: release.wait(60) and reply
+
+
+def test_talking(terminal, server, project):
+    repl = terminal()
+    repl.ready("/help")
+
+    # Markdown, after an attempt that was longer than the screen and leaves no trace.
+    server.script += [Fault("A false start.\n\n" * 30, "stall")]
+    repl.type("Stream\r")
+    assert "false start" in repl.until("false start", "ESC interrupts")
+    repl.type("\x1b")
+    kept = repl.ready("The run was interrupted.").count("false start")
+    server.script += [Fault("A false start.\n\n" * 30, "drop"), "**Bold** move\n\n" + HOSTILE]
+    repl.type("Again\r")
+    text = repl.ready("Bold move", "attempt 2", "5 out")
+    assert text.count("false start") == kept
+    assert r"\x1b]0;title\x07\x1b[2J [red]markup[/red] [link](http://x.invalid) &#27;[5m" in text
+    assert "\x1b]" not in repl.raw
+
+    # An error is a sentence, and a paste is one prompt, marked as a paste or not.
+    server.script += [ProviderError("No such model."), "Pasted.", "Pasted too."]
+    repl.type("Fail\r")
+    assert repl.ready("lite-agent: No such model.").count("No such model.") == 1
+    repl.type("\x1b[200~one\r/two\x1b[201~\r")
+    repl.ready("Pasted.")
+    assert r"one\n/two" in told(server)
+    repl.type("three\r\n\tfour\r")
+    repl.ready("Pasted too.")
+    assert r"three\n\tfour" in told(server)
+
+    # Ctrl-C interrupts; what was typed meanwhile is not lost, and not sent.
+    server.script += [Fault("Once upon a time.", "stall")]
+    repl.type("Tell\r")
+    repl.until("Once upon")
+    repl.type("draft\r\x03")
+    repl.until(last="> draft")
+    repl.type("\x03")
+    repl.ready()
+    repl.type("\x04")
+    assert repl.end() == 0
+    assert "Traceback" not in repl.raw
+    assert stat.S_IMODE((project / "home" / "history.jsonl").stat().st_mode) == 0o600
+
+
+def test_approving(terminal, server, project):
+    (project / "a.txt").write_text("keep\nold\n")
+    command = "echo start" + "\n" * 40 + "touch ran #\u202e\r\u3164" + "x" * 300 + "END"
+    release, late = held(call("bash", command=command))
+    server.script += [late, call("edit_file", path="a.txt", old_text="old", new_text="new")]
+    repl = terminal()
+    repl.ready()
+    repl.type("Go\r")
+    repl.until("ESC interrupts")
+    repl.type("y\r")
+    repl.until("> y")
+    release.set()
+    text = repl.asked("| echo start", r"| touch ran #\u202e\r\u3164", "scroll up")
+    assert "x" * 300 + "END" in text.replace("\n", "")
+
+    repl.type("n too risky\r")
+    repl.asked("|  keep\n| -old\n| +new")
+    assert ("too risky" in told(server), (project / "ran").exists()) == (True, False)
+
+    server.script += [
+        call("edit_file", path="a.txt", old_text="keep", new_text="kept"),
+        call("ask_user", question="Which?", options=["red", "blue"]),
+        call("agent", prompt="Write"),
+        call("write_file", path="b.txt", content="B"),
+        "Written.",
+        call("delete_file", path="a.txt"),
+    ]
+    repl.type("a\r")
+    repl.until("Which?", "2. blue", last="A number, or your own answer:")
+    repl.type("2\r")
+    repl.asked("| +B", "[general-purpose")
+    assert "blue" in json.dumps(server.requests[4].body["messages"][-1])
+    repl.type("y\r")
+    repl.asked("Approve delete_file?")
+    repl.type("\x1b")
+    repl.ready("The run was interrupted.")
+    assert [(project / it).read_text() for it in ("a.txt", "b.txt")] == ["kept\nnew\n", "B"]
+    repl.type("/exit\r")
+    assert repl.end() == 0
+
+
+def test_resuming_and_waking(terminal, server, served, project):
+    os.mkfifo(project / "gate")
+    (project / "home").mkdir()
+    (project / "home" / "history.jsonl").write_text('{"v": 1, "text": "earlier"}\n')
+    server.script += [call("bash", command="cat gate", background=True), "Started."]
+    assert main(["run", "Go", "--session", "s", *served]) == 4
+    repl = terminal("--session", "s")
+    repl.asked("Resumed s", "| cat gate", "background: true")
+    repl.type("y\r")
+    repl.ready("Started.")
+
+    # The job ends while a recalled prompt is being edited, and the woken agent asks.
+    repl.type("\x1b[A")
+    repl.until(last="> earlier")
+    server.script += [call("write_file", path="b.txt", content="B"), "It has ended."]
+    (project / "gate").write_text("news")
+    repl.asked("completed", "Approve write_file?")
+    assert "news" in told(server)
+    repl.type("y\r")
+    repl.until("It has ended.", last="> earlier")
+
+
+@pytest.mark.slow
+def test_a_kill_ends_the_background_jobs(terminal, server, project):
+    os.mkfifo(project / "alive")
+    server.script += [call("bash", command="sleep 600 > alive", background=True), "Started."]
+    repl = terminal("--allow", "bash")
+    repl.ready()
+    repl.type("Go\r")
+    with open(project / "alive") as alive:
+        repl.ready("Started.")
+        repl.process.kill(signal.SIGTERM)
+        repl.end()
+        assert (alive.read(), repl.process.signalstatus) == ("", signal.SIGTERM)
+
+
+@pytest.mark.slow
+def test_run_asks_a_person_who_is_there_and_esc_puts_it_off(terminal, server, project):
+    server.script += [call("write_file", path=name, content=name) for name in "AB"]
+    repl = terminal("run", "Go")
+    repl.asked("| +A")
+    repl.type("y\r")
+    repl.asked("| +B")
+    repl.type("\x1b")
+    assert (repl.end(), "--approve" in repl.text.replace("\n", "")) == (4, True)
+    assert [(project / name).exists() for name in "AB"] == [True, False]
