@@ -275,12 +275,12 @@ async def test_by_hand_on_a_stored_session():
     model = Windowed([*fetching(8), "Done.", "Fine."], 50_000)
     agent = agent_on(model)
     await agent.send("Fetch.", session_id="s")
-    result = await agent.compact("s", "Keep the numbers.")
+    result = await agent.compact("Keep the numbers.", session_id="s")
     assert [it[-7:] for it in texts(result.messages)] == ["Fetch.", "SUMMARY", "Done."]
     assert (len(model.requests), result.usage.model_calls) == (9, 1)
     assert "Keep the numbers." in model.summaries[0].messages[0].text
     assert (await replayed(agent, "s")).messages == result.messages
-    assert (await agent.compact("s")).usage.model_calls == 0  # nothing is left to sum up
+    assert (await agent.compact(session_id="s")).usage.model_calls == 0  # nothing is left to sum up
     assert (await agent.send("And?", session_id="s")).text == "Fine."
 
 
@@ -290,13 +290,13 @@ async def test_by_hand_a_failure_is_raised_and_changes_nothing():
     agent = agent_on(model, ContextEngine())
     before = (await agent.send("Fetch.", session_id="s")).messages
     with pytest.raises(ProviderError, match="Down"):
-        await agent.compact("s")
+        await agent.compact(session_id="s")
     state = await agent.state("s")
     assert (state.messages, state.running) == (before, False)
     with pytest.raises(SessionNotFoundError):
-        await agent.compact("other")
+        await agent.compact(session_id="other")
     with pytest.raises(ConfigError, match="checkpointer"):
-        await Agent(model).compact("s")
+        await Agent(model).compact(session_id="s")
 
 
 async def test_by_hand_while_a_call_waits():
@@ -306,7 +306,7 @@ async def test_by_hand_while_a_call_waits():
     model = Windowed([*fetching(8), call("deploy"), "Done."], 50_000)
     agent = agent_on(model, Ask("deploy"), Compaction(), tools=[fetch, deploy])
     waiting = await agent.send("Fetch.", session_id="s")
-    compacted = await agent.compact("s")
+    compacted = await agent.compact(session_id="s")
     assert compacted.pending == waiting.pending
     assert len(compacted.messages) < 8
     result = await agent.send(session_id="s", decisions={waiting.pending[0].id: True})

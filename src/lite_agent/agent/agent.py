@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
 
 from typing_extensions import TypeVar
 
+from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.sessions import Sessions
 from lite_agent.agent.subagent import AgentTool, delegate
@@ -42,7 +43,6 @@ from lite_agent.core.resources import close_all
 from lite_agent.core.results import Output
 from lite_agent.core.toolbox import by_name, is_tool
 from lite_agent.strategies.function_tool import from_function
-from lite_agent.strategies.providers import resolve_model
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -103,7 +103,7 @@ class Agent(Generic[Deps, Output]):
         offered = (*own, answer) if answer else tuple(own)
         layers = tuple(_listed("middleware", middleware))
         self._config = Config(
-            model=resolve_model(model) if isinstance(model, str) else model,
+            model=strategies.resolve_model(model) if isinstance(model, str) else model,
             codec=codec or NativeCodec(),
             system=system or "",
             tools=offered,
@@ -222,7 +222,7 @@ class Agent(Generic[Deps, Output]):
         return await run._complete()
 
     async def compact(
-        self, session_id: str, instructions: str = "", *, deps: Deps | None = None
+        self, instructions: str = "", *, session_id: str, deps: Deps | None = None
     ) -> RunResult[Output]:
         """Compact a stored session now, with this agent's `Compaction` or else a default one."""
         from lite_agent.middleware import Compaction
@@ -272,8 +272,8 @@ class Agent(Generic[Deps, Output]):
         runs, config = list(self._live.values()), self._config
         for run in runs:
             run.abort()
-        strategies = [config.checkpointer, config.model, config.codec, *config.tools]
-        await close_all([*strategies, *config.middleware, *runs])
+        parts = [config.checkpointer, config.model, config.codec, *config.tools]
+        await close_all([*parts, *config.middleware, *runs])
 
     def close_sync(self) -> None:
         """`aclose`, for an agent that was used with `send_sync`. A process exits without it too."""

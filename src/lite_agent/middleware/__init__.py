@@ -1,11 +1,28 @@
 """The layers that ship with lite-agent. Each uses only what yours can."""
 
-from lite_agent.middleware.audit import Audit, AuditLog
-from lite_agent.middleware.budget import Budget, Price
-from lite_agent.middleware.context import Compaction, ContextEngine, pin, unpin
-from lite_agent.middleware.fallback import Fallback
-from lite_agent.middleware.permission import Permission, hidden_paths
-from lite_agent.middleware.retry import Retry
+from typing import TYPE_CHECKING
+
+from lite_agent.core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from lite_agent.middleware.audit import Audit, AuditLog
+    from lite_agent.middleware.budget import Budget, Price
+    from lite_agent.middleware.context import Compaction, ContextEngine, pin, unpin
+    from lite_agent.middleware.fallback import Fallback
+    from lite_agent.middleware.permission import Permission, hidden_paths
+    from lite_agent.middleware.retry import Retry
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "audit": ["Audit", "AuditLog"],
+            "budget": ["Budget", "Price"],
+            "context": ["Compaction", "ContextEngine", "pin", "unpin"],
+            "fallback": ["Fallback"],
+            "permission": ["Permission", "hidden_paths"],
+            "retry": ["Retry"],
+        },
+    )
 
 __all__ = [
     "Audit",

@@ -10,7 +10,6 @@ from typing import Any, Unpack
 from lite_agent.agent import Agent, Checkpoint
 from lite_agent.agent.agent import Deps, RunOptions
 from lite_agent.core import (
-    ConfigError,
     Context,
     Event,
     Prompt,
@@ -130,13 +129,12 @@ class WorkspaceAgent(Agent[Deps, Output]):
             await self.sessions.rewind(self.session_id, entry)
         return restored
 
-    async def compact(self, instructions: str = "") -> SessionState:
-        """Shorten the current session now, with a summary that follows `instructions`."""
-        if self._parts.context is None:
-            raise ConfigError("This agent was made with context=False, so it cannot compact.")
-        compact = partial(self._parts.context.compact, instructions=instructions)
-        await self.visit(self.session_id, compact)
-        return await self.state()
+    async def compact(
+        self, instructions: str = "", *, session_id: str | None = None, deps: Deps | None = None
+    ) -> RunResult[Output]:
+        """Shorten a session now, by default the current one, as `instructions` say."""
+        session_id = self.session_id if session_id is None else session_id
+        return await super().compact(instructions, session_id=session_id, deps=deps)
 
     async def aclose(self) -> None:
         """Abort the runs, kill the background jobs, and close the strategies."""

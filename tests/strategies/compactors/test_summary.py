@@ -33,7 +33,7 @@ async def test_the_history_is_data_that_cannot_end_its_block(anyio_backend):
     agent = scripted(call("page"), "Read.", "Fine.", "SUMMARY", tools=[page])
     await agent.send("Read the page.", session_id="s")
     await agent.send("Thanks.", session_id="s")
-    await agent.compact("s", "Keep the numbers.")
+    await agent.compact("Keep the numbers.", session_id="s")
     opening, *lines, closing, order = agent.model.requests[-1].messages[0].text.split("\n")
     assert (opening, closing) == ("<history>", "</history>")
     assert {"result of page": trick} in map(json.loads, lines)
