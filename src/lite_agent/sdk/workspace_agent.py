@@ -14,6 +14,7 @@ from lite_agent.core import (
     Event,
     Prompt,
     Run,
+    RunResult,
     SessionBusyError,
     SessionInfo,
     SessionNotFoundError,
