@@ -124,7 +124,7 @@ def add_value_rules(suite: Suite, role: Role, awkward: Sequence[Request]) -> Non
 
     @suite.rule(
         "decision",
-        f"`{role.method}` is async, and returns {role.returns_in_words}, as data that can be stored.",
+        f"`{role.method}` is async, and returns {role.returns_in_words}, which can be stored.",
         hint="The kernel takes anything else for a refusal. `by` and `reason` are strings.",
     )
     async def _decision(case: Case) -> None:

@@ -19,6 +19,7 @@ from lite_agent.core import (
     ModelRequest,
     ModelResponse,
     Pending,
+    Prompt,
     ProviderError,
     Reasoning,
     ToolCall,
@@ -54,6 +55,15 @@ async def _scene(case: Case, *hooks: str, **parts: Any) -> Scene:
     return Scene(case, layer, **parts)
 
 
+async def _fails_cleanly(scene: Scene, *prompt: Prompt) -> None:
+    try:
+        await scene.play(*prompt)
+    except ConfigError:  # which is how the kernel reports a hook's mistake
+        raise
+    except LiteAgentError:
+        return
+
+
 @SUITE.rule(
     "hooks",
     "It has a hook; each takes its hook's parameters, and none is misspelt.",
@@ -77,7 +87,7 @@ async def _hooks(case: Case) -> None:
 
 @SUITE.rule(
     "returns",
-    "Each hook returns what it should: a stop reason, a response, a result or `Pending`, a prompt.",
+    "A run passes through it, and each wrapping hook is async and returns its own type.",
     hint="Return what `await call_next(...)` gives, or a value of its type: `call.result(text)`.",
 )
 async def _returns(case: Case) -> None:
@@ -102,15 +112,12 @@ async def _observes(case: Case) -> None:
 @SUITE.rule(
     "prompt",
     "It takes a prompt with no text, with media, or with awkward text.",
-    hint="A message has `parts` of several kinds; `message.text` is always there, and may be empty.",
+    hint="A message's `parts` are of several kinds; `message.text` is always there, if empty.",
 )
 async def _prompt(case: Case) -> None:
     document = Document.from_bytes(b"%PDF-1.4", "application/pdf")
     for prompt in (_IMAGE, [document, AWKWARD_TEXT]):
-        try:
-            await (await _scene(case)).play(prompt)
-        except LiteAgentError:
-            continue  # a layer may refuse a prompt
+        await _fails_cleanly(await _scene(case), prompt)  # a layer may refuse a prompt
 
 
 @SUITE.rule(
@@ -154,18 +161,9 @@ async def _paired(case: Case) -> None:
             case.fail("a history that needs no repair", event.message)
 
 
-async def _fails_cleanly(scene: Scene) -> None:
-    try:
-        await scene.play()
-    except ConfigError:
-        raise
-    except LiteAgentError:
-        return
-
-
 @SUITE.rule(
     "model.error",
-    "When the model fails, the layer recovers, or a `LiteAgentError` such as the model's comes out.",
+    "When the model fails, the layer recovers, or a `LiteAgentError` comes out.",
     hint="There is no response in `except` or `finally`. Raise again what you do not handle.",
 )
 async def _model_error(case: Case) -> None:
@@ -256,7 +254,7 @@ async def _concurrent(case: Case) -> None:
 @SUITE.rule(
     "resume",
     "A suspended run goes on under a layer that is made anew, as in another process.",
-    hint="`on_prompt` is not called then, and `self` and `ctx.scratch` are empty: use `ctx.entries`.",
+    hint="No `on_prompt` or `before_model` comes first then. Keep what must last in `ctx.entries`.",
 )
 async def _resume(case: Case) -> None:
     scene = await _scene(case, asks_first=True, made_anew=True)
@@ -277,6 +275,7 @@ async def _cancel(case: Case) -> None:
         await scene.play()
         for hook in scene.swallowed:
             case.fail("the cancellation comes out", f"`{hook}` returned")
+    scene.must_have_reached_the_tool()
 
 
 add_close_rule(SUITE, Case.make, lambda case, layer: Scene(case, layer).play())

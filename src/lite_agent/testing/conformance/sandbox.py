@@ -226,7 +226,7 @@ def _not_stopped(case: Case, what: str, evidence: str) -> None:
 @SUITE.rule(
     "confines.writes",
     "Optional: nothing outside the folder is written, by whichever path.",
-    hint="Have the system enforce it, for the factory's folder: not for the command's `cwd` or text.",
+    hint="Have the system enforce it, for the factory's folder: not for the command's `cwd`.",
 )
 async def _writes(case: Case) -> None:
     site, outside = await _Site.of(case), case.directory().resolve()

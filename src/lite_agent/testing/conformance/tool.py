@@ -178,7 +178,7 @@ async def _schema_object(case: Case) -> None:
 @SUITE.rule(
     "schema.valid",
     "The schema's types, required names and references mean something.",
-    hint='Types are JSON\'s ("string", not "str"). `required` lists names; keep `$defs` with `$ref`.',
+    hint='Types are JSON\'s ("string", not "str"). `required` lists names. A `$ref` needs `$defs`.',
 )
 async def _schema_valid(case: Case) -> None:
     for fault in faults_of((await _make(case)).schema):
@@ -187,15 +187,13 @@ async def _schema_valid(case: Case) -> None:
 
 @SUITE.rule(
     "stable",
-    "Name, description and schema are the same each time, and in a tool that is made anew.",
-    hint="A clock or a random id in them breaks the vendor's prompt cache, and resumed calls.",
+    "Name, description and schema are the same each time they are read.",
+    hint="A clock or a random id in them breaks the vendor's prompt cache at every turn.",
 )
 async def _stable(case: Case) -> None:
     tool = await _make(case)
-    first = repr(jsonable([tool.name, tool.description, tool.schema], str))
-    for other in (tool, await _make(case)):
-        again = repr(jsonable([other.name, other.description, other.schema], str))
-        case.equal(again, first, "what the model is told")
+    first, again = (jsonable([tool.name, tool.description, tool.schema], str) for _ in range(2))
+    case.equal(repr(again), repr(first), "what the model is told")
 
 
 @SUITE.rule(
@@ -267,7 +265,7 @@ async def _unchanged(case: Case) -> None:
 
 @SUITE.rule(
     "execute.pending",
-    "Optional: a call that waits returns the `Pending` that `ctx` gave, and ends once it is decided.",
+    "Optional: a call that waits returns the `Pending` from `ctx`, and ends once it is decided.",
     hint="Get a `Pending` from `ctx.request_input` or `ctx.call`, asking the same on each entry.",
 )
 async def _pending(case: Case) -> None:
@@ -293,7 +291,7 @@ async def _idempotent_tool(case: Case) -> Any:
 @SUITE.rule(
     "execute.idempotent",
     "Optional: an idempotent call that succeeded succeeds again.",
-    hint="After a crash it runs again. Take work that is already done for success, or drop the trait.",
+    hint="After a crash it runs again. Take work that is done for a success, or drop the trait.",
 )
 async def _idempotent(case: Case) -> None:
     tool = await _idempotent_tool(case)

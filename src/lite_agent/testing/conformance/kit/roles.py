@@ -10,12 +10,15 @@ from lite_agent.testing.conformance.kit.suite import Suite
 # A role's module has the role's name, with `_` for `-`.
 ROLES = [
     "checkpointer",
+    "provider",
     "tool",
     "policy",
     "approval-handler",
     "input-handler",
     "sandbox",
     "middleware",
+    "codec",
+    "compactor",
 ]
 
 
