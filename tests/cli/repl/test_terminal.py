@@ -29,16 +29,16 @@ def test_talking(terminal, server, project):
     repl = terminal()
     repl.ready("/help")
 
-    # Markdown, after an attempt that was longer than the screen and leaves no trace.
+    # ESC keeps what was said. A retried attempt leaves nothing, though it overfills the screen.
     server.script += [Fault("A false start.\n\n" * 30, "stall")]
     repl.type("Stream\r")
-    assert "false start" in repl.until("false start", "ESC interrupts")
+    repl.until("false start", "ESC interrupts")
     repl.type("\x1b")
     kept = repl.ready("The run was interrupted.").count("false start")
     server.script += [Fault("A false start.\n\n" * 30, "drop"), "**Bold** move\n\n" + HOSTILE]
     repl.type("Again\r")
     text = repl.ready("Bold move", "attempt 2", "5 out")
-    assert text.count("false start") == kept
+    assert text.count("false start") == kept > 0
     assert r"\x1b]0;title\x07\x1b[2J [red]markup[/red] [link](http://x.invalid) &#27;[5m" in text
     assert "\x1b]" not in repl.raw
 
@@ -142,6 +142,19 @@ def test_a_kill_ends_the_background_jobs(terminal, server, project):
         repl.process.kill(signal.SIGTERM)
         repl.end()
         assert (alive.read(), repl.process.signalstatus) == ("", signal.SIGTERM)
+
+
+@pytest.mark.slow
+def test_leaving_does_not_wait_for_an_interrupted_sync_tool(terminal, server):
+    server.script.append(call("block"))
+    repl = terminal("--tool", "my_tools:block")
+    repl.ready()
+    repl.type("Go\r")
+    repl.until("blocking")
+    repl.type("\x1b")
+    repl.ready("The run was interrupted.")
+    repl.type("\x04")
+    assert repl.end() == 0
 
 
 @pytest.mark.slow

@@ -17,12 +17,12 @@ from lite_agent.core import ConfigError, Event, LiteAgentError, SessionNotFoundE
 from lite_agent.sdk import UndoError
 
 COMMANDS = {
-    "/sessions": ("[N]", "List the last 20 stored sessions, or N."),
-    "/resume": ("[ID]", "Go on with a session; by default the last other one."),
-    "/clear": ("", "Begin a new session. The old one stays stored."),
+    "/sessions": ("[N]", "List the last 20 sessions, or N."),
+    "/resume": ("[ID]", "Go on with a session, or the last."),
+    "/clear": ("", "Begin a new session."),
     "/delete": ("ID", "Delete a session for good."),
-    "/compact": ("[INSTRUCTIONS]", "Replace the older conversation with a summary."),
-    "/rewind": ("[N [files|conversation] [force]]", "List the prompts, or go back to before one."),
+    "/compact": ("[INSTRUCTIONS]", "Summarise the older conversation."),
+    "/rewind": ("[N [files|conversation] [force]]", "List prompts, or go back before one."),
     "/model": ("[PROVIDER:MODEL [URL|default]]", "Show the model, or change it."),
     "/usage": ("", "Show what the session has used."),
     "/help": ("", "Show this."),
@@ -185,7 +185,7 @@ class Conversation:
 
     async def _help(self, argument: str) -> None:
         for name, (arguments, meaning) in COMMANDS.items():
-            self._view.say(f"{f'{name} {arguments}':<24}  {meaning}")
+            self._view.say(f"{f'{name} {arguments}':<40}  {meaning}")
         self._view.say(_KEYS)
 
     async def _exit(self, argument: str) -> None:
