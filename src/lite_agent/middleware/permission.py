@@ -25,6 +25,7 @@ from lite_agent.core import (
 from lite_agent.core.events import PermissionDecision
 from lite_agent.core.hooks import resolved
 from lite_agent.core.jsonform import digest
+from lite_agent.core.resources import close_all
 from lite_agent.strategies.handlers.callback import CallbackHandler
 from lite_agent.strategies.policies.policy import AllOf, rules_behind
 
@@ -87,6 +88,10 @@ class Permission:
             return await call_next(ctx.seal(call))
         finally:
             _PASSED.reset(token)
+
+    async def aclose(self) -> None:
+        """Close the policies and the handler."""
+        await close_all([self.policy, self.handler])
 
     async def _judge(self, ctx: ToolContext[Any], call: ToolCall) -> Verdict:
         verdict = await self.policy.check(ctx, ctx.validate(call))  # a copy, not theirs to change

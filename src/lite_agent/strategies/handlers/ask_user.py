@@ -28,4 +28,6 @@ def ask_user(handler: InputHandler | None = None, *, expires_in: float | None = 
             raise ToolError(f"The user gave no answer. {reply.reason}".strip())
         return reply.value if isinstance(reply, Answer) else reply
 
+    if aclose := getattr(handler, "aclose", None):
+        vars(ask)["aclose"] = aclose  # an agent closes its tools, and knows of no handler
     return ask

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from lite_agent.core import ConfigError, PermissionPolicy, ToolCall, ToolContext, Verdict
 from lite_agent.core.hooks import resolved
+from lite_agent.core.resources import close_all
 from lite_agent.strategies.policies.conditions import lookup
 from lite_agent.strategies.policies.index import ByPrefix, ToolRules
 from lite_agent.strategies.policies.parts import Effect, Part
@@ -164,6 +165,10 @@ class AllOf:
         offers = (it.hides(ctx) for it in self.policies if hasattr(it, "hides"))
         tests = [test for test in offers if test]
         return (lambda path: any(test(path) for test in tests)) if tests else None
+
+    async def aclose(self) -> None:
+        """Close the policies."""
+        await close_all(self.policies)
 
 
 async def _fail_closed(policy: PermissionPolicy, ctx: ToolContext[Any], call: ToolCall) -> Verdict:
