@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import traceback
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def run_rule(rule: Rule, trial: Trial) -> Result:
     if ended.outcome != "fail":
         return Result(rule.id, rule.sentence, ended.outcome, seconds, ended.actual)
     if rule.on_trio:
+        _drop_unawaited(attempt.error)
         return Result(rule.id, rule.sentence, "not offered", seconds, f"on trio: {ended.actual}")
     failure = Failure(ended.expected, ended.actual, _script(attempt.steps), trial.seed, rule.hint)
     return Result(rule.id, rule.sentence, "fail", seconds, failure=failure)
@@ -45,6 +47,14 @@ def describe(error: BaseException) -> str:
     if frames := traceback.extract_tb(error.__traceback__):
         text += f" ({Path(frames[-1].filename).name}:{frames[-1].lineno}, in {frames[-1].name})"
     return text
+
+
+def _drop_unawaited(error: BaseException) -> None:
+    """Code for asyncio leaves coroutines behind on trio. Their warnings would fail a later test."""
+    for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        _drop_unawaited(inner)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        traceback.clear_frames(error.__traceback__)
 
 
 def _ending(error: BaseException) -> Ended:
