@@ -15,7 +15,7 @@ SUITE = Suite(
 
 _ROLE = Role(
     method="approve",
-    returns=Approve | Deny | bool | None,
+    returns=(Approve, Deny, bool),
     returns_in_words="`Approve`, `Deny`, a bool or None",
     tool="bash",
     usual=Request("The rule 'default' asks for approval.", arguments={"command": "git status"}),

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from types import SimpleNamespace, UnionType
+from types import SimpleNamespace
 from typing import Any
 
 import anyio
@@ -47,7 +47,7 @@ class Role:
     """A kind of handler: its method, what that returns, and how the kernel comes to call it."""
 
     method: str
-    returns: UnionType
+    returns: tuple[type, ...]
     returns_in_words: str
     tool: str
     usual: Request
@@ -101,11 +101,12 @@ class Role:
 
         async def check(replying: Awaitable[object], pending: Pending) -> None:
             value = await replying
+            if value is None:
+                return
             if not isinstance(value, self.returns):
                 case.fail(self.returns_in_words, show(value))
             try:
-                if value is not None:
-                    as_decision(value, pending)
+                as_decision(value, pending)
             except DecisionError as error:
                 case.fail("a decision that can be stored", str(error))
 

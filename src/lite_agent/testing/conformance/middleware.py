@@ -26,6 +26,7 @@ from lite_agent.core import (
     ToolContext,
     ToolError,
     ToolMessage,
+    UserMessage,
 )
 from lite_agent.core.hooks import Hooks
 from lite_agent.testing.conformance.kit import Case, Suite, show
@@ -116,7 +117,7 @@ async def _observes(case: Case) -> None:
 )
 async def _prompt(case: Case) -> None:
     document = Document.from_bytes(b"%PDF-1.4", "application/pdf")
-    for prompt in (_IMAGE, [document, AWKWARD_TEXT]):
+    for prompt in (UserMessage.of(_IMAGE), UserMessage.of([document, AWKWARD_TEXT])):
         await _fails_cleanly(await _scene(case), prompt)  # a layer may refuse a prompt
 
 

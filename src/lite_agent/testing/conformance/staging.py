@@ -65,7 +65,7 @@ def option(case: Case, name: str) -> Any:
 
 def method(case: Case, strategy: object, name: str) -> Callable[..., Any]:
     """A method that the role needs."""
-    found = getattr(strategy, name, None)
+    found: Callable[..., Any] | None = getattr(strategy, name, None)
     if isinstance(strategy, type) or not callable(found):
         case.fail(f"an instance with the method `{name}`", show(strategy))
     return found
