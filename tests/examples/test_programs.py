@@ -10,6 +10,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PUBLIC = ("", ".core", ".core.events", ".middleware", ".strategies", ".codecs", ".testing")
+PUBLIC += (".testing.conformance",)
 
 PRINTED = {
     "handoff": ["Billing here. Which order?", "Order 42 is refunded."],

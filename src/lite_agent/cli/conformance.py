@@ -27,6 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="for the random cases; default: 0")
     add("--timeout", metavar="SECONDS", type=float, help="for each step of a case; default: 20")
     add("--backend", choices=("asyncio", "trio"), default="asyncio", help="default: asyncio")
+    add("--render", metavar="MODULE:NAME", help="for a provider: writes its wire format")
+    add("--live", metavar="URL", help="for a provider: try it on this real endpoint")
 
 
 def execute(options: argparse.Namespace) -> Exit:
@@ -45,6 +47,8 @@ def execute(options: argparse.Namespace) -> Exit:
         trial = Trial(
             factory, options.seed, timeout, options.durable, options.backend, options.factory
         )
+        given = {"live": options.live, "render": options.render and _factory(options.render)}
+        trial.options = {name: value for name, value in given.items() if value}
         for rule in plan(suite, trial, options.rule):
             results.append(run_rule(rule, trial))
             if not options.json:

@@ -69,8 +69,8 @@ class ScriptedServer:
         """How many connections have been accepted."""
         self.pages = dict(pages or {})
         """What each of these paths answers, to GET and POST alike."""
-        self.stalled: set[object] = set()
-        """One item for each client that is waiting on a stalled reply."""
+        self.stalled: set[socket.socket] = set()
+        """The connections on which a client is waiting for a stalled reply."""
         self._pause = pause
         self._render = render
         self._check = check
@@ -95,6 +95,12 @@ class ScriptedServer:
         """Block until clients have closed all their connections. False if they do not in time."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._open, timeout)
+
+    def hang_up(self) -> None:
+        """Break the connections whose replies have stalled."""
+        for connection in self.stalled.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def __enter__(self) -> Self:
         listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -216,11 +222,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
             return
         if reply.ending == "stall":
-            self.server.stalled.add(self)
+            self.server.stalled.add(self.connection)
             try:
                 self.rfile.read()  # until the client leaves, or the server stops
             finally:
-                self.server.stalled.discard(self)
+                self.server.stalled.discard(self.connection)
         self.close_connection = True
 
     def _body(self) -> bytes:

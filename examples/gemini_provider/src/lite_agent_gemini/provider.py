@@ -1,0 +1,76 @@
+"""The HTTP exchange."""
+
+from __future__ import annotations
+
+import json
+import os
+from urllib.parse import quote
+
+import anyio
+import httpx
+from anyio.lowlevel import current_token
+
+from lite_agent.core import DeltaSink, ModelRequest, ModelResponse, ProviderError
+from lite_agent.strategies import check_model_call
+from lite_agent_gemini.reply import Reply, failure
+from lite_agent_gemini.request import encode
+
+GOOGLE = "https://generativelanguage.googleapis.com/v1beta"
+
+
+class GeminiProvider:
+    """Calls Gemini. The key is `api_key`, or for Google's own address `GEMINI_API_KEY`."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 600.0,
+    ) -> None:
+        self.model = model
+        self._base_url = (base_url or GOOGLE).rstrip("/")
+        self._key = api_key or (
+            os.environ.get("GEMINI_API_KEY") if self._base_url == GOOGLE else ""
+        )
+        self._timeout = timeout
+        self._origin = f"gemini:{httpx.URL(self._base_url).netloc.decode()}"
+        self._clients: dict[object, httpx.AsyncClient] = {}  # a connection belongs to one loop
+
+    async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
+        await check_model_call(self.model, self._base_url)
+        text = json.dumps(encode(request, self._origin), ensure_ascii=False)
+        body = text.encode(errors="replace")  # a lone surrogate is refused even if escaped
+        url = f"{self._base_url}/models/{quote(self.model)}:streamGenerateContent?alt=sse"
+        headers = {"content-type": "application/json", "x-goog-api-key": self._key or ""}
+        client, reply = self._client(), Reply(sink, self._origin)
+        try:
+            post = client.build_request("POST", url, content=body, headers=headers)
+            response = await client.send(post, stream=True)
+            chunks = response.aiter_bytes()
+            try:
+                if not response.is_success:
+                    raise failure(b"".join([it async for it in chunks]), response.status_code)
+                async for chunk in chunks:
+                    reply.feed(chunk)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    # A cancel unwinds httpx's inner generators, which closing would leave open.
+                    with anyio.move_on_after(0):
+                        async for _ in chunks:
+                            pass
+                    await response.aclose()
+        except httpx.HTTPError as error:
+            raise ProviderError(f"The request to Gemini failed: {error!r}", "network") from error
+        return reply.finish()
+
+    async def aclose(self) -> None:
+        if client := self._clients.pop(current_token().native_token, None):
+            await client.aclose()
+
+    def _client(self) -> httpx.AsyncClient:
+        loop = current_token().native_token
+        if loop not in self._clients:
+            self._clients[loop] = httpx.AsyncClient(timeout=self._timeout)
+        return self._clients[loop]

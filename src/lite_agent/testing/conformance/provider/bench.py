@@ -1,0 +1,308 @@
+"""A provider in front of a scripted server, and what one call of it came to."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Awaitable, Callable
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from types import SimpleNamespace
+from typing import Any
+
+import anyio
+
+from lite_agent.core import (
+    AssistantMessage,
+    AssistantPart,
+    ConfigError,
+    Delta,
+    History,
+    Message,
+    ModelRequest,
+    ModelResponse,
+    ProviderError,
+    Text,
+    ToolCall,
+    ToolMessage,
+    Traits,
+    Usage,
+    UserMessage,
+)
+from lite_agent.testing.conformance.kit import Case, Suite
+from lite_agent.testing.conformance.kit.case import show
+from lite_agent.testing.server import ScriptedServer
+from lite_agent.testing.server_script import (
+    Fault,
+    HTTPReply,
+    RawReply,
+    ReceivedRequest,
+    ServerItem,
+    Unsayable,
+    Writer,
+)
+
+SUITE = Suite(
+    "provider",
+    "`factory(base_url)` returns a `ModelProvider`. See [Write a provider](write-a-provider.md).",
+    options=("render", "live"),
+)
+
+Check = Callable[["Bench"], Awaitable[None]]
+
+_MOST_REQUESTS = 10_000
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "city": {"type": "string", "description": "The name of a city."},
+        "options": {
+            "type": "object",
+            "properties": {"unit": {"type": "string", "enum": ["celsius", "kelvin"]}},
+        },
+    },
+    "required": ["city"],
+}
+
+
+def rule(
+    name: str, sentence: str, *, hint: str, live: Check | None = None, **server: Any
+) -> Callable[[Check], Check]:
+    """Add a rule. `live` tries it on a real endpoint; `server` is for the `ScriptedServer`."""
+
+    def add(check: Check) -> Check:
+        SUITE.rule(name, sentence, hint=hint)(on_bench(check, live, **server))
+        return check
+
+    return add
+
+
+def on_bench(check: Check, live: Check | None, **server: Any) -> Callable[[Case], Awaitable[None]]:
+    """The case that sets up a bench for a check."""
+
+    async def run(case: Case) -> None:
+        url = case.options.get("live")
+        chosen = live if url else check
+        if chosen is None:
+            case.skip("a live endpoint cannot be scripted")
+        bench = Bench(case, **server)
+        if not url:
+            url = case.stack.enter_context(bench.server).url
+        case.step("provider = factory(base_url)")
+        bench.provider = await case.make(url)
+        await chosen(bench)
+
+    return run
+
+
+def tools() -> list[Any]:
+    """New tools, made of dictionaries and lists that a careless provider can change."""
+    described = {
+        "get_weather": ("Tell the weather in a city.", deepcopy(_SCHEMA)),
+        "List-Files_2": ("List the files.", {"type": "object", "properties": {}}),
+    }
+    return [
+        SimpleNamespace(name=name, description=text, schema=schema, traits=Traits(), execute=None)
+        for name, (text, schema) in described.items()
+    ]
+
+
+def asking(*messages: str | Message, **fields: Any) -> ModelRequest:
+    """A request. It offers `tools()` unless it is told otherwise."""
+    history = [UserMessage.of(it) if isinstance(it, str) else it for it in messages or ["Hello."]]
+    return ModelRequest(messages=History(history), **{"tools": tools(), **fields})
+
+
+def weather(city: str, id: str | None = None) -> ToolCall:
+    """A call of the first of `tools()`."""
+    return ToolCall(f"call_{city}" if id is None else id, "get_weather", {"city": city})
+
+
+def answered(message: AssistantMessage) -> list[Message]:
+    """A reply as the kernel keeps it, with an id for each call, and the results of its calls."""
+    parts = [
+        replace(part, id=f"call_made_{index}", vendor_id="")
+        if isinstance(part, ToolCall) and not part.id
+        else part
+        for index, part in enumerate(message.parts)
+    ]
+    message = replace(message, parts=tuple(parts))
+    results = [call.result(f"Result {index}.") for index, call in enumerate(message.calls)]
+    return [message, ToolMessage(tuple(results))] if results else [message]
+
+
+def reply(*parts: str | AssistantPart, **fields: Any) -> ModelResponse:
+    """A response for the server to give."""
+    message = AssistantMessage(tuple(Text(it) if isinstance(it, str) else it for it in parts))
+    return ModelResponse(message, **{"usage": Usage(10, 5), **fields})
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of `complete`. Neither `returned` nor `raised` is set if it was cancelled."""
+
+    deltas: list[Delta] = field(default_factory=list)
+    threads: set[int] = field(default_factory=set)
+    returned: Any = None
+    raised: Exception | None = None
+    ended: bool = False
+
+    def streamed(self, type: str) -> str:
+        """The text of the deltas of one type."""
+        return "".join([getattr(it, "text", "") for it in self.deltas if it.type == type])
+
+    def __str__(self) -> str:
+        if isinstance(error := self.raised, ProviderError):
+            details = f"{error.kind!r}, status={error.status}, retryable={error.retryable}"
+            return f"ProviderError({show(str(error))}, {details})"
+        return show(self.raised) if self.raised else f"it returned {show(self.returned)}"
+
+
+class Bench:
+    """The server answers every request with `item`, so that a retry meets the same fault."""
+
+    def __init__(self, case: Case, **options: Any) -> None:
+        self.case = case
+        self.provider: Any = None
+        self.item: ServerItem = "Hello."
+        self.served = HTTPReply(200, {}, ())
+        """The last reply, before it was cut into pieces."""
+        self.patience = case.trial.timeout / 4
+        """How long to wait for what should happen at once."""
+        self._render = case.options.get("render")
+        self._trouble: Exception | None = None
+        if options.pop("split", False):
+            options["split"] = case.random.randrange(2**32)
+        script = repeat(self._serve, _MOST_REQUESTS)
+        self.server = ScriptedServer(script, render=self._render, **options)
+
+    @property
+    def received(self) -> ReceivedRequest:
+        """The last request that the server got."""
+        if not self.server.requests:
+            self.case.fail("a request to the base_url that the factory was given", "none came")
+        return self.server.requests[-1]
+
+    @property
+    def format(self) -> str:
+        """The provider's wire format, once it has made a request."""
+        return self.received.format
+
+    @property
+    def wire(self) -> bytes:
+        """The body of the last reply."""
+        return b"".join(self.served.frames)
+
+    def write(self, item: ServerItem, request: ReceivedRequest) -> HTTPReply:
+        """An item as the provider's vendor would send it."""
+        stream = request.format != "other" and bool(request.body.get("stream"))
+        return Writer(request, len(self.server.requests), stream, self._render).write(item)
+
+    def can_tell(self, one: ServerItem, other: ServerItem) -> bool:
+        """Whether the provider's format shows the difference between two replies."""
+        try:
+            return self.write(one, self.received) != self.write(other, self.received)
+        except Unsayable:
+            return False
+
+    def bent(self, item: ServerItem, bend: Callable[[list[bytes]], list[bytes]]) -> ServerItem:
+        """An item whose frames are changed on their way out."""
+
+        def write(request: ReceivedRequest) -> ServerItem:
+            whole = self.write(item, request)
+            return RawReply(bend(list(whole.frames)), whole.status or 200, whole.headers)
+
+        return write
+
+    def will(self, item: ServerItem, note: str | None = None) -> None:
+        """Set the server's answer. `note` describes it for the reproduction."""
+        self.item = item
+        shown = list(item.message.parts) if isinstance(item, ModelResponse) else item
+        self.case.step(f"# The server answers: {note or show(shown)}")
+
+    async def call(self, request: ModelRequest | None = None, call: Call | None = None) -> Call:
+        """Call the provider, and keep what comes of it."""
+        request, call = request or asking(), call or Call()
+
+        def sink(delta: Delta) -> None:
+            call.deltas.append(delta)
+            call.threads.add(threading.get_ident())
+            if len(call.deltas) < _MOST_REQUESTS:  # an endless stream is no progress
+                self.case.progress("complete")
+
+        asked = show([*request.messages])
+        self.case.step(f"await provider.complete(request, sink)  # {asked}", kind="complete")
+        try:
+            call.returned = await self.provider.complete(request, sink)
+        except Exception as error:
+            call.raised = error
+        call.ended = True
+        self.case.progress()
+        if isinstance(self._trouble, Unsayable):
+            self.case.not_offered("its render function has no way to write the reply")
+        if self._trouble:
+            raise ConfigError(f"The render function raised {self._trouble!r}") from self._trouble
+        return call
+
+    def response(self, call: Call) -> ModelResponse:
+        """What a call returned, which must be a response."""
+        if call.raised and (refusals := self.server.refusals):
+            advice = "" if self.server.requests else " Another wire format needs a render function."
+            self.case.fail("a request that its vendor accepts", f"refused: {refusals[-1]}{advice}")
+        if call.raised:
+            raise call.raised
+        if not isinstance(call.returned, ModelResponse):
+            self.case.fail("a ModelResponse", str(call))
+        return call.returned
+
+    async def ask(self, item: ServerItem, request: ModelRequest | None = None) -> ModelResponse:
+        """Make a call that must succeed."""
+        self.will(item)
+        return self.response(await self.call(request))
+
+    async def send(self, request: ModelRequest, optional: str | None = None) -> Any:
+        """Return the body that a request becomes. What is `optional` may be refused openly."""
+        self.will("Noted.")
+        before, call = len(self.server.requests), await self.call(request)
+        refused = isinstance(call.raised, ProviderError | ConfigError | NotImplementedError)
+        if optional and refused and len(self.server.requests) == before:
+            self.case.not_offered(f"it refuses {optional}")
+        self.response(call)
+        if len(self.server.requests) == before:
+            self.case.fail("a request to the server", "none came")
+        return self.received.body
+
+    async def error(self, item: ServerItem, note: str | None = None) -> ProviderError:
+        """Make a call that must fail with a `ProviderError`."""
+        self.will(item, note)
+        call = await self.call()
+        if not isinstance(call.raised, ProviderError):
+            self.case.fail("a ProviderError", str(call))
+        return call.raised
+
+    async def streams(self) -> bool:
+        """Whether the provider's replies come in several frames."""
+        await self.ask("One two three.")
+        return len(self.served.frames) > 1
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        """Wait for a condition, by default with `patience`."""
+        self.case.progress()
+        with anyio.move_on_after(seconds or self.patience):
+            while not condition():
+                await anyio.sleep(0.002)
+        self.case.progress()
+        return bool(condition())
+
+    def _serve(self, request: ReceivedRequest) -> ServerItem:
+        try:
+            self.served = served = self.write(self.item, request)
+        except ProviderError:
+            raise
+        except Exception as error:
+            self._trouble = error
+            return RawReply(json.dumps({"error": str(error)}).encode(), 400)
+        if served.status is None:
+            return ProviderError("", "network")
+        raw = RawReply(served.frames, served.status, served.headers)
+        return Fault(raw, served.ending, len(served.frames))

@@ -1,0 +1,180 @@
+"""Rules on how failures are judged."""
+
+from __future__ import annotations
+
+import socket
+import time
+from email.utils import formatdate
+
+from lite_agent.core import ErrorKind, ProviderError
+from lite_agent.strategies.providers.guard import allow_model_calls
+from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.server_script import RawReply, ReceivedRequest, ServerItem
+
+_OVERFLOW = "This model's maximum context length is 8192 tokens. However, you requested 9000."
+_PER_MINUTE = "Rate limit reached on tokens per min (TPM): Limit 30000, Used 29000, Requested 2000."
+_SPENT = "You exceeded your current quota, please check your plan and billing details."
+_PAGE = b"<html><head><title>Gateway trouble</title></head><body>Try later.</body></html>"
+
+
+async def _judged(bench: Bench, kind: ErrorKind, message: str, *statuses: int) -> None:
+    """The vendor's usual way to report this kind, and then the same under other statuses."""
+    for status in (None, *statuses):
+        sent = ProviderError(message, kind, status=status)
+        note = (
+            f"an error of the kind {kind}, under {f'status {status}' if status else 'its status'}"
+        )
+        got = await bench.error(sent, note)
+        if bench.server.refusals:
+            bench.case.fail("a request that its vendor accepts", bench.server.refusals[-1])
+        bench.case.equal((got.kind, got.retryable), (kind, sent.retryable), "kind and retryable")
+
+
+@rule(
+    "error-auth",
+    'A refused key is "auth", and not retryable.',
+    hint="Judge status 401 and 403.",
+)
+async def _auth(bench: Bench) -> None:
+    await _judged(bench, "auth", "The API key is not valid.", 403)
+
+
+@rule(
+    "error-rate-limit",
+    'Too many requests or tokens a minute is "rate_limit", and retryable.',
+    hint="Under status 429, the word 'tokens' does not mean an overflow.",
+)
+async def _rate_limit(bench: Bench) -> None:
+    await _judged(bench, "rate_limit", _PER_MINUTE)
+
+
+@rule(
+    "error-quota",
+    'Spent credit is "quota", and not retryable, also under status 429.',
+    hint="Read the error's code before its status.",
+)
+async def _quota(bench: Bench) -> None:
+    await _judged(bench, "quota", _SPENT)
+
+
+@rule(
+    "error-overloaded",
+    'A status of 500 or more is "overloaded", and retryable.',
+    hint="Take any 5xx, not a list of them: Anthropic sends 529.",
+)
+async def _overloaded(bench: Bench) -> None:
+    await _judged(bench, "overloaded", "The server had an error.", 500, 502, 504, 529)
+
+
+@rule(
+    "error-overflow",
+    'A prompt that does not fit is "context_overflow", and not retryable.',
+    hint="Read the code and the words: compatible servers also send it under 413 and 500.",
+)
+async def _overflow(bench: Bench) -> None:
+    await _judged(bench, "context_overflow", _OVERFLOW)
+    if bench.format == "openai-chat":
+        await _judged(bench, "context_overflow", _OVERFLOW, 413, 500)
+
+
+@rule(
+    "error-bad-request",
+    'Any other refusal is "bad_request", and not retryable.',
+    hint="Do not take every 400 for an overflow, or retry it.",
+)
+async def _bad_request(bench: Bench) -> None:
+    await _judged(bench, "bad_request", "max_tokens: the value is not valid.", 404, 422)
+
+
+@rule(
+    "error-details",
+    "An error has the HTTP status and the server's own words.",
+    hint="Pass status=, and put the body's message in yours.",
+)
+async def _details(bench: Bench) -> None:
+    kinds: tuple[ErrorKind, ...] = ("bad_request", "overloaded")
+    for kind in kinds:
+        error = await bench.error(ProviderError("The flux is out of range.", kind))
+        bench.case.equal(error.status, bench.served.status, "status")
+        if b"flux is out" in bench.wire and "flux is out" not in str(error):
+            bench.case.fail("the server's message in the error", repr(str(error)))
+
+
+@rule(
+    "retry-after",
+    "`retry_after` is the server's wait in seconds, from a number or a date. Nonsense is None.",
+    hint="Read the Retry-After header, and leave the waiting to the Retry middleware.",
+)
+async def _retry_after(bench: Bench) -> None:
+    limited = ProviderError(_PER_MINUTE, "rate_limit")
+    bench.case.equal((await bench.error(limited)).retry_after, None, "retry_after, if none is told")
+    for seconds in (2, 3600):
+        item = ProviderError(_PER_MINUTE, "rate_limit", retry_after=seconds)
+        error = await bench.error(item, f"a rate limit, and a wait of {seconds} s")
+        if not bench.can_tell(item, limited):
+            bench.case.not_offered("its format tells no wait")
+        bench.case.equal(error.retry_after, seconds, "retry_after")
+    if "retry-after" not in bench.served.headers:
+        return
+
+    def waiting(header: str) -> ServerItem:
+        def write(request: ReceivedRequest) -> RawReply:
+            usual = bench.write(limited, request)
+            return RawReply(usual.frames, 429, {**usual.headers, "retry-after": header})
+
+        return write
+
+    date = formatdate(time.time() + 1000, usegmt=True)
+    wait = (await bench.error(waiting(date), f"Retry-After: {date}")).retry_after
+    if wait is None or not 800 < wait <= 1001:
+        bench.case.fail("retry_after of about 1000", repr(wait))
+    wait = (await bench.error(waiting("soon"), "Retry-After: soon")).retry_after
+    bench.case.equal(wait, None, "retry_after")
+
+
+@rule(
+    "proxy-page",
+    "A proxy's HTML page is a `ProviderError`, under status 200 too. Under 502 it is retryable.",
+    hint="Do not count on an error's body being JSON, or being there.",
+)
+async def _proxy_page(bench: Bench) -> None:
+    for body, status in ((_PAGE, 502), (b"", 503), (_PAGE, 200)):
+        page = RawReply(body, status, {"content-type": "text/html"})
+        error = await bench.error(page, f"status {status}, and {body[:30]!r}")
+        if status != 200:
+            bench.case.equal((error.status, error.retryable), (status, True), "status, retryable")
+
+
+@rule(
+    "error-network",
+    'A connection that is refused, or closed without a reply, is "network", and retryable.',
+    hint="Catch the HTTP library's transport errors.",
+)
+async def _network(bench: Bench) -> None:
+    error = await bench.error(ProviderError("", "network"), "nothing, and hangs up")
+    kind = "network" if error.kind == "cut_stream" else error.kind  # both are true of this one
+    bench.case.equal((kind, error.retryable), ("network", True), "kind and retryable")
+    with socket.socket() as deaf, allow_model_calls():
+        deaf.bind(("127.0.0.1", 0))  # it never listens, and nobody else can
+        bench.provider = await bench.case.make(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1")
+        error = await bench.error("", "nothing, as the port is closed")
+    bench.case.equal((error.kind, error.retryable), ("network", True), "kind and retryable")
+
+
+@rule(
+    "no-retry",
+    "One call is one request: a provider does not retry.",
+    hint="Turn the client's retries off (max_retries=0), or they multiply with those of Retry.",
+)
+async def _no_retry(bench: Bench) -> None:
+    items: list[ServerItem] = [
+        "Hello.",
+        ProviderError("Overloaded", "overloaded"),
+        ProviderError(_PER_MINUTE, "rate_limit"),
+        bench.bent("word " * 10, lambda frames: frames[: len(frames) // 2]),
+    ]
+    for item in items:
+        before = len(bench.server.requests)
+        bench.will(item, "half a reply" if callable(item) else None)
+        await bench.call()
+        bench.case.equal(len(bench.server.requests) - before, 1, "the number of requests")

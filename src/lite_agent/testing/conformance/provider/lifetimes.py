@@ -1,0 +1,245 @@
+"""Rules on calls that follow each other, overlap or are cancelled, and on closing."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from copy import deepcopy
+
+import anyio
+
+from lite_agent.agent import Agent
+from lite_agent.core import ModelResponse, ProviderError, Usage
+from lite_agent.testing.conformance.provider import live
+from lite_agent.testing.conformance.provider.bench import (
+    SUITE,
+    Bench,
+    Call,
+    asking,
+    on_bench,
+    reply,
+    rule,
+    weather,
+)
+from lite_agent.testing.conformance.provider.calls import outline
+from lite_agent.testing.conformance.provider.sent import text_of
+from lite_agent.testing.server_script import Fault, ReceivedRequest, ServerItem
+
+_TOGETHER = 5
+_GATHERING_SECONDS = 0.3
+
+
+def _numbered(number: int) -> ModelResponse:
+    usage = Usage(100 + number, 1 + number)
+    return reply(f"reply{number} " * 6, weather(f"City{number}"), usage=usage)
+
+
+def _expect_own(bench: Bench, call: Call, number: int) -> None:
+    got, own = bench.response(call), _numbered(number)
+    bench.case.equal(got.message.text, own.message.text, f"the text of call {number}")
+    bench.case.equal(outline(got.message.calls), outline(own.message.calls), "its calls")
+    if call.deltas:
+        bench.case.equal(call.streamed("text_delta"), own.message.text, "its text deltas, joined")
+    if got.usage.total_tokens:
+        bench.case.equal(got.usage.input_tokens, own.usage.input_tokens, "its input tokens")
+
+
+def _expect_alike(bench: Bench, made: list[Call]) -> None:
+    if len({bool(call.deltas) for call in made}) > 1:
+        bench.case.fail("each call's deltas go to its own sink", "some sinks got none")
+
+
+@rule(
+    "independent",
+    "Nothing of one call shows in the next, also after a failure, and a repeated request is sent.",
+    hint="Keep a call's buffers in local variables, not on the provider.",
+)
+async def _independent(bench: Bench) -> None:
+    made = []
+    for number in range(12):
+        prompt = f"Prompt {number // 2}."
+        if number == 6:
+            bench.will(bench.bent(_numbered(99), lambda it: it[: len(it) // 2]), "half a reply")
+            await bench.call(asking("Prompt 99."))
+        if number == 8:
+            bench.will(ProviderError("Overloaded", "overloaded"))
+            await bench.call(asking("Prompt 99."))
+        bench.will(_numbered(number))
+        call = await bench.call(asking(prompt))
+        _expect_own(bench, call, number)
+        sent = re.findall(r"Prompt \d+\.", text_of(bench.received.body))
+        bench.case.equal(sent, [prompt], "the prompts in the request")
+        made.append((call, deepcopy(call.returned)))
+    for call, first in made:
+        bench.case.equal(call.returned, first, "an earlier response, after later calls")
+    _expect_alike(bench, [call for call, _ in made])
+
+
+@rule(
+    "concurrent",
+    "Calls that overlap each get their own deltas and response, also when another fails. "
+    "They may take turns.",
+    hint="Keep the sink and the buffers in local variables, not on the provider.",
+    live=live.concurrent,
+    pause=0.002,
+)
+async def _concurrent(bench: Bench) -> None:
+    await bench.ask("Hello.")
+    everyone = threading.Barrier(_TOGETHER + 1)
+
+    def answer(request: ReceivedRequest) -> ServerItem:
+        with suppress(threading.BrokenBarrierError):
+            everyone.wait(_GATHERING_SECONDS)
+        asked = re.search(r"Prompt (\d)\.", text_of(request.body))
+        return _numbered(int(asked[1])) if asked else ProviderError("", "cut_stream")
+
+    bench.will(answer, "each prompt with its own number, all at once, and one with nothing")
+    made = [Call() for _ in range(_TOGETHER)]
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(bench.call, asking("Fail."))
+        for number, call in enumerate(made):
+            tasks.start_soon(bench.call, asking(f"Prompt {number}."), call)
+    for number, call in enumerate(made):
+        _expect_own(bench, call, number)
+    _expect_alike(bench, made)
+
+
+@rule(
+    "non-blocking",
+    "The event loop runs while the provider waits for the server.",
+    hint="Use an async HTTP client.",
+)
+async def _non_blocking(bench: Bench) -> None:
+    arrived, seen, in_time = threading.Event(), threading.Event(), []
+
+    def answer(request: ReceivedRequest) -> ServerItem:
+        arrived.set()
+        in_time.append(seen.wait(bench.patience))
+        return "Hello."
+
+    bench.will(answer, "only once another task has run")
+    call = Call()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(bench.call, None, call)
+        while not (arrived.is_set() or call.ended):
+            await anyio.sleep(0.002)
+        seen.set()
+    if not all(in_time):
+        bench.case.fail("other tasks run during the call", f"none ran for {bench.patience:g} s")
+    bench.response(call)
+
+
+@rule(
+    "cancel",
+    "A cancellation ends the call at once and goes through, and the next call works.",
+    hint="Never catch BaseException. Shield only the closing; free locks in `finally`.",
+    live=live.cancel,
+)
+async def _cancel(bench: Bench) -> None:
+    await bench.ask("Hello.")
+    for native in (False, True) if bench.case.trial.backend == "asyncio" else (False,):
+        for frames in (0, -1):
+            async with _cancelled(bench, frames, native=native) as (call, over):
+                if not await bench.until(over.is_set):
+                    bench.case.fail("the call ends", f"it went on for {bench.patience:g} s")
+            if call.ended:
+                bench.case.fail("the cancellation goes through", str(call))
+    bench.will(_numbered(1))
+    _expect_own(bench, await bench.call(), 1)
+
+
+@rule(
+    "cancel-closes",
+    "A cancellation closes the call's connection, so that the vendor stops generating.",
+    hint="Close the response in `finally`, under a shield, and leave no task reading it.",
+)
+async def _cancel_closes(bench: Bench) -> None:
+    for native in (False, True) if bench.case.trial.backend == "asyncio" else (False,):
+        async with _cancelled(bench, -1, native=native):
+            if not await bench.until(lambda: not bench.server.stalled):
+                bench.case.fail("the connection closes", f"it was open after {bench.patience:g} s")
+
+
+@rule(
+    "aclose",
+    "Optional: `aclose` closes every connection, and can be called twice, or before any call.",
+    hint="Close the HTTP client in `async def aclose()`.",
+)
+async def _aclose(bench: Bench) -> None:
+    if not hasattr(bench.provider, "aclose"):
+        bench.case.not_offered("it has no aclose")
+    await bench.ask("Hello.")
+    for _ in range(2):
+        bench.case.step("await provider.aclose()", kind="aclose")
+        await bench.provider.aclose()
+        if not await bench.until(lambda: bench.server.wait_until_idle(0)):
+            bench.case.fail("no connection is left", f"one was open after {bench.patience:g} s")
+    unused = await bench.case.make(bench.server.url)
+    bench.case.step("await factory(base_url).aclose()", kind="aclose")
+    await unused.aclose()
+
+
+@rule(
+    "agent",
+    "An `Agent` completes a run with a tool on it.",
+    hint="Mend the other failures first.",
+)
+async def _agent(bench: Bench) -> None:
+    def get_weather(city: str) -> str:
+        """Tell the weather in a city."""
+        return f"Sunny in {city}"
+
+    def answer(request: ReceivedRequest) -> ServerItem:
+        return "Take a hat." if "Sunny in Paris" in text_of(request.body) else weather("Paris")
+
+    bench.will(answer, "with a call, and with 'Take a hat.' once it has the result")
+    bench.case.step("await Agent(provider, tools=[get_weather]).send('Hello.')", kind="complete")
+    result = await Agent(bench.provider, tools=[get_weather], max_turns=3).send("Hello.")
+    bench.case.equal((result.text, result.stop_reason), ("Take a hat.", "stop"), "the result")
+
+
+SUITE.on_trio(on_bench(_agent, live.text))
+
+
+@asynccontextmanager
+async def _cancelled(
+    bench: Bench, frames: int, *, native: bool
+) -> AsyncIterator[tuple[Call, anyio.Event]]:
+    """Cancel a call that waits on a stalled reply. The event is set when the call is over."""
+    call, over, scope = Call(), anyio.Event(), anyio.CancelScope()
+    cancel: list[Callable[[], object]] = [scope.cancel]
+
+    async def run() -> None:
+        try:
+            with scope:
+                if native:
+                    task = asyncio.ensure_future(bench.call(None, call))
+                    cancel[0] = task.cancel
+                    await asyncio.wait([task])
+                else:
+                    await bench.call(None, call)
+        finally:
+            over.set()
+
+    half = bench.bent("word " * 20, lambda whole: whole[: len(whole) // 2 if frames else 0])
+    bench.will(
+        Fault(half, "stall", 10**6), f"{'half a reply' if frames else 'its head'}, and stalls"
+    )
+    await bench.until(lambda: not bench.server.stalled)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(run)
+        try:
+            while not (bench.server.stalled or over.is_set()):
+                await anyio.sleep(0.002)
+            await bench.until(lambda: call.deltas, 0.02)
+            if call.ended:
+                bench.case.fail("the call waits for the rest of the reply", str(call))
+            bench.case.step("task.cancel()" if native else "scope.cancel()")
+            cancel[0]()
+            yield call, over
+        finally:
+            bench.item = "Hello."
+            bench.server.hang_up()

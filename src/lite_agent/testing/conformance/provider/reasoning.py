@@ -1,0 +1,124 @@
+"""Rules on reasoning, and on the data that only its vendor understands."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from lite_agent.core import AssistantMessage, AssistantPart, Reasoning, Text, VendorBlock
+from lite_agent.testing.conformance.provider.bench import Bench, answered, asking, rule, weather
+from lite_agent.testing.conformance.provider.sent import leaves, text_of
+
+_THOUGHT = "Paris is a city, so I look it up."
+_SIGNATURE = re.compile(rb"scripted\.[a-z-]+\.[0-9a-f]+")
+
+
+async def _thinking(bench: Bench, *parts: AssistantPart) -> AssistantMessage:
+    """Get a reply with reasoning, from a provider that keeps it."""
+    message = (await bench.ask(parts or [Reasoning(_THOUGHT), weather("Paris")])).message
+    if not any(isinstance(part, Reasoning) for part in message.parts):
+        bench.case.not_offered("it keeps no reasoning")
+    return message
+
+
+@rule(
+    "reasoning",
+    "Optional: reasoning is kept. It is whole, comes before the answer, and is never taken for it.",
+    hint="Put it in a Reasoning part, and stream it as ReasoningDelta.",
+)
+async def _reasoning(bench: Bench) -> None:
+    case = bench.case
+    bench.will([Reasoning(_THOUGHT), "It is sunny."])
+    call = await bench.call()
+    message, streamed = bench.response(call).message, call.streamed("reasoning_delta")
+    case.equal(message.text, "It is sunny.", "the text")
+    case.equal(call.streamed("text_delta") or message.text, message.text, "the text deltas, joined")
+    case.equal(streamed or message.reasoning, message.reasoning, "the reasoning deltas, joined")
+    kinds = [part.type for part in message.parts]
+    if "reasoning" not in kinds:
+        case.not_offered("it keeps no reasoning")
+    case.equal(message.reasoning, _THOUGHT, "the reasoning")
+    case.equal(kinds.index("reasoning") < kinds.index("text"), True, "reasoning comes first")
+
+
+@rule(
+    "reasoning-returned",
+    "Reasoning that is kept goes back to its vendor in a tool loop, with its signatures, in order.",
+    hint="Keep signatures in each part's `vendor`, set the message's `origin`, and send both back.",
+)
+async def _reasoning_returned(bench: Bench) -> None:
+    parts = (Reasoning(_THOUGHT), Text("Let me look."), Reasoning(""), weather("Paris"))
+    message = await _thinking(bench, *parts)
+    wanted = [it.decode() for it in dict.fromkeys(_SIGNATURE.findall(bench.wire))]
+    body = await bench.send(asking("Hello.", *answered(message)))
+    if bench.server.refusals:
+        bench.case.fail("a request that its vendor accepts", bench.server.refusals[0])
+    if bench.format == "openai-chat":
+        sent = [value for key, value in leaves(body) if key == "reasoning_content"]
+        bench.case.equal(sent, [_THOUGHT], "reasoning_content")
+    elif bench.format != "other":
+        if not wanted and body.get("store") is False:
+            bench.case.fail("reasoning.encrypted_content in `include`", "it is not asked for")
+        sent = [value for _, value in leaves(body) if value in [*wanted, "Let me look."]]
+        bench.case.equal(sent, [*wanted[:1], "Let me look.", *wanted[1:]], "what goes back")
+
+
+@rule(
+    "reasoning-foreign",
+    "Signatures and vendor blocks of another `origin` are not sent.",
+    hint="Compare the message's `origin` with your own before you read a part's `vendor`.",
+)
+async def _reasoning_foreign(bench: Bench) -> None:
+    own = (await bench.ask([Reasoning(_THOUGHT), weather("Paris")])).message
+    # What it kept of this reply, and can only have got from the server, is a signature.
+    kept = {value for part in own.parts for _, value in leaves(part.vendor)}
+    secrets = {it for it in kept if isinstance(it, str) and re.fullmatch(r"(?=.*\d)\S{16,}", it)}
+    secrets = {secret for secret in secrets if secret.encode() in bench.wire} | {"foreign-secret"}
+    data = dict.fromkeys(("signature", "encrypted_content", "data"), "foreign-secret")
+    block = VendorBlock({"type": "redacted_thinking", **data})
+    for parts in (own.parts, (Reasoning(_THOUGHT, data), block, weather("Paris"))):
+        foreign = AssistantMessage(parts, "another-vendor")
+        before = len(bench.server.requests)
+        await bench.send(asking("Hello.", *answered(foreign)))
+        sent = text_of([request.body for request in bench.server.requests[before:]])
+        bench.case.equal(sorted(it for it in secrets if it in sent), [], "the foreign data sent")
+
+
+@rule(
+    "reasoning-stale",
+    "A conversation goes on when its reasoning has no signature, has nothing after it, or was "
+    "signed under another system prompt.",
+    hint="Leave such reasoning out, or ask once more without it when the vendor refuses it.",
+)
+async def _reasoning_stale(bench: Bench) -> None:
+    message = await _thinking(bench)
+    await bench.send(asking("Hello.", *answered(message), system="A new system prompt."))
+    unsigned = replace(message, parts=(Reasoning("Paris is"), Text("Sunny.")))
+    alone = replace(message, parts=tuple(it for it in message.parts if isinstance(it, Reasoning)))
+    for cut in (unsigned, alone):
+        await bench.send(asking("Hello.", cut, "Go on."))
+
+
+@rule(
+    "vendor-blocks",
+    "A vendor's own blocks are no calls. Where reasoning is kept, they are too, and go back.",
+    hint="Keep an unknown block whole, as a VendorBlock.",
+)
+async def _vendor_blocks(bench: Bench) -> None:
+    thought = (await bench.ask([Reasoning(_THOUGHT), "Hello."])).message.reasoning
+    blocks: list[dict[str, object]] = [{"type": "web_search_call", "id": "opaque-1"}]
+    if bench.format == "anthropic":
+        blocks = [
+            {"type": "redacted_thinking", "data": "opaque-1"},
+            {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}},
+            {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
+        ]
+    elif bench.format != "openai-responses":
+        bench.case.not_offered("the kit knows no such blocks in its format")
+    message = (await bench.ask([*map(VendorBlock, blocks), "Found it."])).message
+    bench.case.equal((message.text, message.calls), ("Found it.", ()), "the text and the calls")
+    sent = text_of(await bench.send(asking("Hello.", message, "Go on.")))
+    if lost := [it for it in blocks if any(text not in sent for text in text_of(it).split())]:
+        if not thought:
+            bench.case.not_offered("it keeps neither reasoning nor unknown blocks")
+        bench.case.fail(f"{lost[0]} goes back", "it is left out")

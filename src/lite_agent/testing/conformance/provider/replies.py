@@ -1,0 +1,225 @@
+"""Rules on text, its deltas, usage and finish reasons."""
+
+from __future__ import annotations
+
+import json
+import threading
+from dataclasses import replace
+
+import anyio
+
+from lite_agent.core import (
+    AssistantMessage,
+    AssistantPart,
+    Delta,
+    FinishReason,
+    ModelProvider,
+    Usage,
+)
+from lite_agent.testing.conformance.provider import live
+from lite_agent.testing.conformance.provider.bench import Bench, Call, reply, rule, weather
+from lite_agent.testing.server_script import Fault
+
+_TEXTS = (
+    "Hello there, world.",
+    "  Indented,\n\n\tand spaced  out. \n",
+    "ha ha ha ha ha ha",
+    'data: [DONE] "quoted" \\n back\\slash <b>&amp;</b> null 0',
+    "na\u00efve nai\u0308ve \ufb01 日本語 🙂 a\r\nb \x1b[0m \0",
+    "line\u2028separator\u2029and\x85next",
+    "0",
+)
+
+
+@rule(
+    "shape",
+    "`model` is a name, and `complete` returns a `ModelResponse` of the kernel's own parts.",
+    hint="Return ModelResponse(AssistantMessage((Text(...),), origin)); `vendor` is JSON data.",
+)
+async def _shape(bench: Bench) -> None:
+    case, provider = bench.case, bench.provider
+    if not isinstance(provider, ModelProvider):
+        case.fail("an object with `model` and `complete`", repr(provider))
+    if not isinstance(provider.model, str) or not provider.model:
+        case.fail("the model's name in `model`", repr(provider.model))
+    bench.will(["Let me look.", weather("Paris")])
+    call = await bench.call()
+    response = bench.response(call)
+    message = response.message
+    if not isinstance(message, AssistantMessage) or not isinstance(message.parts, tuple | list):
+        case.fail("an AssistantMessage with a tuple of parts", repr(message))
+    for part in message.parts:
+        if not isinstance(part, AssistantPart):
+            case.fail("Text, Reasoning, ToolCall or VendorBlock", repr(part))
+        try:
+            json.dumps(dict(part.vendor or {}), allow_nan=False)
+        except (TypeError, ValueError) as error:
+            case.fail("JSON data in `vendor`, as it is stored", str(error))
+    if strange := [delta for delta in call.deltas if not isinstance(delta, Delta)]:
+        case.fail("TextDelta, ReasoningDelta or ToolCallDelta in the sink", repr(strange[0]))
+    if call.threads - {threading.get_ident()}:
+        case.fail("the sink is called on the event loop", "another thread called it")
+
+
+@rule(
+    "text",
+    "The response holds the reply's text, character for character, however long.",
+    hint="Join the pieces as they are. Split lines at CR and LF only: `splitlines` knows more.",
+    live=live.text,
+)
+async def _text(bench: Bench) -> None:
+    for text in (*_TEXTS, " ".join(f"{number:x<1000}" for number in range(100)) + "y" * 200_000):
+        bench.case.equal((await bench.ask(text)).message.text, text, "the text")
+
+
+@rule(
+    "deltas",
+    "Text deltas add up to the response's text, and none comes after `complete` has returned. "
+    "Sending none at all is allowed.",
+    hint="Pass each new piece to this call's sink once, before returning.",
+    live=live.deltas,
+)
+async def _deltas(bench: Bench) -> None:
+    made = []
+    for item in (*_TEXTS[:5], "word " * 150, reply("Let me look.", weather("Paris"), " More.")):
+        bench.will(item)
+        call = await bench.call()
+        made.append((call, bench.response(call).message.text, len(call.deltas)))
+    await anyio.sleep(0.02)
+    if not any(call.deltas for call, _, _ in made):
+        bench.case.not_offered("it sends no deltas")
+    for call, text, count in made:
+        bench.case.equal(call.deltas[count:], [], "the deltas after the return")
+        bench.case.equal(call.streamed("text_delta"), text, "the text deltas, joined")
+
+
+@rule(
+    "streaming",
+    "Optional: deltas reach the sink while the reply is still coming.",
+    hint="Read the body as a stream, and call the sink for each event.",
+)
+async def _streaming(bench: Bench) -> None:
+    call = await bench.call()
+    bench.response(call)
+    if not (call.deltas and await bench.streams()):
+        bench.case.not_offered("it does not stream")
+    bench.will(Fault("word " * 40, "stall", after=-1))
+    call = Call()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(bench.call, None, call)
+        await bench.until(lambda: call.deltas or call.ended)
+        early = bool(call.deltas)
+        tasks.cancel_scope.cancel()
+        bench.server.hang_up()
+    if not early:
+        bench.case.not_offered("its deltas come only when the reply is over")
+
+
+@rule(
+    "empty-reply",
+    "A reply that holds nothing is a response without text, not an error.",
+    hint="Expect no content, and invent none.",
+)
+async def _empty_reply(bench: Bench) -> None:
+    message = (await bench.ask(reply())).message
+    bench.case.equal((message.text, message.calls), ("", ()), "the text and the calls")
+
+
+@rule(
+    "usage",
+    "Usage is what the server reported for this call, counted once. `model_calls` stays 0.",
+    hint="Ask for usage in the stream. A later count replaces an earlier one.",
+    live=live.usage,
+)
+async def _usage(bench: Bench) -> None:
+    for part, usage in (("One two three.", Usage(1234, 56)), (weather("Paris"), Usage(789, 12))):
+        got = (await bench.ask(reply(part, usage=usage))).usage
+        if bench.format == "other" and not bench.can_tell(reply(usage=usage), reply()):
+            bench.case.not_offered("its format has no usage")
+        bench.case.equal(got, usage, "the usage")
+
+
+@rule(
+    "usage-totals",
+    "`input_tokens` includes cached tokens, and `output_tokens` includes reasoning.",
+    hint="Anthropic counts the cache apart from `input_tokens`; OpenAI does not.",
+)
+async def _usage_totals(bench: Bench) -> None:
+    got = await _detailed_usage(bench)
+    bench.case.equal((got.input_tokens, got.output_tokens), (1000, 90), "input and output tokens")
+
+
+@rule(
+    "usage-details",
+    "Optional: cached and reasoning tokens are told. A count that is told is right.",
+    hint="Fill cached_tokens, cache_write_tokens and reasoning_tokens, or leave them at 0.",
+)
+async def _usage_details(bench: Bench) -> None:
+    got = await _detailed_usage(bench)
+    details = {"cached_tokens": 600, "cache_write_tokens": 70, "reasoning_tokens": 40}
+    told = {name: getattr(got, name) for name in details if getattr(got, name)}
+    if not told:
+        bench.case.not_offered("it tells only the totals")
+    bench.case.equal(told, {name: details[name] for name in told}, "the details")
+
+
+@rule(
+    "finish-stop",
+    'A reply that the model ended has the finish reason "stop", with calls or without.',
+    hint="Translate the vendor's word, and keep it in `vendor_reason`.",
+)
+async def _finish_stop(bench: Bench) -> None:
+    for item in (reply("Done."), reply(weather("Paris"))):
+        bench.case.equal((await bench.ask(item)).finish_reason, "stop", "finish_reason")
+    if bench.format == "anthropic":
+        await _finishes(bench, "stop", "stop_sequence")
+
+
+@rule(
+    "finish-max-tokens",
+    'A reply that hit the token limit keeps its text, and has the finish reason "max_tokens".',
+    hint='With "stop", the kernel takes half an answer for the whole.',
+    live=live.max_tokens,
+)
+async def _finish_max_tokens(bench: Bench) -> None:
+    await _finishes(bench, "max_tokens")
+    response = await bench.ask(reply(weather("Paris"), finish_reason="max_tokens"))
+    bench.case.equal(response.finish_reason, "max_tokens", "finish_reason, beside a call")
+
+
+@rule(
+    "finish-refusal",
+    'A reply that the vendor refused or filtered has the finish reason "refusal".',
+    hint="Translate `refusal` and `content_filter`.",
+)
+async def _finish_refusal(bench: Bench) -> None:
+    await _finishes(bench, "refusal")
+
+
+@rule(
+    "finish-pause",
+    'A turn that the vendor paused has the finish reason "pause".',
+    hint="Translate `pause_turn`, so that the kernel sends the reply back.",
+)
+async def _finish_pause(bench: Bench) -> None:
+    await _finishes(bench, "pause")
+
+
+async def _finishes(bench: Bench, reason: FinishReason, word: str | None = None) -> None:
+    item = reply("So far", finish_reason=reason, vendor_reason=word)
+    bench.will(item, f"'So far', ended by {word or reason}")
+    response = bench.response(await bench.call())
+    if not bench.can_tell(item, replace(item, finish_reason="stop", vendor_reason=None)):
+        bench.case.not_offered(f"its format has no {reason}")
+    bench.case.equal(response.finish_reason, reason, "finish_reason")
+    if reason != "refusal":
+        bench.case.equal(response.message.text, "So far", "the text")
+
+
+async def _detailed_usage(bench: Bench) -> Usage:
+    item = reply("Hello.", usage=Usage(1000, 90, 600, 70, 40))
+    bench.will(item, repr(item.usage))
+    usage = bench.response(await bench.call()).usage
+    if bench.format == "other" and not bench.can_tell(item, reply("Hello.")):
+        bench.case.not_offered("its format has no usage")
+    return usage

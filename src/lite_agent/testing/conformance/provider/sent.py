@@ -1,0 +1,67 @@
+"""Reads what a request's body says, in any of the formats."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+
+class Said(NamedTuple):
+    """A piece of a conversation: "system", "user", "assistant", "call" or "result"."""
+
+    role: str
+    text: str
+    id: str = ""
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each plain value in JSON data, in order, with the name of the field that it is under."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from leaves(item, name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item, key)
+    else:
+        yield key, value
+
+
+def text_of(value: Any) -> str:
+    """All the strings in JSON data."""
+    return "\n".join([item for _, item in leaves(value) if isinstance(item, str)])
+
+
+def conversation(body: Mapping[str, Any]) -> list[Said]:
+    """The conversation in a body of one of the three formats."""
+    said = [Said("system", text_of(body.get(key))) for key in ("system", "instructions")]
+    given = body.get("messages") or body["input"]
+    items: list[Any] = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    for item in items:
+        role = "system" if item.get("role") == "developer" else item.get("role")
+        if item.get("type") == "function_call":
+            said.append(_call(item["call_id"], item["name"], item["arguments"]))
+        elif item.get("type") == "function_call_output":
+            said.append(Said("result", text_of(item["output"]), item["call_id"]))
+        elif role == "tool":
+            said.append(Said("result", text_of(item["content"]), item["tool_call_id"]))
+        elif role:
+            content = item.get("content") or []
+            blocks = [{"text": content}] if isinstance(content, str) else content
+            said += [_block(role, block) for block in blocks]
+            for call in item.get("tool_calls") or ():
+                function = call["function"]
+                said.append(_call(call["id"], function["name"], function["arguments"]))
+    return said
+
+
+def _block(role: str, block: Mapping[str, Any]) -> Said:
+    if block.get("type") == "tool_use":
+        return _call(block["id"], block["name"], json.dumps(block["input"]))
+    if block.get("type") == "tool_result":
+        return Said("result", text_of(block.get("content")), block["tool_use_id"])
+    return Said(role, block.get("text", ""))
+
+
+def _call(id: str, name: str, arguments: str) -> Said:
+    return Said("call", f"{name} {json.dumps(json.loads(arguments), sort_keys=True)}", id)

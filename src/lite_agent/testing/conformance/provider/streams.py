@@ -1,0 +1,245 @@
+"""Rules on streams that are split, bent, cut or stalled."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import anyio
+
+from lite_agent.core import ModelResponse, ProviderError, Usage
+from lite_agent.testing.conformance.provider.bench import Bench, Call, reply, rule, weather
+from lite_agent.testing.conformance.provider.calls import outline
+from lite_agent.testing.server_script import Fault, ServerItem
+
+_WHOLE = reply("One two three four.", weather("Paris"), weather("Rome"))
+_STALL_SECONDS = 2.0
+_END_MARKS = {"openai-chat": rb'"finish_reason": "', "anthropic": rb"event: message_delta"}
+
+
+async def _reads(bench: Bench, item: ServerItem, note: str, whole: ModelResponse = _WHOLE) -> Call:
+    bench.will(item, note)
+    call = await bench.call()
+    message = bench.response(call).message
+    bench.case.equal(message.text, whole.message.text, "the text")
+    bench.case.equal(outline(message.calls), outline(whole.message.calls), "the calls")
+    bench.case.equal(
+        call.streamed("text_delta") or message.text, message.text, "the deltas, joined"
+    )
+    return call
+
+
+@rule(
+    "split-bytes",
+    "A reply reads the same wherever its bytes are split, also inside a character.",
+    hint="Buffer bytes, and decode only whole lines.",
+    split=True,
+)
+async def _split_bytes(bench: Bench) -> None:
+    whole = reply("日本語🙂é" * 120 + " end", weather("Zürich", "call_1"))
+    await _reads(bench, whole, "non-ASCII text and a call, in random pieces", whole)
+
+
+@rule(
+    "event-syntax",
+    "Comments, CRLF, `data:` without a space, and events of unknown types change nothing.",
+    hint="Follow the rules of server-sent events, and pass over what you do not know.",
+)
+async def _event_syntax(bench: Bench) -> None:
+    if not await bench.streams() or not bench.wire.startswith((b"data:", b"event:")):
+        bench.case.not_offered("its replies are no server-sent events")
+    bends: dict[str, Callable[[bytes], bytes]] = {
+        "comment lines": lambda frame: b": keep-alive\n\n" + frame,
+        "CRLF": lambda frame: re.sub(rb"\r?\n", b"\r\n", frame),
+        "no space after 'data:'": lambda frame: re.sub(rb"(?m)^data: ", b"data:", frame),
+    }
+    if bench.format in ("anthropic", "openai-responses"):
+        bends["unknown events"] = lambda frame: frame + b'event: new\ndata: {"type": "new"}\n\n'
+    for note, bend in bends.items():
+        await _reads(bench, bench.bent(_WHOLE, partial(_each, bend)), f"a stream with {note}")
+
+
+@rule(
+    "chat-dialects",
+    "Chat Completions is read as compatible servers write it: calls that all have index 0, "
+    "interleave or repeat their id; chunks without choices; usage in every chunk, or in none.",
+    hint="A new id begins a new call. What the message holds decides, not its finish reason.",
+)
+async def _chat_dialects(bench: Bench) -> None:
+    if not await bench.streams() or bench.format != "openai-chat":
+        bench.case.not_offered("it reads no stream of Chat Completions")
+    for dialect in (_index_zero, _interleaved, _ids_repeated, _no_choices, _no_usage):
+        await _reads(bench, bench.bent(_WHOLE, partial(_rewritten, dialect)), str(dialect.__doc__))
+    item = bench.bent(_WHOLE, partial(_rewritten, _usage_always))
+    call = await _reads(bench, item, "usage in every chunk")
+    bench.case.equal(call.returned.usage, Usage(10, 5), "the usage")
+    stopped = reply(*_WHOLE.message.parts, vendor_reason="stop")
+    await _reads(bench, stopped, "calls, and the finish reason 'stop'")
+
+
+@rule(
+    "cut-stream",
+    "A body that ends before the vendor's end mark is a retryable error, never a response.",
+    hint='Note whether the end mark came. If not, raise ProviderError(..., "cut_stream").',
+)
+async def _cut_stream(bench: Bench) -> None:
+    for item, note in await _cuts(bench):
+        _expect_cut(bench, await bench.error(item, f"{note}, and a clean end"))
+
+
+@rule(
+    "dropped-connection",
+    "A connection that breaks in the middle of a reply is a retryable error.",
+    hint="Catch the HTTP library's errors around the reading too, not only around the request.",
+)
+async def _dropped_connection(bench: Bench) -> None:
+    for item, note in await _cuts(bench):
+        broken = Fault(item, "drop", after=10**6)
+        _expect_cut(bench, await bench.error(broken, f"{note}, and the connection breaks"))
+
+
+@rule(
+    "garbled-event",
+    "An event that is not valid JSON is an error: a response never lacks a piece.",
+    hint='Do not skip it. Raise ProviderError(..., "cut_stream").',
+)
+async def _garbled_event(bench: Bench) -> None:
+    def garble(frames: list[bytes]) -> list[bytes]:
+        index = next((at for at, frame in enumerate(frames) if b"LOST" in frame), 0)
+        frame = frames[index]
+        line_end = frame[len(frame.rstrip(b"\r\n")) :]
+        frames[index] = frame[: frame.find(b"LOST")] + line_end
+        return frames
+
+    text = "One LOST three."
+    bench.will(bench.bent(text, garble), f"{text!r}, with one event cut in two")
+    call = await bench.call()
+    if b"{" not in bench.wire:
+        bench.case.not_offered("its replies are not JSON")
+    if isinstance(call.raised, ProviderError):
+        return
+    if call.raised or bench.response(call).message.text != text:  # a later event may repeat it
+        bench.case.fail("a ProviderError", str(call))
+
+
+@rule(
+    "stream-error",
+    "An error event after status 200 is raised, with its own kind.",
+    hint="Look for an error in every event, and judge it as you judge a status.",
+)
+async def _stream_error(bench: Bench) -> None:
+    if not await bench.streams():
+        bench.case.not_offered("it does not stream")
+    for error in (
+        ProviderError("Overloaded", "overloaded"),
+        ProviderError("The maximum context length is exceeded.", "context_overflow"),
+    ):
+        item = Fault("word " * 10, error, after=len(bench.served.frames) // 2 + 1)
+        got = await bench.error(item, f"some text, and then an error event: {error}")
+        bench.case.equal(
+            (got.kind, got.retryable), (error.kind, error.retryable), "kind, retryable"
+        )
+
+
+@rule(
+    "stall",
+    "A read timeout is a retryable error. It is tried if the timeout is under 2 seconds.",
+    hint='Catch the HTTP library\'s timeout, and raise ProviderError(..., "network").',
+)
+async def _stall(bench: Bench) -> None:
+    item, note = (await _cuts(bench))[-1]
+    bench.will(Fault(item, "stall", after=10**6), f"{note}, and then silence")
+    call = Call()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(bench.call, None, call)
+        await bench.until(lambda: bench.server.stalled or call.ended)
+        ended = await bench.until(lambda: call.ended, min(_STALL_SECONDS, bench.patience))
+        tasks.cancel_scope.cancel()
+        bench.server.hang_up()
+    if not ended:
+        bench.case.skip("the provider was still waiting; give it a timeout of 1 s to try this")
+    if not isinstance(call.raised, ProviderError):
+        bench.case.fail("a ProviderError", str(call))
+    _expect_cut(bench, call.raised)
+
+
+def _expect_cut(bench: Bench, error: ProviderError) -> None:
+    if error.kind not in ("cut_stream", "network") or not error.retryable:
+        bench.case.fail('a retryable "cut_stream" or "network"', str(Call(raised=error)))
+
+
+async def _cuts(bench: Bench) -> list[tuple[ServerItem, str]]:
+    """Replies that stop short of their end mark: between frames, and inside one."""
+    cuts = []
+    for whole in (_WHOLE, reply("One two three four.")):
+        await bench.ask(whole)
+        frames, mark = bench.served.frames, _END_MARKS.get(bench.format)
+        marked = (at for at, frame in enumerate(frames) if mark and mark in frame)
+        end = next(marked, len(frames) - 1)
+        places = [(end // 2, True), *[(count, False) for count in sorted({0, end // 2, end})]]
+        for count, half in places if whole is _WHOLE else [(end, False), (end * 2 // 3, True)]:
+            note = f"{count + half / 2:g} of the {len(frames)} frames of a reply"
+            cuts.append((bench.bent(whole, partial(_first, count, half)), note))
+    return cuts
+
+
+def _first(count: int, half: bool, frames: list[bytes]) -> list[bytes]:
+    return frames[:count] + ([frames[count][: len(frames[count]) // 2]] if half else [])
+
+
+def _each(bend: Callable[[bytes], bytes], frames: list[bytes]) -> list[bytes]:
+    return [bend(frame) for frame in frames]
+
+
+def _rewritten(dialect: Callable[[list[Any]], None], frames: list[bytes]) -> list[bytes]:
+    chunks = [json.loads(frame.removeprefix(b"data: ")) for frame in frames[:-1]]
+    dialect(chunks)
+    return [*(b"data: %s\n\n" % json.dumps(chunk).encode() for chunk in chunks), frames[-1]]
+
+
+def _fragments(chunks: list[Any]) -> Iterator[tuple[int, Any]]:
+    for place, chunk in enumerate(chunks):
+        for choice in chunk["choices"]:
+            for fragment in choice["delta"].get("tool_calls", ()):
+                yield place, fragment
+
+
+def _index_zero(chunks: list[Any]) -> None:
+    """Two calls that both have index 0."""
+    for _, fragment in _fragments(chunks):
+        fragment["index"] = 0
+
+
+def _interleaved(chunks: list[Any]) -> None:
+    """Two calls whose pieces alternate."""
+    found = list(_fragments(chunks))
+    calls = [[chunks[at] for at, it in found if it["index"] == index] for index in (0, 1)]
+    mixed = [chunk for pair in zip_longest(*calls) for chunk in pair if chunk]
+    chunks[found[0][0] : found[-1][0] + 1] = mixed
+
+
+def _ids_repeated(chunks: list[Any]) -> None:
+    """Calls whose id and name are in every chunk."""
+    first: dict[int, Any] = {}
+    for _, fragment in _fragments(chunks):
+        begun = first.setdefault(fragment["index"], fragment)
+        fragment["id"], fragment["function"]["name"] = begun["id"], begun["function"]["name"]
+
+
+def _no_choices(chunks: list[Any]) -> None:
+    """A first chunk with no choices."""
+    chunks.insert(0, {**chunks[0], "choices": []})
+
+
+def _no_usage(chunks: list[Any]) -> None:
+    """A stream without usage."""
+    chunks[:] = [chunk for chunk in chunks if not chunk.pop("usage")]
+
+
+def _usage_always(chunks: list[Any]) -> None:
+    for chunk in chunks:
+        chunk["usage"] = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}

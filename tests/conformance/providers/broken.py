@@ -1,0 +1,446 @@
+"""Providers with one bug each. `BROKEN` gives the rule that names the bug, and the factory."""
+
+import asyncio
+import json
+import time
+import unicodedata
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+import httpx
+
+from lite_agent.core import (
+    AssistantMessage,
+    History,
+    ModelResponse,
+    ModelSettings,
+    ProviderError,
+    Text,
+    TextDelta,
+    ToolCall,
+    Usage,
+)
+from tests.conformance.providers.plain import Plain, PlainStream, Wrapper, chat, responses
+
+BROKEN = {}
+
+
+def breaks(rule, hook, base=Wrapper, **more):
+    """Make a provider of `base` whose method `hook` is the function."""
+
+    def add(function):
+        members = {hook: function, **{key: staticmethod(it) for key, it in more.items()}}
+        BROKEN[function.__name__] = rule, type(function.__name__, (base,), members)
+
+    return add
+
+
+def with_parts(response, parts):
+    return replace(response, message=replace(response.message, parts=tuple(parts)))
+
+
+def each(response, kind, change):
+    return with_parts(
+        response, (change(it) if it.type == kind else it for it in response.message.parts)
+    )
+
+
+def each_sent(request, role, change):
+    messages = [
+        replace(it, parts=tuple(map(change, it.parts))) if it.role == role else it
+        for it in request.messages
+    ]
+    return replace(request, messages=History(messages))
+
+
+def rekind(old, new):
+    def error(self, error):
+        raise ProviderError(str(error), new, status=error.status) if error.kind == old else error
+
+    error.__name__ = f"takes_{old}_for_{new}"
+    return error
+
+
+@breaks("shape", "response")
+def keeps_an_object_as_vendor_data(self, response):
+    return each(response, "text", lambda it: replace(it, vendor={"raw": object()}))
+
+
+@breaks("text", "response")
+def strips_the_text(self, response):
+    return each(response, "text", lambda it: Text(it.text.strip()))
+
+
+@breaks("text", "response")
+def normalises_unicode(self, response):
+    return each(response, "text", lambda it: Text(unicodedata.normalize("NFC", it.text)))
+
+
+@breaks("text", "decode", PlainStream)
+def splits_at_unicode_line_ends(self, pending, chunk):
+    whole, _, pending = (pending + chunk).rpartition(b"\n")
+    return whole.decode().splitlines(), pending
+
+
+@breaks("deltas", "deltas")
+def sends_each_delta_twice(self, delta):
+    return [delta, delta]
+
+
+@breaks("deltas", "deltas")
+def drops_a_delta_like_the_last(self, delta):
+    last, self.last = getattr(self, "last", None), delta
+    return [] if delta == last else [delta]
+
+
+@breaks("deltas", "complete")
+async def repeats_the_text_at_the_end(self, request, sink):
+    response = await self.inner.complete(request, sink)
+    sink(TextDelta(response.message.text))
+    return response
+
+
+@breaks("empty-reply", "response")
+def invents_text(self, response):
+    return with_parts(response, response.message.parts or [Text("None")])
+
+
+@breaks("usage", "response")
+def swaps_usage(self, response):
+    return replace(response, usage=Usage(response.usage.output_tokens, response.usage.input_tokens))
+
+
+@breaks("usage", "body", PlainStream)
+def never_asks_for_usage(self, request):
+    return PlainStream.body(self, request) | {"stream_options": None}
+
+
+@breaks("usage-totals", "response")
+def leaves_the_cache_out_of_input(self, response):
+    fresh = response.usage.input_tokens - response.usage.cached_tokens
+    return replace(response, usage=replace(response.usage, input_tokens=fresh))
+
+
+@breaks("finish-stop", "response")
+def passes_the_vendors_word_on(self, response):
+    return replace(response, finish_reason=response.vendor_reason)
+
+
+for _reason in ("max_tokens", "refusal", "pause"):
+
+    def _hide(self, response, reason=_reason):
+        hidden = response.finish_reason == reason
+        return replace(response, finish_reason="stop") if hidden else response
+
+    _hide.__name__ = f"hides_{_reason}"
+    breaks(f"finish-{_reason.replace('_', '-')}", "response")(_hide)
+
+
+@breaks("calls", "response")
+def drops_null_arguments(self, response):
+    def change(call):
+        return replace(call, arguments={k: v for k, v in call.arguments.items() if v is not None})
+
+    return each(response, "tool_call", change)
+
+
+@breaks("calls", "response")
+def drops_text_beside_calls(self, response):
+    return with_parts(response, response.message.calls or response.message.parts)
+
+
+@breaks("parallel-calls", "response")
+def keeps_only_the_first_call(self, response):
+    later = response.message.calls[1:]
+    return with_parts(response, (it for it in response.message.parts if it not in later))
+
+
+@breaks("part-order", "response")
+def puts_calls_last(self, response):
+    return with_parts(
+        response, sorted(response.message.parts, key=lambda it: it.type == "tool_call")
+    )
+
+
+@breaks("call-ids", "response")
+def makes_ids_up(self, response):
+    return each(response, "tool_call", lambda it: replace(it, id=uuid.uuid4().hex))
+
+
+@breaks("call-ids", "response")
+def keys_calls_by_id(self, response):
+    parts = response.message.parts
+    return with_parts(response, {getattr(it, "id", id(it)): it for it in parts}.values())
+
+
+@breaks("call-deltas", "deltas")
+def numbers_calls_from_one(self, delta):
+    return [replace(delta, index=delta.index + 1) if delta.type == "tool_call_delta" else delta]
+
+
+@breaks("no-arguments", "response")
+def takes_no_arguments_for_malformed(self, response):
+    return each(response, "tool_call", lambda it: it if it.arguments else replace(it, malformed=""))
+
+
+@breaks("cut-arguments", "response", make=chat)
+def runs_cut_calls_with_no_arguments(self, response):
+    return each(response, "tool_call", lambda it: replace(it, malformed=None))
+
+
+@breaks("system", "request")
+def sends_the_system_prompt_once(self, request):
+    return request if len(request.messages) == 1 else replace(request, system="")
+
+
+@breaks("history", "request", make=responses)
+def keeps_a_sliding_window(self, request):
+    return replace(request, messages=request.messages[-100:])
+
+
+@breaks("tools", "request")
+def caches_the_first_tools(self, request):
+    return replace(request, tools=vars(self).setdefault("tools", request.tools))
+
+
+@breaks("no-tools", "body", Plain)
+def sends_an_empty_list_of_tools(self, request):
+    return {"tools": []} | Plain.body(self, request)
+
+
+@breaks("results", "request", make=chat)
+def cuts_long_results(self, request):
+    return each_sent(request, "tool", lambda it: replace(it, content=(Text(it.text[:10_000]),)))
+
+
+@breaks("error-results", "request")
+def forgets_is_error(self, request):
+    return each_sent(request, "tool", lambda it: replace(it, is_error=False))
+
+
+@breaks("foreign-ids", "messages", Plain)
+def sends_long_ids(self, request):
+    ids = iter([part.call_id for it in request.messages if it.role == "tool" for part in it.parts])
+    for message in Plain.messages(self, request):
+        yield message | ({"tool_call_id": next(ids)} if message["role"] == "tool" else {})
+
+
+@breaks("stable", "request")
+def puts_a_clock_in_the_prompt(self, request):
+    return replace(request, system=f"{request.system}\nIt is {time.time_ns()}.")
+
+
+@breaks("empty-content", "messages", Plain)
+def sends_empty_results(self, request):
+    for message in Plain.messages(self, request):
+        yield message | {"content": message["content"].replace("(no output)", "")}
+
+
+@breaks("settings", "request")
+def takes_zero_for_unset(self, request):
+    temperature = request.settings.temperature or None
+    return replace(request, settings=replace(request.settings, temperature=temperature))
+
+
+@breaks("settings", "request")
+def has_a_temperature_of_its_own(self, request):
+    return replace(request, settings=ModelSettings(temperature=0.7) | request.settings)
+
+
+@breaks("tool-choice", "request")
+def ignores_tool_choice(self, request):
+    return replace(request, settings=replace(request.settings, tool_choice=None))
+
+
+@breaks("extra", "request")
+def ignores_extra(self, request):
+    return replace(request, settings=replace(request.settings, extra={}))
+
+
+@breaks("images", "request")
+def calls_every_image_a_jpeg(self, request):
+    def change(part):
+        return part if part.type != "image" else replace(part, url=part.url.replace("png", "jpeg"))
+
+    return each_sent(request, "user", change)
+
+
+@breaks("request-unchanged", "request")
+def makes_schemas_strict_in_place(self, request):
+    for tool in request.tools:
+        tool.schema["additionalProperties"] = False
+    return request
+
+
+@breaks("reasoning", "deltas")
+def streams_thinking_as_text(self, delta):
+    return [TextDelta(delta.text) if delta.type == "reasoning_delta" else delta]
+
+
+@breaks("reasoning-returned", "response")
+def loses_signatures(self, response):
+    return each(response, "reasoning", lambda it: replace(it, vendor=None))
+
+
+@breaks("reasoning-returned", "response", make=responses)
+def loses_the_origin(self, response):
+    return replace(response, message=AssistantMessage(response.message.parts))
+
+
+@breaks("reasoning-foreign", "request", make=responses)
+def takes_every_origin_for_its_own(self, request):
+    origin = self.inner._target.origin
+    own = [replace(it, origin=origin) if it.role == "assistant" else it for it in request.messages]
+    return replace(request, messages=History(own))
+
+
+@breaks("vendor-blocks", "response")
+def drops_the_work_of_server_tools(self, response):
+    return with_parts(response, (it for it in response.message.parts if it.type != "vendor"))
+
+
+@breaks("split-bytes", "decode", PlainStream)
+def decodes_each_read(self, pending, chunk):
+    return PlainStream.decode(self, pending, chunk.decode(errors="replace").encode())
+
+
+@breaks("event-syntax", "event", PlainStream)
+def takes_comments_for_data(self, line):
+    data = line.removeprefix("data:").strip()
+    return json.loads(data) if data not in ("", "[DONE]") else None
+
+
+@breaks("chat-dialects", "add", PlainStream)
+def trusts_the_index(self, calls, fragment):
+    begun = any(call["index"] == fragment["index"] for call in calls)
+    PlainStream.add(self, calls, fragment | {"id": None} if begun else fragment)
+
+
+@breaks("chat-dialects", "usage", PlainStream)
+def adds_usage_up(self, before, new):
+    return before | {key: before.get(key, 0) + it for key, it in new.items() if type(it) is int}
+
+
+@breaks("cut-stream", "ended", PlainStream)
+def needs_no_end_mark(self, reason):
+    return reason
+
+
+@breaks("dropped-connection", "error")
+def lets_the_librarys_error_out(self, error):
+    raise error.__cause__ if error.kind == "cut_stream" and error.__cause__ else error
+
+
+@breaks("garbled-event", "event", PlainStream)
+def skips_what_it_cannot_read(self, line):
+    with suppress(ValueError):
+        return PlainStream.event(self, line)
+
+
+@breaks("stream-error", "event", PlainStream)
+def ignores_error_events(self, line):
+    return None if '"error"' in line else PlainStream.event(self, line)
+
+
+@breaks("stall", "error", make=lambda url: chat(url, timeout=0.3))
+def gives_up_for_good_on_a_timeout(self, error):
+    raise ProviderError(str(error), error.kind, retryable=False)
+
+
+breaks("error-auth", "error")(rekind("auth", "bad_request"))
+breaks("error-rate-limit", "error")(rekind("rate_limit", "context_overflow"))
+breaks("error-quota", "error", make=chat)(rekind("quota", "rate_limit"))
+breaks("error-overflow", "error")(rekind("context_overflow", "bad_request"))
+breaks("error-bad-request", "error")(rekind("bad_request", "overloaded"))
+breaks("error-network", "error")(rekind("network", "bad_request"))
+
+
+@breaks("error-overloaded", "error")
+def does_not_know_529(self, error):
+    raise ProviderError(str(error), status=529) if error.status == 529 else error
+
+
+@breaks("error-overloaded", "error")
+def answers_with_the_error(self, error):
+    return ModelResponse(AssistantMessage((Text(f"Error: {error}"),)))
+
+
+@breaks("error-details", "error")
+def forgets_the_status(self, error):
+    raise ProviderError(str(error), error.kind, retry_after=error.retry_after)
+
+
+@breaks("retry-after", "error")
+def gives_the_wait_in_milliseconds(self, error):
+    error.retry_after = error.retry_after and error.retry_after * 1000
+    raise error
+
+
+@breaks("proxy-page", "failure", Plain)
+def expects_json_errors(self, text, status, headers):
+    return Plain.failure(self, json.dumps(json.loads(text)), status, headers)
+
+
+@breaks("no-retry", "complete")
+async def retries(self, request, sink):
+    with suppress(ProviderError):
+        return await self.inner.complete(request, sink)
+    return await self.inner.complete(request, sink)
+
+
+@breaks("independent", "complete")
+async def caches_replies(self, request, sink):
+    cache = vars(self).setdefault("cache", {})
+    if (key := repr(request.messages)) not in cache:
+        cache[key] = await self.inner.complete(request, sink)
+    return cache[key]
+
+
+@breaks("concurrent", "complete")
+async def keeps_the_sink_on_itself(self, request, sink):
+    self.sink = sink
+    return await self.inner.complete(request, lambda delta: self.sink(delta))
+
+
+@breaks("non-blocking", "complete", Plain)
+async def uses_a_blocking_client(self, request, sink):
+    data = httpx.post(self.url, json=self.body(request), verify=False, timeout=60).json()
+    return ModelResponse(AssistantMessage((Text(data["choices"][0]["message"]["content"]),)))
+
+
+@breaks("cancel", "complete")
+async def takes_a_cancel_for_a_failure(self, request, sink):
+    try:
+        return await self.inner.complete(request, sink)
+    except BaseException as error:
+        raise ProviderError(repr(error), "network") from None
+
+
+@breaks("cancel", "complete")
+async def cannot_be_cancelled(self, request, sink):
+    with anyio.CancelScope(shield=True):
+        return await self.inner.complete(request, sink)
+
+
+@breaks("cancel-closes", "complete")
+async def reads_on_in_the_background(self, request, sink):
+    self.task = asyncio.ensure_future(self.inner.complete(request, sink))
+    self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+    return await asyncio.shield(self.task)
+
+
+@breaks("aclose", "aclose")
+async def closes_nothing(self):
+    pass
+
+
+@breaks("agent", "response")
+def leaves_arguments_as_text(self, response):
+    return each(
+        response, "tool_call", lambda it: ToolCall(it.id, it.name, json.dumps(it.arguments))
+    )
+
+
+live_example = BROKEN["sends_each_delta_twice"][1]

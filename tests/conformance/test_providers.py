@@ -1,0 +1,133 @@
+import json
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from lite_agent.cli import main
+from lite_agent.core import Reasoning
+from lite_agent.testing import ScriptedServer, call
+from lite_agent.testing.conformance import check_conformance
+from lite_agent.testing.conformance.provider import SUITE
+from tests.conformance.providers import plain
+from tests.conformance.providers.broken import BROKEN
+
+ROOT = Path(__file__).parents[2]
+# A stall is tried apart, with a short timeout that a busy machine would trip in other rules.
+RULES = [rule.id for rule in SUITE.rules if rule.id != "provider.stall"]
+WAITING = ("cannot_be_cancelled", "reads_on_in_the_background", "closes_nothing")
+WAITING += ("uses_a_blocking_client", "gives_up_for_good_on_a_timeout")
+LACKS = {
+    "anthropic": "chat-dialects",
+    "chat": "finish-pause vendor-blocks",
+    "responses": "finish-pause chat-dialects",
+}
+REASONING = "reasoning reasoning-returned reasoning-stale vendor-blocks"
+BARE = f"{REASONING} usage-details finish-pause call-deltas tool-choice images documents trio"
+CORRECT = {
+    "Plain": f"{BARE} deltas streaming event-syntax chat-dialects stream-error",
+    "PlainStream": BARE,
+    "SlowAndInTurns": "chat-dialects",
+    "Silent": "deltas streaming call-deltas finish-pause chat-dialects",
+    "Unthinking": f"{REASONING} chat-dialects",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imported_clients():
+    """The clients take seconds to import, which the short timeouts below do not allow for."""
+    import anthropic  # noqa: F401
+    import openai  # noqa: F401
+
+
+def lacking(report):
+    assert report, "\n".join(map(str, report.failures))
+    return {it.rule.removeprefix("provider.") for it in report.results if it.outcome != "pass"}
+
+
+@pytest.mark.parametrize("name", LACKS)
+def test_a_shipped_provider_conforms(name):
+    report = check_conformance("provider", getattr(plain, name), rules=RULES)
+    assert lacking(report) == set(LACKS[name].split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LACKS)
+def test_a_shipped_provider_times_out_on_a_stall(name):
+    factory = partial(getattr(plain, name), timeout=1)
+    assert lacking(check_conformance("provider", factory, rules="stall")) == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CORRECT)
+def test_a_correct_provider_conforms_and_is_told_what_it_lacks(name):
+    report = check_conformance("provider", getattr(plain, name), rules=RULES)
+    assert lacking(report) == set(CORRECT[name].split())
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(it, marks=[pytest.mark.slow] * (it in WAITING)) for it in BROKEN]
+)
+def test_a_bug_is_caught_by_the_rule_that_names_it(name):
+    rule, factory = BROKEN[name]
+    report = check_conformance(
+        "provider", factory, rules=rule, timeout=4 if name in WAITING else 20
+    )
+    [failed] = report.failures
+    assert "timeout:" not in failed.failure.actual
+    assert "provider = factory(base_url)" in failed.failure.reproduction
+
+
+def test_an_unknown_wire_format_is_told_to_bring_a_render_function():
+    def factory(url):
+        provider = plain.Plain(url)
+        provider.url = f"{url}/generate"
+        return provider
+
+    [failed] = check_conformance("provider", factory, rules="text").failures
+    assert "no endpoint /v1/generate" in failed.failure.actual
+    assert "render function" in failed.failure.actual
+
+
+def test_a_bug_in_the_render_function_is_not_blamed_on_the_provider():
+    report = check_conformance("provider", plain.Plain, rules="text", render=lambda *_: ["text"])
+    assert "returns a list of bytes" in report.failures[0].failure.actual
+
+
+@pytest.mark.parametrize(("name", "code"), [("plain:chat", 0), ("broken:live_example", 1)])
+def test_the_command_tries_a_live_endpoint(name, code, capsys, monkeypatch):
+    def model(request):
+        calls = request.body.get("tools") and len(request.body["messages"]) == 1
+        return [Reasoning("Hm."), call("get_weather", city="Paris")] if calls else "Hello there."
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    rules = [f"--rule={rule}" for rule in ("text", "deltas", "results", "usage", "cut-stream")]
+    with ScriptedServer([model] * 9) as endpoint:
+        reference = f"tests.conformance.providers.{name}"
+        given = ["conformance", "provider", reference, "--live", endpoint.url, "--json", *rules]
+        assert main(given) == code
+    outcomes = {it["rule"]: it["outcome"] for it in json.loads(capsys.readouterr().out)["results"]}
+    assert outcomes.pop("provider.cut-stream") == "skipped"
+    assert outcomes.pop("provider.deltas") == ("fail" if code else "pass")
+    assert set(outcomes.values()) == {"pass"}
+
+
+@pytest.mark.slow
+def test_the_gemini_example_installs_and_passes_its_tests(tmp_path, monkeypatch):
+    def run(*arguments):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    example = ROOT / "examples" / "gemini_provider"
+    run("-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", example)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    assert " passed" in run("-m", "pytest", "-p", "no:cacheprovider", example / "tests")
+    resolve = "from lite_agent.strategies import resolve_model; print(resolve_model('gemini:x'))"
+    assert "GeminiProvider" in run("-c", resolve)
+    module = "lite_agent_gemini.scripted"
+    command = ["conformance", "provider", f"{module}:factory", "--render", f"{module}:render"]
+    assert "pass: 1," in run("-m", "lite_agent", *command, "--rule", "cut-stream")
