@@ -25,6 +25,7 @@ def held(reply):
     return release, lambda request: release.wait(60) and reply
 
 
+@pytest.mark.slow
 def test_talking(terminal, server, project):
     repl = terminal()
     repl.ready("/help")
@@ -108,6 +109,7 @@ def test_approving(terminal, server, project):
     assert repl.end() == 0
 
 
+@pytest.mark.slow
 def test_resuming_and_waking(terminal, server, served, project):
     os.mkfifo(project / "gate")
     (project / "home").mkdir()
