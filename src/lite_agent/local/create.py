@@ -1,0 +1,189 @@
+"""`create_local_agent` and `diagnose`: one start-up, which aborts or which reports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lite_agent.core import ConfigError, ModelSettings
+from lite_agent.core.results import Output
+from lite_agent.local import budget, confinement, records, server
+from lite_agent.local.checks import Check, Findings, Invariant
+from lite_agent.local.presets import LocalModel
+from lite_agent.local.provider import PinnedProvider, check_settings
+from lite_agent.middleware import Compaction, Fallback
+from lite_agent.sdk import Files, WorkspaceAgent, create_agent
+from lite_agent.sdk.assembly import Options
+from lite_agent.strategies import SandboxSettings
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+_FIXED: dict[str, tuple[object, Invariant, str]] = {
+    "named_models": (False, "loopback", "List the subagents' models in models=."),
+    "context": (True, "window", "Leave it out: the context engine has the probed window."),
+    "permission": (None, "deny-by-default", "Open what is needed with rules=, or a rule file."),
+    "checkpointer": (None, "storage", "Name a SQLite file with database=."),
+}
+"""The options of `create_agent` that an invariant decides: the one value, and the way out."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Own:
+    """The options that `create_agent` does not have."""
+
+    base_url: str | None = None
+    api_key: str | None = None
+    window: int | None = None
+    probe_timeout: float = 300
+    database: str | os.PathLike[str] | None = None
+    audit_log: str | os.PathLike[str] | None = None
+    audit_key: str | bytes | None = None
+
+
+async def create_local_agent(
+    model: str,
+    *,
+    output: TypeForm[Output] = str,  # type: ignore[assignment]
+    **options: Any,
+) -> WorkspaceAgent[Any, Output]:
+    """`create_agent` for a model on this machine, such as "ollama:qwen3:8b". See docs/local.md.
+
+    If an invariant is broken, this raises `InvariantError`. No request is sent to a server until
+    all that can be checked without one holds.
+    """
+    start = _StartUp(model, {**options, "output": output})
+    await start.check_machine()
+    start.found.abort_if_broken()
+    agent = await start.check_servers()
+    start.found.abort_if_broken()
+    assert agent is not None
+    return agent
+
+
+async def diagnose(model: str, **options: Any) -> list[Check]:
+    """Go through the start-up of `create_local_agent`, and give a check for every invariant."""
+    start = _StartUp(model, options)
+    await start.check_machine()
+    await start.check_servers()
+    return start.found.checks()
+
+
+class _StartUp:
+    def __init__(self, model: str, options: Mapping[str, Any]) -> None:
+        own = [it.name for it in fields(_Own)]
+        known = [*own, *(it.name for it in fields(Options))]
+        known += ["tools", "output", "session_id", "max_turns"]
+        if unknown := options.keys() - known:
+            raise TypeError(f"A local agent takes no {min(unknown)}=. It takes {', '.join(known)}.")
+        self.found = Findings()
+        self._own = it = _Own(**{name: options[name] for name in own if name in options})
+        if not (isinstance(it.probe_timeout, int | float) and it.probe_timeout > 0):
+            raise ConfigError(f"probe_timeout= is in seconds above 0, not {it.probe_timeout!r}.")
+        self._options = {name: value for name, value in options.items() if name not in own}
+        for name in ("tools", "middleware", "rules", "agents"):
+            self._options[name] = _listed(name, options.get(name, ()))
+        self._workdir = Path(options.get("workdir", ".")).expanduser().resolve()
+        if not self._workdir.is_dir():
+            raise ConfigError(f"workdir= must be a folder, and {self._workdir} is not.")
+        main = LocalModel(model, base_url=it.base_url, api_key=it.api_key, window=it.window)
+        tiers = options.get("models") or {}
+        self._main, self._tiers = main, {name: server.beside(tiers[name], main) for name in tiers}
+        self._urls: dict[LocalModel, str | None] = {}
+        self._strict = confinement.Strict()
+        self._layers: list[object] = [self._strict]
+        self._parts: dict[str, Any] = {"workdir": self._workdir, "named_models": False}
+
+    async def check_machine(self) -> None:
+        """All that needs no request to a server."""
+        found, options = self.found, self._options
+        self._refuse_ways_round()
+        for wanted in dict.fromkeys([self._main, *self._tiers.values()]):
+            self._urls[wanted] = await server.locate(wanted, found)
+        options["tools"] = confinement.declared_tools(options["tools"], found)
+        rules = options.pop("rules")
+        with found.checking("deny-by-default", "Mend the rule."):
+            policy = confinement.strict_policy(self._workdir, rules, options["tools"])
+            self._parts["permission"] = policy
+            found.holds("deny-by-default", "Beyond reading the workspace, a call needs a rule.")
+        await self._confine(await self._open_records())
+
+    def _refuse_ways_round(self) -> None:
+        found, options = self.found, self._options
+        for name, (only, invariant, fix) in _FIXED.items():
+            if options.pop(name, only) is not only:
+                found.fail(invariant, f"{name}= would switch it off.", fix)
+        for layer in options["middleware"]:
+            if isinstance(layer, Fallback | Compaction):
+                detail = f"{type(layer).__name__} can call a model that was not checked."
+                found.fail("loopback", detail, "Take it out of middleware=.")
+        files = options.get("files")
+        if isinstance(files, Files) and files.workdir != self._workdir:
+            detail = f"files= works in {files.workdir}, which is not the workspace."
+            found.fail("out-of-reach", detail, "Give Files the same workdir.")
+        with found.checking("local-model", "Mend settings=."):
+            check_settings(options.get("settings") or ModelSettings())
+
+    async def _open_records(self) -> list[Path]:
+        found, own, paths = self.found, self._own, []
+        with found.checking("storage", "Check the path and its rights, or move the file aside."):
+            paths.append(records.out_of_reach(own.database, "sessions.db", self._workdir))
+            self._parts["checkpointer"] = await records.sound_database(paths[-1], found)
+        with found.checking("audit", records.SET_ASIDE):
+            paths.append(records.out_of_reach(own.audit_log, "audit.jsonl", self._workdir))
+            self._layers.append(await records.sound_log(paths[-1], own.audit_key, found))
+        return paths
+
+    async def _confine(self, paths: list[Path]) -> None:
+        found, settings = self.found, SandboxSettings(workdir=self._workdir)
+        with found.checking("sandbox", "Mend sandbox=."):
+            settings = confinement.sandbox_settings(self._options.get("sandbox"), self._workdir)
+        with found.checking("out-of-reach", records.MOVE):
+            settings = records.hiding(settings, paths)
+        if not found.is_broken("sandbox"):
+            with found.checking("sandbox", "No command runs without one; see docs/sandbox.md."):
+                self._parts["sandbox"] = await confinement.working_sandbox(settings, found)
+        if len(paths) < 2 or "sandbox" not in self._parts:
+            return found.skip("out-of-reach")
+        folders = " and ".join(dict.fromkeys(str(it.parent) for it in paths))
+        return found.holds("out-of-reach", f"No built-in tool or command can see {folders}.")
+
+    async def check_servers(self) -> WorkspaceAgent[Any, Any] | None:
+        """Probe each model. The agent is fit for use only if nothing is broken."""
+        found, providers = self.found, await self._connect()
+        reports = [it.report for it in providers.values()]
+        if len(providers) < len(self._urls):
+            for name in ("local-model", "probe", "tokenizer", "window"):
+                found.skip(name)
+            return None
+        codec = server.choose_codec(reports, self._options.get("codec"), found)
+        if codec is None or not all(it.window for it in providers.values()):
+            found.skip("window")
+            return None
+        # For a diagnosis, the tools are measured even where a part is missing.
+        absent: dict[str, Any] = {"sandbox": None, "permission": False, "checkpointer": False}
+        options = self._options | absent | self._parts
+        options["codec"] = codec
+        options["models"] = {name: providers[it] for name, it in self._tiers.items()}
+        options["middleware"] = [*options["middleware"], *self._layers]
+        build = partial(create_agent, providers[self._main])
+        agent = await budget.fitted(build, options, list(providers.values()), codec, found)
+        self._strict.warnings = [it for it in found.checks() if it.status == "warning"]
+        return agent
+
+    async def _connect(self) -> dict[LocalModel, PinnedProvider]:
+        providers, timeout = {}, self._own.probe_timeout
+        for wanted, url in self._urls.items():
+            if url and (provider := await server.connect(wanted, url, timeout, self.found)):
+                providers[wanted] = provider
+        return providers
+
+
+def _listed(name: str, items: object) -> list[Any]:
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ConfigError(f"{name}= takes a list, not {items!r}.")
+    return list(items)
