@@ -109,8 +109,7 @@ async def _race(case: Case) -> None:
             p_did, q_did = (await p.receive())[0], None
             await q.begin("append", session_id, theirs, len(before))
             if p_did == "stopped":
-                with anyio.move_on_after(patience):  # it may rightly wait for p
-                    q_did = (await q.receive())[0]
+                q_did = await q.receive_unless_waiting(patience)
                 case.step("# process p goes on", kind="append")
                 await p.send(None)
                 p_did = (await p.receive())[0]

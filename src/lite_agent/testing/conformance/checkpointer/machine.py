@@ -22,6 +22,10 @@ _SECONDS = 8.0
 _HANDLES = st.sampled_from([0, 1])
 _IDS = st.sampled_from(["a", "ab", "A_"])
 _BATCHES = st.lists(st.sampled_from([b"{}", b'{"n": 1}', '"é"'.encode()]), min_size=1, max_size=4)
+_CHANGES = st.sampled_from([0, 0, 0, 0, None, None, None, -1, 1])
+"""A delete, or an append whose expected head is off by so much."""
+_WITNESSES = st.sampled_from([None, 0, 1, 0, 1])
+"""Who looks at the result, if anyone: looking can refresh a stale cache."""
 _SETTINGS = hypothesis.settings(
     hypothesis.settings.get_profile("default"),
     max_examples=30,
@@ -87,14 +91,24 @@ class _Machine(RuleBasedStateMachine):
         self.storage.start_over()
         self.handles: list[Handle] = [self.do(self.storage.open) for _ in range(2)]
 
-    @rule(on=_HANDLES, id=_IDS, batch=_BATCHES, off_by=st.sampled_from([0, 0, 0, 0, -1, 1, -2]))
-    def append(self, on: int, id: str, batch: list[bytes], off_by: int) -> None:
+    # One rule for all changes, as Hypothesis leaves some rules out of each sequence.
+    @rule(on=_HANDLES, id=_IDS, batch=_BATCHES, change=_CHANGES, witness=_WITNESSES)
+    def change(
+        self, on: int, id: str, batch: list[bytes], change: int | None, witness: int | None
+    ) -> None:
         log = self.logs.get(id, [])
-        if (head := max(len(log) + off_by, 0)) != len(log):
+        if change is None:
+            self.do(self.handles[on].delete, id)
+            self.logs.pop(id, None)
+        elif (head := max(len(log) + change, 0)) != len(log):
             self.do(self.handles[on].conflict, id, batch, head)
         else:
             self.do(self.handles[on].append, id, batch, head)
             self.logs[id] = log + batch
+        if witness is not None:
+            self.read(witness, id, 0)
+            self.head(witness, id)
+            self.sessions(witness, "")
 
     @rule(on=_HANDLES, id=_IDS, after=st.sampled_from(range(7)))
     def read(self, on: int, id: str, after: int) -> None:
@@ -108,11 +122,6 @@ class _Machine(RuleBasedStateMachine):
     def sessions(self, on: int, prefix: str) -> None:
         ids = [id for id in self.logs if id.startswith(prefix)]
         self.do(self.handles[on].expect_listed, ids, prefix)
-
-    @rule(on=_HANDLES, id=_IDS)
-    def delete(self, on: int, id: str) -> None:
-        self.do(self.handles[on].delete, id)
-        self.logs.pop(id, None)
 
     def teardown(self) -> None:
         from_thread.run(self.storage.empty)

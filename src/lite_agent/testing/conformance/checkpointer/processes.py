@@ -17,6 +17,7 @@ from lite_agent.testing.conformance.checkpointer import worker
 from lite_agent.testing.conformance.checkpointer.storage import Storage
 from lite_agent.testing.conformance.kit import Case, show
 
+_MOST_PATIENCE = 10
 _PROGRAM = f"from {worker.__name__} import main; main()"
 
 
@@ -90,6 +91,22 @@ class Other:
         if kind == "error":
             self._case.fail("the factory works in another process", value)
         return kind, value
+
+    async def receive_unless_waiting(self, patience: float) -> str | None:
+        """The next message's kind, or None if the process seems to wait for another."""
+        for _ in range(_MOST_PATIENCE):
+            with anyio.move_on_after(patience):
+                return (await self.receive())[0]
+            if not self._wants_the_processor():
+                break
+        return None
+
+    def _wants_the_processor(self) -> bool:
+        """On a busy machine, a process that does not answer may not have had its turn yet."""
+        with suppress(OSError):
+            stats = (it.read_text() for it in Path(f"/proc/{self._pid}/task").glob("*/stat"))
+            return any(stat.rpartition(") ")[2][0] in "RD" for stat in stats)
+        return False
 
     async def result(self) -> Any:
         """The next message, which must be a result."""
