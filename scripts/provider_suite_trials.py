@@ -19,22 +19,23 @@ def trial(name: str, seed: int) -> str | None:
     if name in BROKEN:
         rule, factory = BROKEN[name]
         report = check_conformance("provider", factory, rules=rule, seed=seed)
-        return f"{name} was not caught with seed {seed}" if report else None
+        caught = any("timeout:" not in str(failure) for failure in report.failures)
+        return None if caught else f"{name} was not caught with seed {seed}"
     report = check_conformance("provider", getattr(plain, name), seed=seed)
     return "\n".join(f"{name}: {failure}" for failure in report.failures)
 
 
 def main() -> int:
     runs = int(sys.argv[1]) if sys.argv[1:] else 20
-    correct, wrong = [*LACKS, *CORRECT], 0
-    with ThreadPoolExecutor(6) as pool:  # much of a trial is waiting
-        trials = [
-            pool.submit(trial, it, seed) for seed in range(runs) for it in [*correct, *BROKEN]
-        ]
-        for problem in filter(None, (future.result() for future in trials)):
-            wrong += 1
-            print(problem, flush=True)
-    print(f"{len(BROKEN)} broken and {len(correct)} correct providers, {runs} runs: {wrong} wrong")
+    wrong = 0
+    with ThreadPoolExecutor(8) as pool:  # much of a trial is waiting
+        for kind, names in (("broken", [*BROKEN]), ("correct", [*LACKS, *CORRECT])):
+            trials = [[pool.submit(trial, name, seed) for name in names] for seed in range(runs)]
+            for seed, run in enumerate(trials):
+                problems = [problem for future in run if (problem := future.result())]
+                wrong += len(problems)
+                summary = f"Seed {seed}: {len(problems)} of {len(names)} {kind} providers misjudged"
+                print(*problems, summary, sep="\n", flush=True)
     return 1 if wrong else 0
 
 

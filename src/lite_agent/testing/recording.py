@@ -122,11 +122,21 @@ def read(path: Path) -> tuple[str, list[RecordedCall]]:
                 before = calls[-1].request if calls else _EMPTY_REQUEST
                 calls.append(_call(number, json.loads(line), before))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            reason = _reason(error)
             raise ConfigError(f"{path}, line {number}, cannot be replayed: {reason}") from error
     if model is None:
         raise ConfigError(f"The recording {path} is empty; record it again.")
     return model, calls
+
+
+def _reason(error: Exception) -> str:
+    from pydantic import ValidationError
+
+    if isinstance(error, ValidationError):
+        return f"{error.errors()[0]['input']!r:.200} is no delta, or no part of a response"
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not one JSON object ({error.msg}, at column {error.colno})"
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
 
 
 def _model(head: Any) -> str:
@@ -143,6 +153,8 @@ def _model(head: Any) -> str:
 def _call(line: int, data: JSON, before: JSON) -> RecordedCall:
     changes = dict(data["request"])
     kept = changes.pop("kept")
+    if type(kept) is not int:
+        raise ValueError(f"`kept` is {kept!r}, not a whole number")
     if not 0 <= kept <= len(before["messages"]):
         raise ValueError(f"it keeps {kept} messages of a line that is missing; record it again")
     request = before | changes | {"messages": before["messages"][:kept] + changes["messages"]}

@@ -74,7 +74,7 @@ class RecordingProvider:
         deltas: list[Delta] = []
 
         def keep(delta: Delta) -> None:
-            deltas.append(delta)
+            deltas.append(copy(delta))  # the kernel stamps the one that it is given
             sink(delta)
 
         try:
@@ -138,7 +138,7 @@ class ReplayProvider:
         await checkpoint()
         call = self._take(self._comparable(recording.request_form(request)))
         for delta in call.deltas:
-            sink(delta)
+            sink(copy(delta))
             await checkpoint()
         if isinstance(call.outcome, ProviderError):
             raise copy(call.outcome)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -232,6 +233,9 @@ class Bench:
 
         asked = show([*request.messages])
         self.case.step(f"await provider.complete(request, sink)  # {asked}", kind="complete")
+        if not (self.server.requests or self.case.trial.hung):
+            # Before its first request, a provider may import its SDK, or load its credentials.
+            self.case.waiting = ("complete", time.monotonic() + 2 * self.case.trial.timeout)
         try:
             call.returned = await self.provider.complete(request, sink)
         except Exception as error:
@@ -295,6 +299,8 @@ class Bench:
         return bool(condition())
 
     def _serve(self, request: ReceivedRequest) -> ServerItem:
+        if len(self.server.requests) == 1:
+            self.case.progress("complete")
         try:
             self.served = served = self.write(self.item, request)
         except ProviderError:
