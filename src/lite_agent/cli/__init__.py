@@ -13,7 +13,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lite_agent.cli import audit, conformance, permissions, probe, repl, run, sessions
+from lite_agent.cli import audit, conformance, doctor, permissions, probe, repl, run, sessions
 from lite_agent.cli.endings import sentence
 from lite_agent.cli.terminal import Exit
 from lite_agent.core import ConfigError
@@ -27,6 +27,7 @@ _COMMANDS = {
     "permissions": permissions,
     "audit": audit,
     "probe": probe,
+    "doctor": doctor,
     "conformance": conformance,
 }
 

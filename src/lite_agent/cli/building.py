@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -23,6 +23,7 @@ Ask: TypeAlias = Callable[[Pending], Awaitable[Decision | None]]
 """Puts an approval or a question to a person. None leaves it pending."""
 
 _TIER = "LITE_AGENT_MODEL_"
+_ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _CODECS = {
     "native": "NativeCodec",
     "json": "JSONCodec",
@@ -67,38 +68,59 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
         help="the session to begin or continue; default: $LITE_AGENT_SESSION, or a new one",
     )
     add_store_option(parser)
+    add(
+        "--local",
+        action="store_true",
+        help="only a model on this machine, sandboxed, audited and denying by default, as "
+        "`lite-agent doctor` checks; default: $LITE_AGENT_LOCAL",
+    )
 
 
-def coding_agent(options: argparse.Namespace, ask: Ask | None) -> WorkspaceAgent[Any, str]:
+def is_local(options: argparse.Namespace) -> bool:
+    """Whether `--local` or its setting is on. A value that means neither is an error."""
+    return options.local or _choice("LOCAL", *_OFF, *_ON) in _ON
+
+
+async def coding_agent(options: argparse.Namespace, ask: Ask | None) -> WorkspaceAgent[Any, str]:
     """The coding agent for the current directory. Without `ask`, a call that asks is suspended."""
     from lite_agent.sdk import create_agent
-    from lite_agent.strategies import Rule
 
     async def handler(ctx: object, pending: Pending) -> Decision | None:
         return await ask(pending) if ask else None
 
-    granted = list(dict.fromkeys(options.allow or ()))
-    shared: dict[str, Any] = {
-        **_basics(options),
-        "system": options.system,
-        "rules": [Rule("allow", glob, id=f"--allow {glob}") for glob in granted],
-        "session_id": options.session,
-        "checkpointer": open_store(options),
-        "on_approval": handler if ask else None,
-        "on_question": handler if ask else None,
-    }
-    # The assembly is chosen here: any that takes `shared` and gives a `WorkspaceAgent` will do.
-    agent: WorkspaceAgent[Any, str] = create_agent(
-        _model(options),
-        sandbox=_SANDBOXES[_choice("SANDBOX", *_SANDBOXES)],
-        models=_tiers(options),
-        **shared,
-    )
+    handlers: dict[str, Any] = {"on_approval": handler, "on_question": handler} if ask else {}
+    agent: WorkspaceAgent[Any, str]
+    if is_local(options):
+        from lite_agent.local import create_local_agent
+
+        options.local = True
+        agent = await create_local_agent(**local_options(options), **handlers)
+    else:
+        shared = {**_coding(options), **handlers, "checkpointer": open_store(options)}
+        agent = create_agent(_model(options), models=_tiers(options), **shared)
     names = sorted(tool.name for tool in agent.tools)
-    for glob in granted:
+    for glob in options.allow or ():
         if not any(fnmatchcase(name, glob) for name in names):
             raise ConfigError(f"--allow {glob!r} matches none of the tools: {', '.join(names)}.")
     return agent
+
+
+def local_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `create_local_agent`. No model is chosen for the user."""
+    _read_model_settings(options)
+    window = setting("WINDOW")
+    if window and not (window.isdecimal() and len(window) < 10):
+        raise ConfigError(f"LITE_AGENT_WINDOW is a number of tokens, not {window!r}.")
+    shared = _coding(options)
+    return shared | {
+        "model": options.model or "",
+        "base_url": options.base_url or None,
+        "models": {tier: model for _, tier, model in _tier_settings()},
+        "codec": shared["codec"] if setting("CODEC") else None,
+        "window": int(window) if window else None,
+        "database": options.store or setting("STORE"),
+        "audit_key": setting("AUDIT_KEY"),
+    }
 
 
 def bare_agent(options: argparse.Namespace) -> Agent[Any, str]:
@@ -112,16 +134,34 @@ def bare_agent(options: argparse.Namespace) -> Agent[Any, str]:
 
 def settle_model(options: argparse.Namespace) -> None:
     """Fill in `model` and `base_url` from the settings, or else choose a model and say which."""
-    if options.model is None:
-        options.model = setting("MODEL")
-    if options.base_url is None:
-        options.base_url = setting("BASE_URL")
+    _read_model_settings(options)
     if options.model is None and options.base_url:
         # A guess would send a vendor's key to a server that may not be the vendor's.
         raise ConfigError("A base URL needs --model too, such as --model llama.cpp:NAME.")
     if options.model is None:
         options.model = default_model()
         print(f"model: {one_line(options.model)}", file=sys.stderr)
+
+
+def _read_model_settings(options: argparse.Namespace) -> None:
+    if options.model is None:
+        options.model = setting("MODEL")
+    if options.base_url is None:
+        options.base_url = setting("BASE_URL")
+
+
+def _coding(options: argparse.Namespace) -> dict[str, Any]:
+    """What both assemblies of the coding agent take."""
+    from lite_agent.strategies import Rule
+
+    granted = dict.fromkeys(options.allow or ())
+    return {
+        **_basics(options),
+        "system": options.system,
+        "rules": [Rule("allow", glob, id=f"--allow {glob}") for glob in granted],
+        "session_id": options.session,
+        "sandbox": _SANDBOXES[_choice("SANDBOX", *_SANDBOXES)],
+    }
 
 
 def _basics(options: argparse.Namespace) -> dict[str, Any]:
@@ -150,15 +190,20 @@ def _tiers(options: argparse.Namespace) -> dict[str, ModelProvider]:
     from lite_agent.strategies import resolve_model
 
     tiers = {}
+    for variable, tier, model in _tier_settings():
+        beside = _provider(model) == _provider(options.model)
+        try:
+            tiers[tier] = resolve_model(model, base_url=(beside and options.base_url) or None)
+        except ConfigError as error:
+            raise ConfigError(f"{variable}: {error}") from error
+    return tiers
+
+
+def _tier_settings() -> Iterator[tuple[str, str, str]]:
+    """Each variable that names a tier's model, the tier, and the model."""
     for variable, model in os.environ.items():
         if variable.startswith(_TIER) and model.strip():
-            beside = _provider(model) == _provider(options.model)
-            try:
-                tier = resolve_model(model, base_url=(beside and options.base_url) or None)
-            except ConfigError as error:
-                raise ConfigError(f"{variable}: {error}") from error
-            tiers[variable.removeprefix(_TIER).lower()] = tier
-    return tiers
+            yield variable, variable.removeprefix(_TIER).lower(), model
 
 
 def _provider(model: str) -> str:

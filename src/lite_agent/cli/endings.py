@@ -60,7 +60,7 @@ def _repeated(options: argparse.Namespace) -> Iterator[str]:
         given = getattr(options, name, None)
         for value in filter(None, given if isinstance(given, list) else [given]):
             yield from _option(name.replace("_", "-"), without_password(str(value)))
-    yield from (f"--{name}" for name in ("bare", "json") if getattr(options, name, False))
+    yield from (f"--{name}" for name in ("bare", "local", "json") if getattr(options, name, False))
 
 
 def _option(name: str, value: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from lite_agent.cli.building import Ask, add_agent_options, bare_agent, coding_agent
+from lite_agent.cli.building import Ask, add_agent_options, bare_agent, coding_agent, is_local
 from lite_agent.cli.defaults import user_name
 from lite_agent.cli.display import JSONDisplay, TextDisplay
 from lite_agent.cli.endings import UNFINISHED, way_on
@@ -94,7 +94,9 @@ class _Console:
 
 def _agent(options: argparse.Namespace, ask: Ask | None) -> Agent[Any, Any]:
     if not (options.agent or options.bare):
-        return coding_agent(options, ask)
+        return anyio.run(coding_agent, options, ask)
+    if is_local(options):
+        raise ConfigError("--local and LITE_AGENT_LOCAL go with neither --bare nor --agent.")
     if options.allow and not options.agent:
         raise ConfigError("--bare has no gate, so it takes no --allow.")
     agent = _own_agent(options) if options.agent else bare_agent(options)

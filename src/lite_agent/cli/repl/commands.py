@@ -8,13 +8,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
 from difflib import get_close_matches
+from typing import Any
 
 from lite_agent.cli.building import Ask, coding_agent
 from lite_agent.cli.endings import way_on, without_password
 from lite_agent.cli.repl.view import View, spent
 from lite_agent.cli.terminal import one_line
 from lite_agent.core import ConfigError, Event, LiteAgentError, SessionNotFoundError, SessionState
-from lite_agent.sdk import UndoError
+from lite_agent.sdk import UndoError, WorkspaceAgent
 
 COMMANDS = {
     "/sessions": ("[N]", "List the last 20 sessions, or N."),
@@ -37,13 +38,14 @@ class Conversation:
 
     def __init__(
         self,
+        agent: WorkspaceAgent[Any, str],
         options: argparse.Namespace,
         view: View,
         listener: Callable[[Event], object],
         ask: Ask | None,
     ) -> None:
         self._options, self._view, self._listener, self._ask = options, view, listener, ask
-        self.agent = coding_agent(options, ask)
+        self.agent = agent
         self.agent.subscribe(listener)
         self.is_over = False
 
@@ -171,7 +173,8 @@ class Conversation:
             if address:
                 options.base_url = "" if address == ["default"] else address[0]
             options.session = self.agent.session_id
-            old, self.agent, self._options = self.agent, coding_agent(options, self._ask), options
+            new = await coding_agent(options, self._ask)
+            old, self.agent, self._options = self.agent, new, options
             self.agent.subscribe(self._listener)
             await old.aclose()
         url = self._options.base_url

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from lite_agent.cli.building import coding_agent
 from lite_agent.cli.endings import sentence
 from lite_agent.cli.repl.asking import Dialogue
 from lite_agent.cli.repl.commands import COMMANDS, Conversation
@@ -32,7 +33,7 @@ _FRAME = 0.08  # seconds
 
 async def converse(options: argparse.Namespace) -> None:
     """Run the REPL to its end."""
-    await _Repl(options).run()
+    await _Repl().run(options)
 
 
 @dataclass(slots=True)
@@ -43,7 +44,9 @@ class _Request:
 
 
 class _Repl:
-    def __init__(self, options: argparse.Namespace) -> None:
+    _conversation: Conversation
+
+    def __init__(self) -> None:
         self._view = View()
         self._input: Keyboard | Lines = Lines()
         screen = sys.stdout if sys.stdout.isatty() else sys.stderr
@@ -53,10 +56,11 @@ class _Repl:
         self._requests: deque[_Request] = deque()
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        ask = self._ask if isinstance(self._input, Keyboard) else None
-        self._conversation = Conversation(options, self._view, self._hear, ask)
 
-    async def run(self) -> None:
+    async def run(self, options: argparse.Namespace) -> None:
+        ask = self._ask if isinstance(self._input, Keyboard) else None
+        agent = await coding_agent(options, ask)
+        self._conversation = Conversation(agent, options, self._view, self._hear, ask)
         ended_by = self._catch_signals()
         try:
             with self._input.held(), suppress(EOFError):
