@@ -42,6 +42,8 @@ def private_names(source):
                 yield from (it.name for it in names if it.name not in exported(module))
             case ast.Import(names):  # a whole module would give access to any name
                 yield from (it.name for it in names if is_ours(it.name))
+            case ast.Attribute(value=ast.Name("self")):  # the example's own
+                pass
             case ast.Attribute(attr=name) if name.startswith("_") and not name.endswith("__"):
                 yield name
 
