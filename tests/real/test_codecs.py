@@ -21,7 +21,7 @@ def anyio_backend():
 
 @tool
 def get_weather(city: str) -> str:
-    """Get the weather in a city."""
+    """Get the temperature in a city."""
     return f"{len(city) * 3} degrees"
 
 
@@ -35,7 +35,7 @@ def agent(url, codec):
 async def test_a_task_with_a_tool(llama_server, codec):
     async with (
         agent(llama_server, codec) as weather,
-        weather.run("Get the weather in Paris.") as run,
+        weather.run("What is the temperature in Paris?") as run,
     ):
         streamed = "".join([event.text async for event in run if event.type == "text_delta"])
         result = await run.result()

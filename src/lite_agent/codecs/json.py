@@ -9,7 +9,17 @@ from typing import Any
 from lite_agent.codecs.json_reader import JSONReader
 from lite_agent.codecs.prompted import EXAMPLE, PromptedCodec, choice_of, definition, listing
 from lite_agent.codecs.quoting import as_json, as_prose, as_string
-from lite_agent.core import AssistantMessage, DeltaSink, ModelRequest, ModelSettings, Tool, ToolCall
+from lite_agent.core import (
+    AssistantMessage,
+    DeltaSink,
+    ModelRequest,
+    ModelSettings,
+    Text,
+    Tool,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +56,14 @@ class JSONCodec(PromptedCodec):
 
     def _result(self, name: str, text: str) -> str:
         return f'{{"type": "tool_result", "name": {as_string(name)}, "result": {as_string(text)}}}'
+
+    def _results(self, message: ToolMessage) -> UserMessage:
+        results = super()._results(message)
+        if not self.constrain:
+            return results
+        # Kept from answering in prose, a small model would otherwise repeat its call for ever.
+        hint = Text('Reply with type "final" if you can answer now.')
+        return replace(results, parts=(*results.parts, hint))
 
     def _reader(self, request: ModelRequest, sink: DeltaSink) -> JSONReader:
         reader = JSONReader(sink, request.tools, thinking=self.thinking)
