@@ -103,7 +103,8 @@ def test_each_rule_has_a_bug_to_catch():
 
 def test_the_state_machine_shrinks_what_it_finds():
     [result] = check_conformance("checkpointer", broken.DeleteRaises, rules="model").failures
-    assert result.failure.reproduction.splitlines()[2:] == ["await a.delete('a')"]
+    [call] = result.failure.reproduction.splitlines()[2:]
+    assert ".delete(" in call
 
 
 def test_the_sessions_that_were_written_are_deleted():

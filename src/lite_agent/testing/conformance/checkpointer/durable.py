@@ -25,8 +25,8 @@ from lite_agent.testing.conformance.checkpointer.worker import Place
 from lite_agent.testing.conformance.kit import Case
 
 _PLACES = 40
-_SECONDS = 12.0
-"""After this long, a slow backend is spared the places that are left."""
+_SECONDS = 60.0
+"""After this long, a very slow backend is spared the places that are left."""
 
 
 async def _with_other(case: Case) -> tuple[Handle, Other]:

@@ -11,7 +11,7 @@ from lite_agent.testing.conformance.kit import Case
 @rule(
     "model",
     "Any sequence of calls, on two checkpointers, gives what a dictionary of lists would give.",
-    hint="The reproduction is the shortest sequence that Hypothesis found. Its last call is wrong.",
+    hint="The reproduction has only the calls that are needed. The last one goes wrong.",
 )
 async def _model(case: Case) -> None:
     def search() -> None:
