@@ -12,12 +12,14 @@ REPLY = json.dumps({"choices": [{"message": {"content": "ok"}, "finish_reason": 
 
 async def test_a_kept_connection_that_dies_unanswered_is_tried_once_more():
     answers = [True, False, True, False, False, True]
+    paths = set()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_POST(self):
             self.rfile.read(int(self.headers["content-length"]))
+            paths.add(self.path)
             if answers.pop(0):
                 self.wfile.write(
                     b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % len(REPLY) + REPLY
@@ -35,4 +37,4 @@ async def test_a_kept_connection_that_dies_unanswered_is_tried_once_more():
                     await agent.send("Go")
         finally:
             server.shutdown()
-    assert answers == [True]
+    assert (answers, paths) == ([True], {"/v1/chat/completions"})

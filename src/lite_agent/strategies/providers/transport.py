@@ -109,8 +109,8 @@ class Transport:
     ) -> Any:
         from httpx2 import Response
 
-        if self._given is None:  # the client would spend a twentieth of the call on joining them
-            path = self.url + path
+        # The client would spend a twentieth of the call on joining them.
+        target = self.url + path if self._given is None else path
         payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
         may_be_stale = self._answered and not again
         options = self._options
@@ -119,7 +119,7 @@ class Transport:
             options = {**options, "headers": {"anthropic-beta": ",".join(betas)}}
         try:
             response = await client.post(
-                path, cast_to=Response, stream=True, options=options, **payload
+                target, cast_to=Response, stream=True, options=options, **payload
             )
         except Exception as error:
             # A server may close a kept connection just as it is used again; llama.cpp always does.
