@@ -1,0 +1,75 @@
+"""`db`: a store for each session, where a program checks state and does not have to claim it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Protocol, cast, runtime_checkable
+
+from lite_agent.codemode.capabilities.outbox import Outbox
+from lite_agent.codemode.capabilities.parts import forwarder, session_of
+from lite_agent.codemode.capabilities.sqlite import SQLiteBackend
+from lite_agent.codemode.capability import Capability
+from lite_agent.core import ConfigError, Security, ToolContext, ToolError
+from lite_agent.strategies.function_tool import tool
+from lite_agent.strategies.home import home
+
+
+@runtime_checkable
+class DbBackend(Protocol):
+    """Keeps each session's data apart. What a statement is, SQL or a function's name, is its own.
+
+    It refuses with `ToolError`. It may have `aclose`, and `security` if it stays on this machine.
+    """
+
+    @property
+    def description(self) -> str:
+        """What the model must know to write statements."""
+
+    async def query(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
+        """Read, and change nothing."""
+
+    async def mutate(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
+        """Make a change, whole or not at all."""
+
+
+def db_capability(backend: DbBackend | None = None) -> Capability:
+    """The session's own store: by default SQLite, in `db/` of the user's folder."""
+    store = SQLiteBackend(home() / "db") if backend is None else backend
+    if not isinstance(store, DbBackend):
+        raise ConfigError(f"A db backend has description, query and mutate; {store!r} does not.")
+    remote = Security(network="any", filesystem="none", effects="external")
+    changes: Security = getattr(store, "security", remote)
+    reads = Security(network=changes.network, filesystem=changes.filesystem, effects="none")
+    outbox = Outbox()
+
+    @tool(name="db_query", idempotent=True, security=reads)
+    async def query(
+        ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None
+    ) -> Any:
+        """Read."""
+        await outbox.settled(session_of(ctx))
+        return await store.query(session_of(ctx), statement, args or {})
+
+    @tool(name="db_mutate", security=changes)
+    async def mutate(
+        ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None, wait: bool = True
+    ) -> Any:
+        """Make a change."""
+        change = partial(store.mutate, session_of(ctx), statement, args or {})
+        if wait:
+            await outbox.settled(session_of(ctx))
+            return await change()
+        if not outbox.offer(session_of(ctx), "db.fire", change):
+            raise ToolError("Too many changes are queued, so this one was not made. Use mutate.")
+        return None
+
+    async def fire(
+        ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None
+    ) -> None:
+        """Queue a change. You are not told if it fails."""
+        arguments = {"statement": statement, "args": args, "wait": False}
+        return cast(None, await ctx.call(mutate, arguments))
+
+    functions = {"query": query, "mutate": mutate, "fire": forwarder(fire, "db_fire")}
+    return Capability("db", store.description, functions, resources=[store, outbox])

@@ -1,0 +1,152 @@
+"""`file`: the SDK's file operations, under the names of its tools, with results for programs."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, cast
+
+from pydantic import Field
+
+from lite_agent.codemode.capabilities.parts import (
+    CHANGES,
+    READS,
+    Workspace,
+    as_files,
+    forwarder,
+    rooted,
+)
+from lite_agent.codemode.capability import Capability
+from lite_agent.core import Image, Tool, ToolContext
+from lite_agent.sdk.files import FileError, Files
+from lite_agent.sdk.files.matching import Match
+from lite_agent.sdk.files.operations import Stat
+from lite_agent.sdk.files.reading import PAGE_CHARACTERS, Position
+from lite_agent.strategies.function_tool import tool
+
+MAX_CHARACTERS = 4_000_000
+MAX_RESULTS = 10_000
+
+_SEARCH_SECONDS = 120
+
+Count = Annotated[int, Field(ge=1)]
+Limit = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
+
+
+def file_capability(workspace: Workspace = ".") -> Capability:
+    """Files in one folder. The gate sees the SDK's tool names, and changes can be undone."""
+    files = as_files(workspace)
+    it = _Functions(files)
+
+    def changing(function: Any, name: str) -> Tool:
+        return rooted(tool(function, name=name, sequential=True, security=CHANGES), files)
+
+    return Capability(
+        "file",
+        "Files in the workspace. Paths are from its root.",
+        {
+            "read": _reading(it.read, "read_file", files),
+            "write": changing(it.write, "write_file"),
+            "edit": changing(it.edit, "edit_file"),
+            "delete": changing(it.delete, "delete_file"),
+            "glob": _reading(it.glob, "glob", files),
+            "grep": _reading(it.grep, "grep", files),
+            **_looks(files),
+        },
+    )
+
+
+def _reading(function: Any, name: str, files: Files) -> Tool:
+    made = tool(function, name=name, idempotent=True, security=READS, timeout=_SEARCH_SECONDS)
+    return rooted(made, files, filters_paths=name != "read_file")
+
+
+def _looks(files: Files) -> dict[str, Tool]:
+    """What the SDK has no tool for is judged as the tool that reveals as much."""
+    listing = _reading(files.operations.ls, "glob", files)
+    status = _reading(files.operations.stat, "read_file", files)
+    existence = _reading(files.operations.exists, "read_file", files)
+
+    async def ls(ctx: ToolContext[Any], path: str = ".") -> list[Stat]:
+        """List a folder."""
+        return cast(list[Stat], await ctx.call(listing, {"path": path}))
+
+    async def stat(ctx: ToolContext[Any], path: str) -> Stat:
+        """Describe a file or a folder."""
+        return cast(Stat, await ctx.call(status, {"path": path}))
+
+    async def exists(ctx: ToolContext[Any], path: str) -> bool:
+        """Whether a file or a folder is there."""
+        return cast(bool, await ctx.call(existence, {"path": path}))
+
+    return {it.__name__: forwarder(it, f"file_{it.__name__}") for it in (ls, stat, exists)}
+
+
+class _Functions:
+    def __init__(self, files: Files) -> None:
+        self._operations = files.operations
+
+    async def read(
+        self, path: str, offset: Count = 1, limit: Count | None = None, encoding: str | None = None
+    ) -> str:
+        """Get a file's text: all of it, or `limit` lines from the line `offset` on."""
+        pieces: list[str] = []
+        size, at = 0, cast(Position | None, Position(offset))
+        while at and (lines := limit - (at.line - offset) if limit else PAGE_CHARACTERS):
+            page = await self._operations.read(path, at.line, lines, at.column, encoding)
+            if isinstance(page, Image):
+                raise FileError(f"{path!r} is an image, not text.")
+            if (size := size + len(page.text)) > MAX_CHARACTERS:
+                raise FileError(
+                    f"That is over {MAX_CHARACTERS:,} characters of {path!r}. "
+                    "Read it in parts, with offset and limit."
+                )
+            pieces.append(page.text)
+            at = page.next
+        return "".join(pieces)
+
+    async def write(self, ctx: ToolContext[Any], path: str, content: str) -> bool:
+        """Create or replace a file. True if it is new."""
+        return await self._operations.write(ctx, path, content)
+
+    async def edit(
+        self,
+        ctx: ToolContext[Any],
+        path: str,
+        old_text: str,
+        new_text: str,
+        encoding: str | None = None,
+    ) -> int:
+        """Replace text that is in the file exactly once. Gives its line number."""
+        return await self._operations.edit(ctx, path, old_text, new_text, encoding)
+
+    async def delete(self, ctx: ToolContext[Any], path: str) -> None:
+        """Delete a file."""
+        await self._operations.delete(ctx, path)
+
+    async def glob(
+        self, ctx: ToolContext[Any], pattern: str, path: str = ".", limit: Limit | None = None
+    ) -> list[str]:
+        """Find files, as by src/**/*.py."""
+        found = await self._operations.glob(ctx, pattern, path, limit or MAX_RESULTS)
+        _require_whole(found.more, limit)
+        return found.items
+
+    async def grep(
+        self,
+        ctx: ToolContext[Any],
+        pattern: str,
+        path: str = ".",
+        glob: str | None = None,
+        ignore_case: bool = False,
+        limit: Limit | None = None,
+    ) -> list[Match]:
+        """Find the lines that match a regular expression."""
+        most = limit or MAX_RESULTS
+        found = await self._operations.grep(ctx, pattern, path, glob, ignore_case, most)
+        _require_whole(found.more, limit)
+        return found.items
+
+
+def _require_whole(more: bool, limit: int | None) -> None:
+    """A program would count a list that was cut short, and never know."""
+    if more and limit is None:
+        raise FileError(f"There are over {MAX_RESULTS:,} results. Narrow the search, or set limit.")

@@ -1,0 +1,49 @@
+"""What the built-in capabilities are made with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, TypeAlias
+
+from lite_agent.core import ConfigError, Security, Tool, ToolContext
+from lite_agent.sdk.files import Files
+from lite_agent.strategies.function_tool import tool
+
+Workspace: TypeAlias = Files | str | os.PathLike[str]
+
+READS = Security(network="none", filesystem="workspace", effects="none")
+CHANGES = Security(network="none", filesystem="workspace", effects="workspace")
+
+
+def as_files(workspace: Workspace) -> Files:
+    """The `Files` that was given, or one for the folder."""
+    return workspace if isinstance(workspace, Files) else Files(workspace)
+
+
+def rooted(function: Tool, files: Files | None, *, filters_paths: bool = False) -> Tool:
+    """Tell `file_path` rules where a tool's paths start, and if it leaves out what they hide."""
+    if files:
+        vars(function).update(workdir=str(files.workdir), filters_paths=filters_paths)
+    return function
+
+
+def forwarder(function: Callable[..., Any], name: str) -> Tool:
+    """A tool that only `ctx.call`s others. Gates judge those alone, so nobody is asked twice."""
+    security = Security(network="none", filesystem="none", effects="none")
+    return tool(function, name=name, resumable=True, internal=True, security=security)
+
+
+def session_of(ctx: ToolContext[Any]) -> str:
+    """The id of the session, which a subagent shares with its parent."""
+    return str(ctx.scratch.get("root_context", ctx).session_id)
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise `ConfigError` unless an extra's modules are installed."""
+    if missing := [it for it in modules if find_spec(it) is None]:
+        raise ConfigError(
+            f"The {extra} capability needs {', '.join(missing)}: install the `{extra}` extra "
+            f'(in a checkout: pip install ".[{extra}]").'
+        )

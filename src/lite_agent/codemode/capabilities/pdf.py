@@ -1,0 +1,64 @@
+"""`pdf`: a document from Markdown."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+
+from lite_agent.codemode.capabilities.parts import (
+    CHANGES,
+    Workspace,
+    as_files,
+    require_extra,
+    rooted,
+)
+from lite_agent.codemode.capability import Capability
+from lite_agent.core import ConfigError, ToolContext, ToolError
+from lite_agent.strategies.function_tool import tool
+
+MAX_CHARACTERS = 500_000
+
+
+@dataclass(frozen=True, slots=True)
+class Pdf:
+    """A document that was written. `size` is in bytes."""
+
+    path: str
+    pages: int
+    size: int
+
+
+def pdf_capability(
+    workspace: Workspace = ".",
+    *,
+    fonts: Iterable[str | os.PathLike[str]] = (),
+    paper: Literal["A4", "Letter"] = "A4",
+) -> Capability:
+    """PDFs in `workspace`. The first of `fonts` sets the text, and the rest fill its gaps."""
+    require_extra("pdf", "fpdf", "uharfbuzz")
+    files = as_files(workspace)
+    given = [Path(it).expanduser().absolute() for it in fonts]
+    if missing := [it for it in given if not it.is_file()]:
+        raise ConfigError(f"fonts= takes a list of font files, and {missing[0]} is none.")
+    if paper not in ("A4", "Letter"):
+        raise ConfigError(f'paper= is "A4" or "Letter", not {paper!r}.')
+
+    @tool(name="pdf_create", security=CHANGES, timeout=300)
+    async def create(ctx: ToolContext[Any], markdown: str, path: str, title: str = "") -> Pdf:
+        """Write Markdown as a PDF. Tables and links work; of an image, only its text is shown."""
+        from lite_agent.codemode.capabilities.typesetting import typeset
+
+        if len(markdown) > MAX_CHARACTERS:
+            raise ToolError(f"The Markdown is over {MAX_CHARACTERS:,} characters.")
+        data, pages = await anyio.to_thread.run_sync(
+            typeset, markdown, title, given, paper, abandon_on_cancel=True
+        )
+        await files.operations.write(ctx, path, data)
+        return Pdf(path, pages, len(data))
+
+    return Capability("pdf", "PDF documents in the workspace.", [rooted(create, files)])

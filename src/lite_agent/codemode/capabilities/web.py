@@ -1,0 +1,78 @@
+"""`web`: pages as Markdown, and search."""
+
+from __future__ import annotations
+
+import logging
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+import anyio
+from pydantic import Field
+
+from lite_agent.codemode.capabilities.fetching import Fetcher, Guard
+from lite_agent.codemode.capabilities.parts import require_extra
+from lite_agent.codemode.capabilities.search import SearchEngine, SearchHit
+from lite_agent.codemode.capability import Capability
+from lite_agent.core import ConfigError, Security, ToolError
+from lite_agent.strategies.function_tool import tool
+from lite_agent.strategies.sandboxes.proxy import Resolver
+
+_log = logging.getLogger("lite_agent.codemode")
+
+# A request tells its server whatever the model puts in the URL, so it is not without effect.
+_REACH = Security(network="any", filesystem="none", effects="external")
+
+
+@dataclass(frozen=True, slots=True)
+class WebPage:
+    """A page. `url` is the one that redirects led to."""
+
+    url: str
+    title: str
+    markdown: str
+
+
+def web_capability(
+    *,
+    engine: SearchEngine | None = None,
+    allow_domains: Iterable[str] = ("*",),
+    deny_domains: Iterable[str] = (),
+    max_bytes: int = 5_000_000,
+    max_redirects: int = 5,
+    timeout: float = 30,
+    resolver: Resolver | None = None,
+    ssl_context: ssl.SSLContext | None = None,
+) -> Capability:
+    """`scrape`, and with an `engine`, `search`. A private address must be listed to be reached."""
+    require_extra("web", "markdownify", "bs4")
+    if not (max_bytes > 0 and timeout > 0 and max_redirects >= 0):
+        raise ConfigError("max_bytes= and timeout= must be over 0, and max_redirects= 0 or more.")
+    if engine is not None and not hasattr(engine, "search"):
+        raise ConfigError("engine= takes an object with `search`, such as SearXNG(url).")
+    guard = Guard(allow_domains, deny_domains, resolver)
+    fetcher = Fetcher(guard, max_bytes, timeout, max_redirects, ssl_context)
+
+    @tool(name="web_scrape", idempotent=True, security=_REACH, timeout=2 * timeout + 10)
+    async def scrape(url: str) -> WebPage:
+        """Fetch a page as Markdown; its scripts do not run. Text and JSON come as they are."""
+        from lite_agent.codemode.capabilities.scraping import readable
+
+        page = await fetcher.get(url)
+        title, markdown = await anyio.to_thread.run_sync(readable, page, abandon_on_cancel=True)
+        return WebPage(page.url, title, markdown)
+
+    @tool(name="web_search", idempotent=True, security=_REACH, timeout=timeout)
+    async def search(query: str, limit: Annotated[int, Field(ge=1, le=50)] = 10) -> list[SearchHit]:
+        """Search the web."""
+        assert engine is not None
+        try:
+            return list(await engine.search(query, limit))[:limit]
+        except ToolError:
+            raise
+        except Exception as error:  # whose text may have a URL with the engine's key
+            _log.exception("The search engine failed.")
+            raise ToolError(f"The search failed ({type(error).__name__}).") from None
+
+    return Capability("web", "The public web.", [scrape] if engine is None else [scrape, search])

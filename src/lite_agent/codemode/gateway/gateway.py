@@ -1,0 +1,147 @@
+"""`Gateway`: the one door to the host's services."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import anyio
+
+from lite_agent.codemode.capabilities.outbox import Outbox
+from lite_agent.codemode.capability import Capability
+from lite_agent.codemode.gateway import tokens
+from lite_agent.codemode.gateway.asgi import App
+from lite_agent.codemode.gateway.functions import ContextIds, gateway_functions
+from lite_agent.codemode.gateway.paths import best_match, checked_path, checked_patterns, covered
+from lite_agent.codemode.gateway.redaction import Redactor
+from lite_agent.codemode.gateway.service import GatewayError, Service, ServiceRequest
+from lite_agent.core import ConfigError, ToolError, jsonable
+
+_log = logging.getLogger("lite_agent.codemode")
+
+_LONGEST_LIFE = 3600
+_SHORTEST_KEY = 32
+
+
+class Gateway:
+    """Routes calls to `services`, by path or wildcard, if `allow` covers the path.
+
+    `secrets` are taken out of every result and error. `key` signs tokens; the default is random,
+    so give one where several processes serve the same callers.
+    """
+
+    def __init__(
+        self,
+        services: Mapping[str, Service],
+        *,
+        allow: Iterable[str],
+        secrets: Iterable[str] = (),
+        key: str | bytes | None = None,
+        timeout: float = 30,
+        max_queued: int = 100,
+    ) -> None:
+        checked_patterns(services, "services")
+        if strays := [path for path, it in services.items() if not callable(it)]:
+            raise ConfigError(f"The service {strays[0]!r} is no function.")
+        if key is not None and len(key) < _SHORTEST_KEY:
+            raise ConfigError(f"key= needs {_SHORTEST_KEY} random bytes or more.")
+        if not (timeout > 0 and max_queued > 0):
+            raise ConfigError("timeout= and max_queued= must be over 0.")
+        self._services = dict(services)
+        self._allow = checked_patterns(allow, "allow=")
+        self._redact = Redactor(secrets)
+        self._key = key.encode() if isinstance(key, str) else key or os.urandom(_SHORTEST_KEY)
+        self._timeout = timeout
+        self._outbox = Outbox(per_session=max_queued, grace=timeout)
+
+    async def call(self, request: ServiceRequest, /) -> Any:
+        """A service's result as JSON data, or `GatewayError`."""
+        return await self._invoke(self._route(request.path), request)
+
+    async def fire(self, request: ServiceRequest, /) -> None:
+        """Queue a call, or raise `GatewayError`. If it fails later, only the host's log says so."""
+        work = partial(self._invoke, self._route(request.path), request)
+        if not self._outbox.offer(request.session_id, request.path, work):
+            raise GatewayError("Too many calls are queued, so this one was not made.", "busy")
+
+    def token(
+        self,
+        session_id: str,
+        *,
+        context: Mapping[str, str] | None = None,
+        allow: Iterable[str] = ("*",),
+        expires_in: float = 300,
+    ) -> str:
+        """A token with which remote code calls as this session. `allow` narrows the gateway's."""
+        if not 0 < expires_in <= _LONGEST_LIFE:
+            raise ConfigError(f"expires_in= is over 0 and at most {_LONGEST_LIFE} seconds.")
+        ids = dict(context or {})
+        if not session_id or not all(type(it) is str for it in (session_id, *ids, *ids.values())):
+            raise ConfigError("A token needs a session's id, and context= takes strings.")
+        if self._redact([session_id, ids]) != [session_id, ids]:
+            raise ConfigError("The holder of a token can read it, so it cannot carry a secret.")
+        narrowed = checked_patterns(allow, "allow=")
+        expires = time.time() + expires_in
+        return tokens.sign(self._key, tokens.Claims(session_id, ids, narrowed, expires))
+
+    def asgi(self, *, max_body: int = 2**20) -> Callable[[Any, Any, Any], Awaitable[None]]:
+        """An ASGI app for the holders of tokens. Its calls pass no agent's gate."""
+        return App(self, partial(tokens.verify, self._key), max_body)
+
+    def capability(
+        self, name: str = "gateway", *, description: str = "", context: ContextIds | None = None
+    ) -> Capability:
+        """`call`, `batch` and `fire` for programs. The gate judges each path, as `<name>_call`.
+
+        `context` has the session's context ids, or is a function of `ctx` that gives them.
+        """
+        lines = [description or "The host's services.", "Paths:"]
+        for path, service in self._services.items():
+            about = (inspect.getdoc(service) or "").partition("\n")[0]
+            allowed = [it for it in self._allow if covered(it, [path])]
+            for shown in [path] if covered(path, self._allow) else allowed:
+                lines.append(f"- {shown}: {about}" if about else f"- {shown}")
+        functions = gateway_functions(self, name, context or {})
+        return Capability(name, self._redact("\n".join(lines)), functions, resources=[self])
+
+    async def aclose(self) -> None:
+        """Wait up to `timeout` for the queued calls, and cancel the rest. It can be used again."""
+        await self._outbox.aclose()
+
+    def _route(self, path: str) -> Service:
+        if not covered(checked_path(path), self._allow):
+            raise GatewayError(f"The path {path!r} is not allowed.", "forbidden")
+        if (route := best_match(path, self._services)) is None:
+            raise GatewayError(f"No service has the path {path!r}.", "not_found")
+        return self._services[route]
+
+    async def _invoke(self, service: Service, request: ServiceRequest) -> Any:
+        failure = GatewayError(
+            f"{request.path} took over {self._timeout:g} s; its outcome is unknown.", "timeout"
+        )
+        try:
+            with anyio.move_on_after(self._timeout):
+                return self._redact(jsonable(await _called(service, request)))
+        except ToolError as error:
+            code = error.code if isinstance(error, GatewayError) else "failed"
+            failure = GatewayError(self._redact(str(error)), code)
+        except Exception as error:
+            # Its text may hold a URL or a header with a secret that nobody has listed.
+            _log.error("%s failed:\n%s", request.path, self._redact(traceback.format_exc()))
+            name = type(error).__name__
+            failure = GatewayError(f"{request.path} failed ({name}). The host's log has more.")
+        raise failure  # out here, it does not carry the original along
+
+
+async def _called(service: Service, request: ServiceRequest) -> object:
+    if inspect.iscoroutinefunction(service):
+        return await service(request)
+    # Boxed, since trio refuses the coroutine that a lambda or a callable object may give.
+    (value,) = await anyio.to_thread.run_sync(lambda: (service(request),), abandon_on_cancel=True)
+    return await value if inspect.isawaitable(value) else value
