@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[2]
 RULES = [rule.id for rule in SUITE.rules if rule.id != "provider.stall"]
 WAITING = ("cannot_be_cancelled", "reads_on_in_the_background", "closes_nothing")
 WAITING += ("uses_a_blocking_client", "gives_up_for_good_on_a_timeout")
+QUICK = [name for name in BROKEN if name not in WAITING][::4]
 LACKS = {
     "anthropic": "chat-dialects",
     "chat": "finish-pause vendor-blocks",
@@ -68,7 +69,7 @@ def test_a_correct_provider_conforms_and_is_told_what_it_lacks(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(it, marks=[pytest.mark.slow] * (it in WAITING)) for it in BROKEN]
+    "name", [pytest.param(it, marks=[pytest.mark.slow] * (it not in QUICK)) for it in BROKEN]
 )
 def test_a_bug_is_caught_by_the_rule_that_names_it(name):
     rule, factory = BROKEN[name]
