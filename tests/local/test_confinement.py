@@ -80,7 +80,9 @@ async def test_records_within_reach_are_refused(option, serve, refusal, work, tm
     (apart / "in").symlink_to(work)
     (apart / "linked").touch()
     os.link(apart / "linked", work / "twin")
-    for path in (work / "x", work / "out/x", apart / "in/x", tmp_path / "x", apart / "linked"):
+    (apart / "round").symlink_to(work / "out")
+    ways = ["work/x", "work/out/x", "apart/in/x", "apart/round/x", "x", "apart/linked"]
+    for path in map(tmp_path.joinpath, ways):
         assert (await refusal(server, **{option: path})).invariant == "out-of-reach"
     assert sorted(it.name for it in work.iterdir()) == ["out", "twin"]
 
@@ -104,3 +106,9 @@ async def test_a_log_whose_full_files_were_archived_goes_on(serve, local, tmp_pa
     (tmp_path / "logs/audit.jsonl.000001").unlink()
     await local(serve(), audit_log=log)
     assert json.loads(log.read_text().splitlines()[-1])["type"] == "log_checked"
+
+
+async def test_commands_never_get_the_key_of_the_log(serve, refusal, work, monkeypatch):
+    monkeypatch.setenv("LITE_AGENT_AUDIT_KEY", "k")
+    leaky = SandboxSettings(workdir=work, pass_env=["LITE_*"])
+    assert (await refusal(serve(), sandbox=leaky)).invariant == "out-of-reach"

@@ -94,10 +94,6 @@ class Findings:
         except (LiteAgentError, OSError) as error:
             self.fail(name, f"{str(error).rstrip('.')}.", fix)
 
-    def is_broken(self, name: Invariant) -> bool:
-        """Whether it has been found broken so far."""
-        return any(it.name == name and it.status == "broken" for it in self._found)
-
     def abort_if_broken(self) -> None:
         """Raise `InvariantError` with all that is broken so far."""
         if failures := [it for it in self.checks() if it.status == "broken"]:

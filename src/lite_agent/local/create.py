@@ -57,6 +57,8 @@ async def create_local_agent(
     all that can be checked without one holds.
     """
     start = _StartUp(model, {**options, "output": output})
+    await start.check_options()
+    start.found.abort_if_broken()
     await start.check_machine()
     start.found.abort_if_broken()
     agent = await start.check_servers()
@@ -68,6 +70,7 @@ async def create_local_agent(
 async def diagnose(model: str, **options: Any) -> list[Check]:
     """Go through the start-up of `create_local_agent`, and give a check for every invariant."""
     start = _StartUp(model, options)
+    await start.check_options()
     await start.check_machine()
     await start.check_servers()
     return start.found.checks()
@@ -94,12 +97,15 @@ class _StartUp:
         tiers = options.get("models") or {}
         self._main, self._tiers = main, {name: server.beside(tiers[name], main) for name in tiers}
         self._urls: dict[LocalModel, str | None] = {}
+        self._database: Path | None = None
+        self._log: Path | None = None
+        self._sandbox: SandboxSettings | None = None
         self._strict = confinement.Strict()
         self._layers: list[object] = [self._strict]
         self._parts: dict[str, Any] = {"workdir": self._workdir, "named_models": False}
 
-    async def check_machine(self) -> None:
-        """All that needs no request to a server."""
+    async def check_options(self) -> None:
+        """All that needs no file written, no command run and no request sent."""
         found, options = self.found, self._options
         self._refuse_ways_round()
         for wanted in dict.fromkeys([self._main, *self._tiers.values()]):
@@ -110,7 +116,7 @@ class _StartUp:
             policy = confinement.strict_policy(self._workdir, rules, options["tools"])
             self._parts["permission"] = policy
             found.holds("deny-by-default", "Beyond reading the workspace, a call needs a rule.")
-        await self._confine(await self._open_records())
+        self._place_records()
 
     def _refuse_ways_round(self) -> None:
         found, options = self.found, self._options
@@ -128,29 +134,33 @@ class _StartUp:
         with found.checking("local-model", "Mend settings=."):
             check_settings(options.get("settings") or ModelSettings())
 
-    async def _open_records(self) -> list[Path]:
-        found, own, paths = self.found, self._own, []
-        with found.checking("storage", "Check the path and its rights, or move the file aside."):
-            paths.append(records.out_of_reach(own.database, "sessions.db", self._workdir))
-            self._parts["checkpointer"] = await records.sound_database(paths[-1], found)
-        with found.checking("audit", records.SET_ASIDE):
-            paths.append(records.out_of_reach(own.audit_log, "audit.jsonl", self._workdir))
-            self._layers.append(await records.sound_log(paths[-1], own.audit_key, found))
-        return paths
-
-    async def _confine(self, paths: list[Path]) -> None:
-        found, settings = self.found, SandboxSettings(workdir=self._workdir)
+    def _place_records(self) -> None:
+        found, own = self.found, self._own
+        with found.checking("storage", records.MOVE):
+            self._database = records.out_of_reach(own.database, "sessions.db", self._workdir)
+        with found.checking("audit", records.MOVE):
+            self._log = records.out_of_reach(own.audit_log, "audit.jsonl", self._workdir)
         with found.checking("sandbox", "Mend sandbox=."):
             settings = confinement.sandbox_settings(self._options.get("sandbox"), self._workdir)
-        with found.checking("out-of-reach", records.MOVE):
-            settings = records.hiding(settings, paths)
-        if not found.is_broken("sandbox"):
+            self._sandbox = records.hiding(settings, filter(None, [self._database, self._log]))
+
+    async def check_machine(self) -> None:
+        """Open the records, and try the sandbox."""
+        found, database, log = self.found, self._database, self._log
+        if database:
+            with found.checking("storage", "Check the path and its rights, or move it aside."):
+                self._parts["checkpointer"] = await records.sound_database(database, found)
+        if log:
+            with found.checking("audit", records.SET_ASIDE):
+                self._layers.append(await records.sound_log(log, self._own.audit_key, found))
+        if self._sandbox:
             with found.checking("sandbox", "No command runs without one; see docs/sandbox.md."):
-                self._parts["sandbox"] = await confinement.working_sandbox(settings, found)
-        if len(paths) < 2 or "sandbox" not in self._parts:
-            return found.skip("out-of-reach")
-        folders = " and ".join(dict.fromkeys(str(it.parent) for it in paths))
-        return found.holds("out-of-reach", f"No built-in tool or command can see {folders}.")
+                self._parts["sandbox"] = await confinement.working_sandbox(self._sandbox, found)
+        if database and log and "sandbox" in self._parts:
+            folders = " and ".join(dict.fromkeys([str(database.parent), str(log.parent)]))
+            found.holds("out-of-reach", f"No built-in tool or command can see {folders}.")
+        else:
+            found.skip("out-of-reach")
 
     async def check_servers(self) -> WorkspaceAgent[Any, Any] | None:
         """Probe each model. The agent is fit for use only if nothing is broken."""

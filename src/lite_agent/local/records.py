@@ -17,6 +17,7 @@ from lite_agent.middleware import Audit, AuditLog
 from lite_agent.middleware.audit import appending, chain
 from lite_agent.strategies import SandboxSettings, SQLiteCheckpointer
 from lite_agent.strategies.home import home
+from lite_agent.strategies.policies.path_names import resolve
 from lite_agent.strategies.sandboxes.settings import StrPath
 
 MOVE = (
@@ -32,9 +33,9 @@ def out_of_reach(given: StrPath | None, name: str, workdir: Path) -> Path:
     if given is not None and (not isinstance(given, str | os.PathLike) or "://" in str(given)):
         raise ConfigError(f"The place of {name} is the path of a file, not a URL or an object.")
     path = (home() / "local" / name if given is None else Path(given).expanduser()).absolute()
-    real = Path(os.path.realpath(path))
+    way = [Path(it) for it in resolve(str(path))]
+    real = way[-1]
     # A link in the workspace could be turned elsewhere before the next start.
-    way = [real, *(Path(os.path.realpath(it)) for it in Path(os.path.abspath(path)).parents)]
     if any(it.is_relative_to(workdir) for it in way):
         raise broken("out-of-reach", f"{path} is in the workspace, or is reached through it.", MOVE)
     if workdir.is_relative_to(real.parent):

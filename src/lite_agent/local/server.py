@@ -111,7 +111,8 @@ def _window(report: EndpointReport, given: int | None, found: Findings) -> int |
 
 async def _find_tokenizer(provider: PinnedProvider, found: Findings) -> None:
     sample = ModelRequest(messages=History([UserMessage.of("Say hello.")]))
-    for name, provider.tokenizer in TOKENIZERS.items():
+    for name, tokenizer in TOKENIZERS.items():
+        provider.tokenizer = tokenizer
         with suppress(ProviderError):
             if await provider.count_tokens(sample):
                 return found.holds(
