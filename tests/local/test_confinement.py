@@ -57,6 +57,7 @@ async def test_commands_have_limits_no_network_and_no_records(serve, local, work
     assert [it.is_error for it in refused] == [True] * 4
 
 
+@pytest.mark.slow
 async def test_a_tool_that_a_layer_brings_must_declare_too(serve, local):
     @tool
     def undeclared() -> str:
@@ -99,6 +100,7 @@ async def test_damaged_records_abort_the_start_and_are_left_alone(serve, local, 
     assert (database.read_bytes(), log.read_bytes()) == before
 
 
+@pytest.mark.slow
 async def test_a_log_whose_full_files_were_archived_goes_on(serve, local, tmp_path):
     log = tmp_path / "logs/audit.jsonl"
     for size in (1, None):

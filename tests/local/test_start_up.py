@@ -80,6 +80,7 @@ async def test_the_codec_is_the_one_that_the_probe_found(serve, local):
     assert "tools" not in server.requests[-1].body
 
 
+@pytest.mark.slow
 async def test_a_probe_that_cannot_tell_the_codec_needs_one_named(serve, local, refusal):
     unsure = ["Hello.", ProviderError("Out of memory.", "overloaded"), "Hello."]
     assert (await refusal(serve(probe=unsure))).invariant == "codec"
@@ -93,6 +94,7 @@ async def test_a_server_that_measures_nothing_is_refused(serve, refusal):
     assert (await refusal(server, "ollama:m")).invariant == "tokenizer"
 
 
+@pytest.mark.slow
 async def test_the_window_is_never_guessed_or_overstated(serve, local, refusal):
     assert (await refusal(serve(kind="openai"), "openai:m")).invariant == "window"
     assert (await refusal(serve(window=4096), window=8192)).invariant == "window"
@@ -104,6 +106,7 @@ async def test_the_window_is_never_guessed_or_overstated(serve, local, refusal):
     assert {"tokenizer", "window"} <= set(told)
 
 
+@pytest.mark.slow
 async def test_tools_give_way_in_a_small_window(serve, local, refusal):
     async def names(window, **options):
         agent = await local(serve(kind="ollama", window=window), "ollama:m", **options)
