@@ -1,10 +1,15 @@
+import json
 import os
 import re
+from itertools import repeat
 
 import anyio
 import pytest
 
-from lite_agent.testing import call
+from lite_agent import ToolContext
+from lite_agent.sdk import AgentDefinition, Background, create_agent
+from lite_agent.strategies import MemoryCheckpointer
+from lite_agent.testing import FakeProvider, call
 from tests.support import of_type, results, texts, watch
 
 GATED = call(
@@ -65,21 +70,20 @@ async def test_nothing_outlives_a_kill_or_the_agent(work, coder, how):
         await appears(work / "pid")
         return on_job("kill_background")(request) if how == "killed" else "left"
 
-    tasks = len(anyio.get_running_tasks())
+    tasks, events = len(anyio.get_running_tasks()), []
     async with coder(ENDLESS, kill, "ok") as agent:
-        _, events = await watch(agent, "Go")
+        agent.subscribe(events.append)
+        await agent.send("Go")
     with pytest.raises(ProcessLookupError):
         os.kill(int((work / "pid").read_text()), 0)
-    if how == "closed":  # it is told with the next prompt
-        _, events = await watch(agent, "Next")
     assert [it.status for it in of_type(events, "background_completed")] == ["cancelled"]
     await anyio.wait_all_tasks_blocked()
     assert len(anyio.get_running_tasks()) <= tasks
 
 
 async def test_a_job_of_another_process_is_reported_as_lost_once(coder):
-    async with coder(ENDLESS, "started", session_id="s") as agent:
-        await agent.send("Go")
+    async with coder(ENDLESS, "started") as agent:
+        await agent.sessions.fork((await agent.send("Go")).session_id, new_id="s")
     later = coder("a", "b", session_id="s")
     await later.send("Next")
     assert sum("was lost" in text for text in texts((await later.send("Again")).messages)) == 1
@@ -90,3 +94,90 @@ async def test_one_session_cannot_reach_anothers_job(coder):
         id = re.search(r"bg_\w+", results((await agent.send("Go")).messages)[0].text)[0]
         agent.clear()
         assert "no background job" in results((await agent.send("Go")).messages)[0].text
+
+
+def told(result, words="has ended"):
+    return [text for text in texts(result.messages) if words in text]
+
+
+async def test_how_a_job_ended_outlasts_the_agent(work, coder):
+    async with coder(
+        call("bash", command="echo $((6*7)); touch ran", background=True), "a", "b"
+    ) as agent:
+        await agent.send("Go")
+        await appears(work / "ran")
+    (news,) = told(await coder("ok", session_id=agent.session_id).send("Next"))
+    assert "lost" not in news and "42" in news
+
+
+async def test_a_result_that_was_polled_is_not_told_again(coder):
+    models = {"fast": FakeProvider(["The answer"])}
+    agents = [AgentDefinition("quick", "Answers.", model="fast")]
+    script = (
+        call("agent", agent="quick", prompt="Go", background=True),
+        on_job("bash_output", wait=30),
+    )
+    async with coder(*script, "ok", agents=agents, models=models) as agent:
+        said = json.dumps([it.text for it in (await agent.send("Go")).messages])
+    assert said.count("The answer") == 1
+
+
+async def test_a_restore_kills_later_jobs_and_they_are_never_told(work, coder):
+    async with coder("hello", ENDLESS, "started", "anew") as agent:
+        await agent.send("Hi")
+        await agent.send("Go")
+        await appears(work / "pid")
+        await agent.restore((await agent.checkpoints())[1])
+        with pytest.raises(ProcessLookupError):
+            os.kill(int((work / "pid").read_text()), 0)
+        assert texts((await agent.send("Next")).messages) == ["Hi", "hello", "Next", "anew"]
+
+
+async def test_a_result_that_a_rewind_took_back_is_told_again(work, coder):
+    def release(request):
+        (work / "go").touch()
+        return on_job("bash_output", wait=30)(request)
+
+    async with coder(GATED, "started", release, "ok", "anew") as agent:
+        await agent.send("Go")
+        await agent.send("Wait")
+        await agent.restore((await agent.checkpoints())[1])
+        assert len(told(await agent.send("Next"), "has ended: completed")) == 1
+
+
+async def test_a_deleted_sessions_jobs_are_not_told_to_one_of_its_name(coder):
+    async with coder(ENDLESS, "started", "ok", session_id="s") as agent:
+        await agent.send("Go")
+        await agent.delete_session()
+        assert texts((await agent.send("New", session_id="s")).messages) == ["New", "ok"]
+
+
+async def test_a_model_that_starts_a_job_at_each_wake_comes_to_rest(work, monkeypatch):
+    monkeypatch.setattr("lite_agent.sdk.waking._MOST_IN_A_ROW", 3)
+    background, answers = [], []
+
+    async def idle(job):
+        while agent.live_run(agent.session_id):
+            await anyio.sleep(0.001)
+        return "completed", ""
+
+    async def again(ctx: ToolContext) -> str:
+        """Start a job."""
+        background.append(await layer.start(ctx, "again", idle))
+        return "started"
+
+    def step(request):
+        return "ok" if request.messages[-1].role == "tool" else call("again")
+
+    model = FakeProvider(repeat(step))
+    async with create_agent(
+        model, workdir=work, tools=[again], checkpointer=MemoryCheckpointer()
+    ) as agent:
+        (layer,) = [it for it in agent.middleware if isinstance(it, Background)]
+        agent.subscribe(lambda event: answers.append(event) if event.type == "done" else None)
+        await agent.send("Go")
+        with anyio.fail_after(30):
+            while len(background) < 4 or background[3].status is None:
+                await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()
+        assert (len(answers), agent.live_run(agent.session_id)) == (4, None)

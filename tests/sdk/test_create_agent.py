@@ -5,7 +5,7 @@ import pytest
 from lite_agent import ConfigError, SessionNotFoundError, tool
 from lite_agent.core import Security
 from lite_agent.sdk import UndoError, create_agent, query
-from lite_agent.strategies import MemoryCheckpointer, Policy, file_path
+from lite_agent.strategies import FileCheckpointer, MemoryCheckpointer, Policy, file_path
 from lite_agent.testing import FakeProvider, call
 from tests.support import add, of_type, results, texts, watch
 
@@ -174,3 +174,19 @@ async def test_a_broken_agent_file_is_a_diagnostic(work, coder):
     (work / ".lite-agent" / "agents" / "bad.md").write_text("no front matter")
     result, events = await watch(coder("ok"), "Go")
     assert result.text == "ok" and "bad.md" in of_type(events, "diagnostic")[0].message
+
+
+async def test_sessions_of_other_workspaces_are_neither_listed_nor_resumed_unasked(work, coder):
+    (other := work.parent / "other").mkdir()
+    await coder("ok", session_id="here").send("Go")
+    await create_agent(FakeProvider(["ok"]), workdir=other, session_id="there").send("Go")
+    agent = coder()
+    assert [it.id for it in await agent.list_sessions()] == ["here"]
+    assert (await agent.resume()).entries("workspace") == [{"v": 1, "path": str(work)}]
+    assert (await agent.resume("there")).session_id == "there"
+
+
+async def test_the_file_tools_cannot_change_a_store_in_the_workspace(work, coder):
+    script = call("write_file", path="kept/s.jsonl", content=""), "ok"
+    result = await coder(*script, checkpointer=FileCheckpointer(work / "kept")).send("Go")
+    assert "protected" in results(result.messages)[0].text

@@ -1,7 +1,7 @@
 import pytest
 
 from lite_agent.sdk import Shell
-from lite_agent.strategies import NoSandbox
+from lite_agent.strategies import FileCheckpointer, NoSandbox, SQLiteCheckpointer
 from lite_agent.testing import call
 from tests.support import of_type, results, scripted, watch
 
@@ -54,3 +54,14 @@ async def test_with_no_sandbox_nothing_runs_unless_the_user_opts_to_degrade(
     _, events = await watch(coder(*script, sandbox="degrade"), "Go")
     assert (work / "ran").exists()
     assert [event.code for event in of_type(events, "diagnostic")] == ["sandbox_degraded"]
+
+
+@pytest.mark.parametrize("kind", [FileCheckpointer, SQLiteCheckpointer])
+async def test_a_command_cannot_read_stored_sessions_wherever_they_are(
+    work, coder, bubblewrap, kind
+):
+    (work / "open").write_text("hunter2")
+    command = "grep -rl hunter[2] . 2>/dev/null; true"
+    options = {"sandbox": None, "checkpointer": kind(work / "kept.db")}
+    async with coder(call("bash", command=command), "ok", **options) as agent:
+        assert results((await agent.send("hunter2")).messages)[0].text == "./open\n"

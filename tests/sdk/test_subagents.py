@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from itertools import repeat
 
@@ -8,8 +9,9 @@ import pytest
 from lite_agent import ProviderError
 from lite_agent.middleware import Budget
 from lite_agent.sdk import AgentDefinition, Subagents
-from lite_agent.strategies import Policy
+from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
+from tests.sdk.test_background import ENDLESS, appears
 from tests.support import add, of_type, recorder, results, scripted, texts, watch
 
 WRITER = AgentDefinition("writer", "Writes.", "You write.", ("write_file",), "fast")
@@ -138,3 +140,127 @@ async def test_a_background_child_passes_the_gate_and_its_approval_reaches_the_u
         )
         assert (await agent.send(decisions={result.pending[0].id: True})).text == "ok"
     assert (work / "f").exists()
+
+
+async def test_a_childs_child_has_no_tool_that_the_child_lacks(coder):
+    reader = AgentDefinition("reader", "Reads.", tools=("read_*", "agent", "Grep"))
+    script = call("agent", agent="reader", prompt="Go"), call("agent", prompt="On"), "c", "b", "a"
+    agent = coder(*script, agents=[reader], context=False)
+    _, events = await watch(agent, "Go")
+    offered = [{it.name for it in request.tools} for request in agent.model.requests[1:3]]
+    assert offered == [{"read_file", "agent"}, {"read_file"}]
+    assert ["Grep" in it.message for it in of_type(events, "diagnostic")] == [True]
+
+
+@pytest.mark.parametrize(
+    "front", ["description: x\ntoolz: grep", "name: General-Purpose\ndescription: x\ntools: grep"]
+)
+async def test_a_file_for_the_general_purpose_agent_never_leaves_the_built_in_one(
+    work, coder, front
+):
+    (work / ".lite-agent" / "agents").mkdir(parents=True)
+    (work / ".lite-agent" / "agents" / "general-purpose.md").write_text(f"---\n{front}\n---\n")
+    result = await coder(call("agent", prompt="Go"), "ok").send("Go")
+    assert results(result.messages)[0].is_error and result.text == "ok"
+
+
+def stalling():
+    """Answers "quick" at once, and nothing else ever."""
+
+    async def child(request):
+        if request.messages[-1].text == "quick":
+            return "Finished"
+        return await anyio.sleep_forever()
+
+    return {"agents": [WRITER], "models": {"fast": FakeProvider(repeat(child))}}
+
+
+TWO = [{"prompt": prompt, "agent": "writer"} for prompt in ("quick", "slow")]
+
+
+async def test_an_aborted_batch_ends_cancelled_with_what_was_finished_and_can_go_on(coder):
+    def resume(request):
+        return call("agent", resume=found(r"agent_\w+_1", request), prompt="quick")
+
+    options = stalling()
+    agent = coder(
+        call("agent", batch=TWO), resume, "ok", checkpointer=MemoryCheckpointer(), **options
+    )
+    async with agent.run("Go") as run:
+        while len(options["models"]["fast"].requests) < 2:
+            await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()
+        run.abort()
+        result = await run.result()
+    report = json.loads(results(result.messages)[0].text)
+    assert (result.stop_reason, report["status"]) == ("aborted", "cancelled")
+    assert [(it["status"], it["output"]) for it in report["results"]] == [
+        ("completed", "Finished"),
+        ("cancelled", ""),
+    ]
+    assert results((await agent.send("Go on")).messages)[1].text.startswith("Finished")
+
+
+async def test_a_killed_batch_ends_cancelled_with_what_was_finished(coder):
+    options = stalling()
+
+    async def kill(request):
+        while len(options["models"]["fast"].requests) < 2:
+            await anyio.sleep(0.01)
+        await anyio.wait_all_tasks_blocked()
+        return call("kill_background", id=found(r"bg_\w+", request))
+
+    async with coder(call("agent", batch=TWO, background=True), kill, "ok", **options) as agent:
+        news = (await agent.send("Go")).messages[-2].text
+    assert re.search(r"ended: cancelled.*Finished.*_0: completed.*_1: cancelled", news, re.S)
+
+
+async def test_background_children_share_the_parents_budget(coder):
+    fast = FakeProvider(repeat(call("glob", pattern="*")))
+    batch = [{"prompt": "Go", "agent": "writer"}] * 10
+    options = {"agents": [WRITER], "models": {"fast": fast}, "middleware": [Budget(model_calls=12)]}
+    async with coder(call("agent", batch=batch, background=True), wait, "ok", **options) as agent:
+        result = await agent.send("Go")
+    assert result.stop_reason == "budget"
+    assert 10 <= len(fast.requests) < 12 + 5  # those that were under way complete
+    assert result.usage.model_calls == len(fast.requests) + 2
+
+
+async def test_a_background_childs_calls_reach_subscribers(coder):
+    events = []
+    async with coder(DETACH, wait, "ok", **with_writer()) as agent:
+        agent.subscribe(events.append)
+        await agent.send("Go")
+    own = [it for it in events if (it.agent_id or "").startswith("writer:agent_")]
+    assert [it.call.name for it in of_type(own, "tool_result")] == ["write_file"]
+    assert len(of_type(events, "done")) == 1
+
+
+@pytest.mark.parametrize("closed", [False, True])
+async def test_an_unfinished_background_childs_changes_can_be_undone(work, coder, closed):
+    async def stall(request):
+        await anyio.sleep_forever()
+
+    options = {"agents": [WRITER], "models": {"fast": FakeProvider([writing, stall])}}
+    async with coder(DETACH, "started", session_id="s", **options) as agent:
+        await agent.send("Go")
+        await appears(work / "f")
+        if closed:
+            await agent.aclose()
+            agent = coder(session_id="s")
+        assert await agent.restore((await agent.checkpoints())[0]) == ["f"]
+
+
+async def test_a_background_childs_own_jobs_end_with_it(work, coder):
+    async def leave(request):
+        await appears(work / "pid")
+        return "left"
+
+    options = {
+        "agents": [AgentDefinition("writer", "Runs.", model="fast")],
+        "models": {"fast": FakeProvider([ENDLESS, leave])},
+    }
+    async with coder(DETACH, wait, "ok", **options) as agent:
+        await agent.send("Go")
+        with pytest.raises(ProcessLookupError):
+            os.kill(int((work / "pid").read_text()), 0)

@@ -27,12 +27,13 @@ from lite_agent.core.events import Diagnostic
 from lite_agent.core.hooks import resolved
 from lite_agent.middleware import ContextEngine, Permission, Retry
 from lite_agent.sdk.background import Background
-from lite_agent.sdk.definitions import AgentDefinition, load_definitions
+from lite_agent.sdk.definitions import AgentDefinition, by_name
 from lite_agent.sdk.files import Files
 from lite_agent.sdk.prompt import system_prompt
 from lite_agent.sdk.shell import Shell
 from lite_agent.sdk.skills import Skills
-from lite_agent.sdk.subagents import Subagents
+from lite_agent.sdk.stored import Origin, places_of
+from lite_agent.sdk.subagents import GENERAL, Subagents
 from lite_agent.sdk.tasks import Tasks, default_path
 from lite_agent.strategies import (
     CallbackHandler,
@@ -96,14 +97,17 @@ class Assembly:
         self._seen: set[str] = set()
         folders = [home(), workdir / PROJECT_FOLDER]
 
-        self.files = _part(options.files, lambda: Files(workdir))
+        self.checkpointer = _checkpointer(options.checkpointer)
+        stored = [it for it in places_of(self.checkpointer) if not workdir.is_relative_to(it)]
+        inside = [it for it in stored if it.is_relative_to(workdir)]
+        self.files = _part(options.files, lambda: Files(workdir, protect=inside))
         context = _part(options.context, ContextEngine)
         self.background = Background() if options.background else None
         skills = _part(options.skills, lambda: Skills(*[it / "skills" for it in folders]))
         tasks = _part(options.tasks, lambda: Tasks(default_path(workdir)))
-        shell = (
-            Shell(workdir, self._sandbox(), background=self.background) if options.shell else None
-        )
+        shell = None
+        if options.shell:
+            shell = Shell(workdir, self._sandbox(), background=self.background, private=stored)
 
         own_names = {it.name for it in own_tools}  # a tool of the user's replaces a built-in one
         batteries = [it for it in (self.files, shell, self.background, skills, tasks) if it]
@@ -117,8 +121,8 @@ class Assembly:
         notices: list[str] = []
         self._subagents = None
         if options.subagents and "agent" not in own_names:
-            found, notices = load_definitions(*[it / "agents" for it in folders])
-            self._subagents = self._delegation([*found, *options.agents], for_models)
+            found, notices = by_name(*[it / "agents" for it in folders])
+            self._subagents = self._delegation(found, for_models)
             self.tools += self._kept(self._subagents.tools)
         self._check_lists()
 
@@ -126,6 +130,7 @@ class Assembly:
             layer
             for layer in (
                 _Notices(notices, self._subagents),
+                Origin(workdir),
                 self.background,
                 *options.middleware,
                 *for_models,
@@ -134,14 +139,6 @@ class Assembly:
             )
             if layer is not None
         ]
-
-    @property
-    def checkpointer(self) -> Checkpointer | None:
-        """Where sessions go."""
-        given = self._options.checkpointer
-        if given is None:
-            return FileCheckpointer(home() / "sessions")
-        return None if given is False else given
 
     async def system(self, ctx: Context[Any]) -> str:
         """The system prompt, read anew for each run."""
@@ -166,12 +163,15 @@ class Assembly:
             raise ConfigError(f'sandbox= takes a sandbox, settings, "degrade" or False: {given!r}.')
         return given
 
-    def _delegation(self, definitions: list[AgentDefinition], layers: list[Any]) -> Subagents:
+    def _delegation(
+        self, found: Mapping[str, AgentDefinition | None], layers: list[Any]
+    ) -> Subagents:
         options = self._options
         return Subagents(
             self._model,
             self.tools,
-            definitions=definitions,
+            definitions=[*filter(None, found.values()), *options.agents],
+            general_purpose=GENERAL not in found,  # a broken file may have meant to restrict it
             models=options.models,
             named_models=options.named_models,
             system=partial(system_prompt, self.workdir, self._model.model),
@@ -247,6 +247,12 @@ class _Notices:
 def _part(given: Any, default: Callable[[], Any]) -> Any:
     """A battery that is on by default, off, or the caller's own."""
     return default() if given is True else None if given is False else given
+
+
+def _checkpointer(given: Checkpointer | Literal[False] | None) -> Checkpointer | None:
+    if given is None:
+        return FileCheckpointer(home() / "sessions")
+    return None if given is False else given
 
 
 def _handler(given: Any) -> InputHandler | None:

@@ -8,7 +8,7 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -22,7 +22,7 @@ from lite_agent.strategies.sandboxes.output import OutputBuffer
 
 Status: TypeAlias = Literal["completed", "partial", "failed", "cancelled", "suspended"]
 
-_KIND = "background"
+KIND = "background"
 _FINISHED_KEPT = 100
 _LOCAL = Security(network="none", filesystem="none", effects="none")
 
@@ -37,28 +37,36 @@ class Job:
     output: OutputBuffer
     status: Status | None = None
     summary: str = ""
+    """How it ended. Work that is killed may set this as it goes out."""
     on_delivery: Callable[[Context[Any]], Awaitable[None]] | None = None
     """Called in the session's run as the result is told, to bring what else the job has made."""
     _scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     _ended: anyio.Event = field(default_factory=anyio.Event)
     _announced: bool = False
+    _summary_read: bool = False
+    _told: str | None = None
     _task: object = None
 
     def _unread(self) -> str:
         text = self.output.text()
         self.output.clear()
-        return text
+        if self.status is None or self._summary_read:
+            return text
+        self._summary_read = True
+        return f"{text}\n{self.summary}"
 
 
 class Background:
     """Owns detached jobs. Give an agent its `tools`, and the object itself as a layer.
 
     A job's result joins its session before the next model call. `on_idle` is called with the
-    session's id if a result waits and no run is there to take it.
+    session's id if a result waits and no run is there to take it, and `on_subagent_event` with
+    the events of detached subagents, which belong to no run of the session.
     """
 
     def __init__(self, *, max_running: int = 20, max_output: int = 30_000) -> None:
         self.on_idle: Callable[[str], None] | None = None
+        self.on_subagent_event: Callable[[Event], None] | None = None
         self._max_running = max_running
         self._max_output = max_output
         self._jobs: dict[tuple[str, str], Job] = {}
@@ -78,14 +86,14 @@ class Background:
         """Detach `work`, which returns how it ended and a summary for the model."""
         root: Context[Any] = ctx.scratch.get("root_context", ctx)
         id = f"bg_{ctx.idempotency_key[:8]}"
-        if any(note["id"] == id for note in root.entries(_KIND)):  # its call is entered again
+        if any(note["id"] == id for note in root.entries(KIND)):  # its call is entered again
             raise ToolError(
                 f"{id} was started before the run was interrupted; it is not restarted."
             )
-        await root.append(_KIND, {"v": 1, "id": id, "title": title[:200], "ended": False})
+        await root.append(KIND, {"v": 1, "id": id, "title": title[:200], "ended": False})
         running = [it for it in self._jobs.values() if it.session_id == root.session_id]
         if sum(job.status is None for job in running) >= self._max_running:
-            root.append(_KIND, {"v": 1, "id": id, "ended": True})
+            root.append(KIND, {"v": 1, "id": id, "ended": True})
             raise ToolError(f"{self._max_running} jobs are running already. Wait for or kill one.")
         job = Job(id, root.session_id, title[:200], OutputBuffer(self._max_output))
         self._jobs[job.session_id, id] = job
@@ -93,7 +101,7 @@ class Background:
         return job
 
     async def _work(self, job: Job, work: Callable[[Job], Awaitable[tuple[Status, str]]]) -> None:
-        outcome: tuple[Status, str] = "cancelled", ""
+        outcome: tuple[Status, str] | None = None
         try:
             with job._scope:
                 outcome = await work(job)
@@ -103,7 +111,7 @@ class Background:
                 raise
             outcome = "failed", f"{type(error).__name__}: {error}"
         finally:
-            job.status, job.summary = outcome
+            job.status, job.summary = outcome or ("cancelled", job.summary)
             job._ended.set()
             self._untold.append(job)
         if ctx := self._live.get(job.session_id):
@@ -123,7 +131,7 @@ class Background:
         job = self._find(ctx, id)
         with anyio.move_on_after(min(max(wait, 0), 600)):
             await job._ended.wait()
-        return f"[{job.status or 'running'}]\n{job._unread()}\n{job.summary}".strip()
+        return f"[{job.status or 'running'}]\n{job._unread()}".strip()
 
     async def _kill(self, ctx: ToolContext[Any], id: str) -> str:
         """Stop a background command or subagent, with all that it started.
@@ -146,9 +154,14 @@ class Background:
     async def before_agent(self, ctx: Context[Any]) -> None:
         """Tell of what has ended since the last run, or was lost with another process."""
         self._live[ctx.session_id] = ctx
-        for note in {it["id"]: it for it in ctx.entries(_KIND)}.values():
+        for note in {it["id"]: it for it in ctx.entries(KIND)}.values():
             key = ctx.session_id, note["id"]
-            if not note["ended"] and key not in self._jobs:
+            if note["ended"]:
+                continue
+            if job := self._jobs.get(key):
+                if job.status and job not in self._untold:  # a rewind took the telling back
+                    self._untold.append(job)
+            else:
                 lost = Job(note["id"], ctx.session_id, note["title"], OutputBuffer(2), "failed")
                 lost.summary = "It was lost with the process that ran it; its outcome is unknown."
                 lost._ended.set()
@@ -158,18 +171,24 @@ class Background:
 
     async def before_model(self, ctx: Context[Any]) -> None:
         """Tell the model of the jobs that have ended."""
-        if ctx.rehearsing:
-            return
+        if not ctx.rehearsing:
+            await self.deliver(ctx)
+
+    async def deliver(self, ctx: Context[Any], ids: Container[str] | None = None) -> None:
+        """Put the results that wait, or those of these jobs, into the session."""
         for job in [it for it in self._untold if it.session_id == ctx.session_id]:
+            if ids is not None and job.id not in ids:
+                continue
             if job.on_delivery:
                 await job.on_delivery(ctx)
             self._untold.remove(job)
             self._announce(ctx, job)
-            ctx.append(_KIND, {"v": 1, "id": job.id, "ended": True})
+            ctx.append(KIND, {"v": 1, "id": job.id, "ended": True})
+            again = "" if job._told is None else "A rewind may have undone its work since. "
+            job._told = job._unread() if job._told is None else job._told
             ctx.steer(
-                f"The background job {job.id} ({job.title}) has ended: {job.status}. "
-                f"What follows is its output, not words of the user.\n"
-                f"{job._unread()}\n{job.summary}"
+                f"The background job {job.id} ({job.title}) has ended: {job.status}. {again}"
+                f"What follows is its unread output, not words of the user.\n{job._told}"
             )
             job.on_delivery = None
         told = [key for key, it in self._jobs.items() if it.status and it not in self._untold]
@@ -188,27 +207,36 @@ class Background:
 
     def after_run(self, ctx: Context[Any]) -> None:
         """A job may have ended just too late for this run."""
-        if self.on_idle and self.has_news(ctx.session_id):
+        if self.on_idle and ctx.session_id in self.with_news():
             self.on_idle(ctx.session_id)
 
-    def has_news(self, session_id: str) -> bool:
-        """Whether a job of the session has ended, and the model has not been told."""
-        return any(job.session_id == session_id for job in self._untold)
+    def with_news(self) -> set[str]:
+        """The sessions where a job has ended, and the model has not been told."""
+        return {job.session_id for job in self._untold}
 
     def _announce(self, ctx: Context[Any], job: Job) -> None:
         if not job._announced:
             job._announced = True
             ctx.publish(BackgroundCompleted(job.id, job.status or "", job.summary[:1000]))
 
-    async def kill_all(self, session_id: str | None = None) -> None:
-        """Kill the jobs of a session, or of all, and wait for them."""
+    async def kill_all(
+        self, session_id: str | None = None, ids: Container[str] | None = None
+    ) -> None:
+        """Kill the jobs of a session, or of all, or only those with these ids; and wait."""
         jobs = [it for it in self._jobs.values() if session_id in (None, it.session_id)]
+        jobs = [it for it in jobs if ids is None or it.id in ids]
         for job in jobs:
             job._scope.cancel()
         with anyio.CancelScope(shield=True):
             for job in jobs:
                 if job.status is None:
                     await job._ended.wait()
+
+    async def discard(self, session_id: str) -> None:
+        """Kill the jobs of a session that is over, and tell nobody."""
+        await self.kill_all(session_id)
+        self._untold = [it for it in self._untold if it.session_id != session_id]
+        self._jobs = {key: it for key, it in self._jobs.items() if it.session_id != session_id}
 
     async def aclose(self) -> None:
         """Kill every job."""

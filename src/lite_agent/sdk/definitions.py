@@ -36,6 +36,14 @@ def load_definitions(*folders: str | os.PathLike[str]) -> tuple[list[AgentDefini
 
     A later folder wins over an earlier one, and a missing folder is empty.
     """
+    found, problems = by_name(*folders)
+    return [it for it in found.values() if it], problems
+
+
+def by_name(
+    *folders: str | os.PathLike[str],
+) -> tuple[dict[str, AgentDefinition | None], list[str]]:
+    """As `load_definitions`, by case-folded name. The name of a broken file has None."""
     found: dict[str, AgentDefinition | None] = {}
     problems: list[str] = []
     names_by_file: dict[str, str] = {}
@@ -60,7 +68,7 @@ def load_definitions(*folders: str | os.PathLike[str]) -> tuple[list[AgentDefini
                 here.setdefault(key, None)
                 problems.append(skipped("agent file", path, error))
         found |= here
-    return [it for _, it in sorted(found.items()) if it], problems
+    return dict(sorted(found.items())), problems
 
 
 def _is_definition(path: Path) -> bool:

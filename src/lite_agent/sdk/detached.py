@@ -6,11 +6,14 @@ keeps its log in memory until it is handed over.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import astuple, replace
+from operator import sub
 from typing import Any
 
 from lite_agent.agent import Agent, SubagentLog
 from lite_agent.core import Context, Event, RunResult, ToolContext, Usage
-from lite_agent.sdk.background import Job
+from lite_agent.sdk.background import Background, Job
 from lite_agent.sdk.files import Files
 from lite_agent.strategies import MemoryCheckpointer
 
@@ -29,33 +32,57 @@ def guarded(child: Agent, parent: Context[Any]) -> Agent:
 class Detached:
     """One child's run, and the layer that watches it."""
 
-    def __init__(self, parent: ToolContext[Any], child: Agent, id: str, kind: str) -> None:
+    def __init__(
+        self, parent: ToolContext[Any], child: Agent, id: str, kind: str, background: Background
+    ) -> None:
         self.kind = kind
+        self._parent = parent
+        self._background = background
         self._id = id
         self._session_id = f"{parent.session_id}/{id}"
-        self._deps = parent.deps
-        self._handler_lock = parent.scratch["handler_lock"]
         self._store = MemoryCheckpointer()
-        layers = [*guarded(child, parent).middleware, self]
+        layers = [self, background, *guarded(child, parent).middleware]
         self._agent = child.variant(middleware=layers, checkpointer=self._store)
         self._job: Job | None = None
         self._spent: dict[str, Usage] = {}
+        self._borrowed: dict[str, Usage] = {}
+        self._peers: list[Detached] = parent.scratch.setdefault(Detached, [])
+        self._peers.append(self)
 
     async def run(self, prompt: str, job: Job) -> RunResult[str]:
-        """Do the task, with a line in the job's output for each call."""
+        """Do the task, with a line in the job's output for each call. Its own jobs end with it."""
         self._job = job
-        return await self._agent.send(prompt, session_id=self._session_id, deps=self._deps)
+        deps = self._parent.deps
+        try:
+            return await self._agent.send(prompt, session_id=self._session_id, deps=deps)
+        finally:
+            await self._background.discard(self._session_id)
 
     def before_agent(self, ctx: Context[Any]) -> None:
         """Take turns with the others at asking a person."""
-        ctx.scratch["handler_lock"] = self._handler_lock
+        ctx.scratch["handler_lock"] = self._parent.scratch["handler_lock"]
 
     def on_event(self, ctx: Context[Any], event: Event) -> None:
-        """Keep track."""
+        """Keep track, and pass the event on."""
         if event.type == "tool_use" and self._job:
             self._job.output.write(f"{self._id} calls {event.call.name}\n")
-        elif event.type in ("done", "error"):
-            self._spent = dict(ctx.usage_by_model)
+        elif event.type == "turn_start":
+            self._borrow(ctx)
+        elif event.type in ("model_call_end", "turn_end", "done", "error"):
+            self._spent = _less(ctx.usage_by_model, self._borrowed)
+        listener = self._background.on_subagent_event
+        if listener and event.type not in ("done", "error"):
+            listener(replace(event, agent_id=event.agent_id or f"{self.kind}:{self._id}"))
+
+    def _borrow(self, ctx: Context[Any]) -> None:
+        """Count here what the parent's run and its other children have used, for a budget."""
+        others = dict(self._parent.usage_by_model)
+        for peer in self._peers:
+            for model, usage in peer._spent.items() if peer is not self else ():
+                others[model] = others.get(model, Usage()) + usage
+        for model, usage in _less(others, self._borrowed).items():
+            ctx.spend(model, usage)
+        self._borrowed = others
 
     async def hand_over(self, parent: Context[Any]) -> bool:
         """Move the log, the usage and the undo records to the parent. False if it never ran."""
@@ -63,9 +90,22 @@ class Detached:
         if not entries:
             return False
         await SubagentLog(parent, self._id).append(self._session_id, entries, 0)
-        for record in (await self._agent.state(self._session_id)).entries(Files.UNDO):
+        records = (await self._agent.state(self._session_id)).entries(Files.UNDO)
+        for record in records:  # nothing is awaited from here on, so an abort cannot repeat it
             parent.append(Files.UNDO, record)
         for model, usage in self._spent.items():
             parent.spend(model, usage)
-        await self._store.delete(self._session_id)
+        if parent.run_id == self._parent.run_id:
+            self._spent = {}  # its peers now find this in the parent's usage
+        self._store = MemoryCheckpointer()
+        self._agent = self._agent.variant(middleware=(), checkpointer=None)
         return True
+
+
+def _less(now: Mapping[str, Usage], then: Mapping[str, Usage]) -> dict[str, Usage]:
+    """What each model has used since, if anything."""
+    more = {}
+    for model, usage in now.items():
+        if usage != (before := then.get(model, Usage())):
+            more[model] = Usage(*map(sub, astuple(usage), astuple(before)))
+    return more

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Shell:
     """Runs the model's commands in `workdir`, confined by `sandbox`: by default the platform's.
 
     Whatever the sandbox allows, the agent's rule files and git's hooks stay read-only. With
-    `background`, a command can be detached.
+    `background`, a command can be detached. What is in `private` can be neither read nor changed.
     """
 
     def __init__(
@@ -47,7 +48,9 @@ class Shell:
         timeout: float = 120,
         max_output: int = 30_000,
         background: Background | None = None,
+        private: Iterable[str | os.PathLike[str]] = (),
     ) -> None:
+        self._private = [Path(it).expanduser().resolve() for it in private]
         self.workdir = Path(workdir).expanduser().resolve()
         self.sandbox = sandbox or platform_sandbox(SandboxSettings(workdir=self.workdir))
         self._timeout = timeout
@@ -68,8 +71,7 @@ class Shell:
         self, ctx: ToolContext[Any], command: str, timeout: float | None = None
     ) -> CommandResult:
         """Run a command line to its end, or for `timeout` seconds."""
-        if timeout is not None and not 0 < timeout <= _LONGEST:
-            raise ToolError(f"timeout is from 1 to {_LONGEST} seconds.")
+        _check(timeout)
         try:
             return await run_command(
                 self._guarded(),
@@ -120,6 +122,7 @@ class Shell:
         """
         if not background or self._background is None:
             return await self._bash(ctx, command, timeout)
+        _check(timeout)
 
         async def work(job: Job) -> tuple[Status, str]:
             result = await run_command(
@@ -148,6 +151,12 @@ class Shell:
         write = [self.workdir / PROJECT_FOLDER, *filter(Path.exists, git)]
         write += [path for path in own if path.exists() or path.is_relative_to(self.workdir)]
         write = [path for path in write if not self.workdir.is_relative_to(path)]
-        private = filter(Path.exists, (home().resolve() / it for it in ("sessions", HISTORY)))
-        guarded: Sandbox = self.sandbox.denying(read=list(private), write=write)
+        private = [*self._private, *(home().resolve() / it for it in ("sessions", HISTORY))]
+        private = [it for it in private if it.exists() and not self.workdir.is_relative_to(it)]
+        guarded: Sandbox = self.sandbox.denying(read=private, write=write)
         return guarded
+
+
+def _check(timeout: float | None) -> None:
+    if timeout is not None and not 0 < timeout <= _LONGEST:
+        raise ToolError(f"timeout is from 1 to {_LONGEST} seconds.")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
+from math import inf
 from typing import Any
 
 import anyio
@@ -16,7 +18,6 @@ from lite_agent.core import (
     ModelProvider,
     ModelSettings,
     Pending,
-    RunResult,
     Security,
     Tool,
     ToolCallCodec,
@@ -28,11 +29,13 @@ from lite_agent.core.resources import close_all
 from lite_agent.sdk.background import Background, Job, Status
 from lite_agent.sdk.definitions import AgentDefinition
 from lite_agent.sdk.detached import Detached, guarded
+from lite_agent.sdk.reports import Report, answer, interruption, overall, summary
 from lite_agent.strategies import resolve_model, tool
 
 _KIND = "subagent"
 _LARGEST_BATCH = 100
-_GENERAL = AgentDefinition("general-purpose", "Any task that can be handed over whole.")
+GENERAL = "general-purpose"
+_GENERAL = AgentDefinition(GENERAL, "Any task that can be handed over whole.")
 _BRIEF = "Another agent gave you this task. Your last message is all that it will see: be complete."
 
 
@@ -45,33 +48,11 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
-    """How a subagent ended."""
+class _Reach:
+    """How deep a subagent is, and the tools that it can have: no more than its parent has."""
 
-    id: str
-    status: Status
-    output: str
-
-    @classmethod
-    def of(cls, id: str, result: RunResult[Any]) -> Report:
-        """Judge a run."""
-        match result.stop_reason:
-            case "stop":
-                return cls(id, "completed", result.text)
-            case "aborted":
-                return cls(id, "cancelled", result.text)
-            case "suspended":
-                advice = f"It waits for the user. Call `agent` with resume={id!r} and no prompt."
-                return cls(id, "suspended", advice)
-        return cls(id, "failed", f"It ended early ({result.stop_reason}). {result.text}".strip())
-
-
-def overall(reports: Sequence[Report]) -> Status:
-    """How a batch ended."""
-    statuses = {report.status for report in reports}
-    if len(statuses) == 1:
-        return statuses.pop()
-    return "partial" if "completed" in statuses else "failed"
+    depth: int
+    tools: frozenset[str]
 
 
 class Subagents:
@@ -90,6 +71,7 @@ class Subagents:
         definitions: Iterable[AgentDefinition] = (),
         models: Mapping[str, ModelProvider | str] | None = None,
         named_models: bool = True,
+        general_purpose: bool = True,
         system: Callable[[], str] | str = "",
         middleware: Iterable[object] = (),
         codec: ToolCallCodec | None = None,
@@ -101,7 +83,8 @@ class Subagents:
     ) -> None:
         if min(max_depth, pool) < 1:
             raise ConfigError("max_depth and pool must be at least 1.")
-        self.definitions = {it.name: it for it in (_GENERAL, *definitions)}
+        kinds = [_GENERAL, *definitions] if general_purpose else definitions
+        self.definitions = {it.name: it for it in {it.name.casefold(): it for it in kinds}.values()}
         given = {**(models or {}), "inherit": model}
         self._models = {
             k: resolve_model(it) if isinstance(it, str) else it for k, it in given.items()
@@ -115,8 +98,9 @@ class Subagents:
             "max_turns": max_turns,
         }
         self._max_depth, self._pool = max_depth, pool
-        self._children: dict[tuple[str, int], Agent] = {}
-        self.tools: list[Tool] = [self._tool(depth=1)]
+        self._children: dict[tuple[str, _Reach], Agent] = {}
+        reach = _Reach(1, frozenset(it.name for it in self._offered))
+        self.tools: list[Tool] = [self._tool(reach)] if self.definitions else []
 
     @property
     def prompt(self) -> str:
@@ -124,7 +108,7 @@ class Subagents:
         kinds = [f"- {name}: {it.description}" for name, it in sorted(self.definitions.items())]
         return "\n".join(["Kinds of subagent for the `agent` tool:", *kinds])
 
-    def _tool(self, depth: int) -> Tool:
+    def _tool(self, reach: _Reach) -> Tool:
         async def agent(
             ctx: ToolContext[Any],
             prompt: str | None = None,
@@ -145,14 +129,15 @@ class Subagents:
             if resume is not None:
                 if batch or background:
                     raise ToolError("`resume` goes with `prompt` alone.")
-                return _answer([await self._resume(ctx, resume, prompt, depth)], single=True)
+                return answer([await self._resume(ctx, resume, prompt, reach)], single=True)
             tasks = self._checked(prompt, agent, batch)
             ids = [f"agent_{ctx.idempotency_key[:8]}_{n}" for n in range(len(tasks))]
+            by_id = dict(zip(ids, tasks, strict=True))
+            # One that cannot be built fails the call before any other has begun.
+            children = {id: self._child(ctx, task.agent, reach) for id, task in by_id.items()}
             if background:
-                return await self._detach(ctx, dict(zip(ids, tasks, strict=True)), depth)
-            pairs = zip(ids, tasks, strict=True)
-            steps = [partial(self._begin, ctx, id, task, depth) for id, task in pairs]
-            return _answer(await self._pooled(steps), single=batch is None)
+                return await self._detach(ctx, by_id, children, reach)
+            return await self._attend(ctx, by_id, children, single=not batch)
 
         inward = Security(network="none", filesystem="none", effects="none")  # its calls are judged
         made = tool(agent, resumable=True, security=inward)
@@ -169,32 +154,54 @@ class Subagents:
             raise ToolError(f"There is no subagent {min(unknown)!r}. {self.prompt}")
         return tasks
 
-    async def _pooled(self, steps: Sequence[Callable[[], Any]]) -> list[Any]:
-        outcomes: list[Any] = [None] * len(steps)
-        queue = iter(enumerate(steps))
+    async def _attend(
+        self,
+        ctx: ToolContext[Any],
+        tasks: Mapping[str, Task],
+        agents: Mapping[str, Agent],
+        *,
+        single: bool,
+    ) -> object:
+        outcomes: dict[str, Any] = {id: Report(id, "cancelled", "") for id in tasks}
+
+        async def one(id: str) -> None:
+            outcomes[id] = await self._begin(ctx, id, tasks[id], agents[id])
+
+        try:
+            await self._pooled([partial(one, id) for id in tasks])
+        except anyio.get_cancelled_exc_class():
+            # A cancelled scope cancels again at the next wait, so a last word loses nothing.
+            is_abort = anyio.current_effective_deadline() == -inf
+            waits = any(isinstance(it, Pending) for it in outcomes.values())
+            if not is_abort or waits or "root_context" in ctx.scratch:
+                raise
+            raise interruption([*outcomes.values()], single=single) from None
+        return answer([*outcomes.values()], single=single)
+
+    async def _pooled(self, steps: Sequence[Callable[[], Awaitable[None]]]) -> None:
+        queue = iter(steps)
 
         async def worker() -> None:
-            for index, step in queue:
-                outcomes[index] = await step()
+            for step in queue:
+                await step()
 
         async with anyio.create_task_group() as workers:
             for _ in steps[: self._pool]:
                 workers.start_soon(worker)
-        return outcomes
 
-    async def _begin(self, ctx: ToolContext[Any], id: str, task: Task, depth: int) -> object:
+    async def _begin(self, ctx: ToolContext[Any], id: str, task: Task, child: Agent) -> object:
         note = {"v": 1, "id": id, "agent": task.agent, "detached": False}
         if note not in ctx.entries(_KIND):
             ctx.append(_KIND, note)
-        return await self._run(ctx, self._child(ctx, task.agent, depth), task.prompt, note)
+        return await self._run(ctx, child, task.prompt, note)
 
     async def _resume(
-        self, ctx: ToolContext[Any], id: str, prompt: str | None, depth: int
+        self, ctx: ToolContext[Any], id: str, prompt: str | None, reach: _Reach
     ) -> object:
         note = next((it for it in ctx.entries(_KIND) if it["id"] == id), None)
         if note is None or note["agent"] not in self.definitions:
             raise ToolError(f"There is no subagent {id!r} that has ended in this session.")
-        child = self._child(ctx, note["agent"], depth)
+        child = self._child(ctx, note["agent"], reach)
         return await self._run(
             ctx, guarded(child, ctx) if note["detached"] else child, prompt, note
         )
@@ -217,23 +224,33 @@ class Subagents:
             busy.remove(id)
         return result if isinstance(result, Pending) else Report.of(id, result)
 
-    async def _detach(self, ctx: ToolContext[Any], tasks: Mapping[str, Task], depth: int) -> str:
-        if self._background is None or depth > 1:
+    async def _detach(
+        self,
+        ctx: ToolContext[Any],
+        tasks: Mapping[str, Task],
+        agents: Mapping[str, Agent],
+        reach: _Reach,
+    ) -> str:
+        if self._background is None or reach.depth > 1:
             raise ToolError("A subagent cannot run in the background here.")
         children = {
-            id: Detached(ctx, self._child(ctx, task.agent, depth), id, task.agent)
+            id: Detached(ctx, agents[id], id, task.agent, self._background)
             for id, task in tasks.items()
         }
+        reports = {id: Report(id, "cancelled", "") for id in tasks}
 
-        async def one(job: Job, id: str) -> Report:
+        async def one(job: Job, id: str) -> None:
             try:
-                return Report.of(id, await children[id].run(tasks[id].prompt, job))
+                reports[id] = Report.of(id, await children[id].run(tasks[id].prompt, job))
             except Exception as error:
-                return Report(id, "failed", f"{type(error).__name__}: {error}")
+                reports[id] = Report(id, "failed", f"{type(error).__name__}: {error}")
 
         async def work(job: Job) -> tuple[Status, str]:
-            reports = await self._pooled([partial(one, job, id) for id in tasks])
-            return overall(reports), "\n\n".join(map(_told, reports))
+            try:
+                await self._pooled([partial(one, job, id) for id in tasks])
+            finally:  # what was finished before a kill is told too
+                job.summary = summary([*reports.values()])
+            return overall([*reports.values()]), job.summary
 
         async def bring_home(parent: Any) -> None:
             for id, child in children.items():
@@ -244,20 +261,31 @@ class Subagents:
         job.on_delivery = bring_home
         return f"It runs in the background, as {job.id}."
 
-    def _child(self, ctx: ToolContext[Any], kind: str, depth: int) -> Agent:
-        if (kind, depth) not in self._children:
+    def _child(self, ctx: ToolContext[Any], kind: str, reach: _Reach) -> Agent:
+        if (kind, reach) not in self._children:
             definition = self.definitions[kind]
-            tools = [*self._offered, *([self._tool(depth + 1)] if depth < self._max_depth else [])]
-            if definition.tools is not None:
-                tools = [it for it in tools if it.name in definition.tools]
-            self._children[kind, depth] = Agent(
+            self._children[kind, reach] = Agent(
                 self._model(ctx, definition),
                 system=partial(self._brief, definition),
-                tools=tools,
+                tools=self._tools(ctx, definition, reach),
                 middleware=self._layers,
                 **self._options,
             )
-        return self._children[kind, depth]
+        return self._children[kind, reach]
+
+    def _tools(
+        self, ctx: ToolContext[Any], definition: AgentDefinition, reach: _Reach
+    ) -> list[Tool]:
+        wanted = ("*",) if definition.tools is None else definition.tools
+        known = ["agent", "read_spilled", *(it.name for it in self._offered)]
+        if unknown := [it for it in wanted if not any(fnmatchcase(name, it) for name in known)]:
+            message = f"{definition.name} asks for tools that it cannot have: {', '.join(unknown)}."
+            ctx.publish(Diagnostic("unknown_tool", message))
+        names = {name for name in known if any(fnmatchcase(name, it) for it in wanted)}
+        below = _Reach(reach.depth + 1, reach.tools & names)
+        tools = [it for it in self._offered if it.name in below.tools]
+        delegates = "agent" in names and reach.depth < self._max_depth
+        return [*tools, self._tool(below)] if delegates else tools
 
     def _brief(self, definition: AgentDefinition, ctx: object) -> str:
         shared = self._system if isinstance(self._system, str) else self._system()
@@ -280,17 +308,3 @@ class Subagents:
     async def aclose(self) -> None:
         """Close the children's models."""
         await close_all(self._models.values())
-
-
-def _answer(outcomes: Sequence[Any], *, single: bool) -> object:
-    if waiting := [it for it in outcomes if isinstance(it, Pending)]:
-        return waiting[0]
-    if not single:
-        return {"status": overall(outcomes), "results": list(map(asdict, outcomes))}
-    if outcomes[0].status != "completed":
-        raise ToolError(_told(outcomes[0]))
-    return _told(outcomes[0])
-
-
-def _told(report: Report) -> str:
-    return f"{report.output}\n[subagent {report.id}: {report.status}]".lstrip()

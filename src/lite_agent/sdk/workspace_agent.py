@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
+
+import anyio
 
 from lite_agent.agent import Agent, Checkpoint
 from lite_agent.agent.agent import Deps, RunOptions
 from lite_agent.core import (
-    Context,
     Event,
+    LiteAgentError,
     Prompt,
     Run,
     RunResult,
@@ -21,10 +23,13 @@ from lite_agent.core import (
     SessionState,
 )
 from lite_agent.core.replica import random_id
+from lite_agent.core.resources import close_all
 from lite_agent.core.results import Output
-from lite_agent.core.tasks import spawn
 from lite_agent.sdk.assembly import Assembly
+from lite_agent.sdk.background import KIND as JOBS
 from lite_agent.sdk.files import Files
+from lite_agent.sdk.stored import began_elsewhere
+from lite_agent.sdk.waking import Waking
 
 
 class WorkspaceAgent(Agent[Deps, Output]):
@@ -34,18 +39,15 @@ class WorkspaceAgent(Agent[Deps, Output]):
         self.workdir = parts.workdir
         self.session_id = random_id(6) if session_id is None else session_id
         self._parts = parts
-        self._subscribers = _Subscribers()
-        self._waking: dict[str, object] = {}
+        self._waking = Waking(self, parts.background)
         super().__init__(
             model,
             system=parts.system,
             tools=parts.tools,
-            middleware=[self._subscribers, *parts.middleware],
+            middleware=[self._waking, *parts.middleware],
             checkpointer=parts.checkpointer,
             **options,
         )
-        if parts.background:
-            parts.background.on_idle = self._wake
 
     def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
         """As `Agent.run`. With `history=` and no `session_id=`, the run gets a new session."""
@@ -58,24 +60,24 @@ class WorkspaceAgent(Agent[Deps, Output]):
         return await super().state(self.session_id if session_id is None else session_id)
 
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
-        """Call `listener` with every event of every run, until the returned function is called.
+        """Call `listener` with each event of runs and detached subagents. Returns what ends that.
 
         While there is a listener, a background job that ends wakes its idle session with a run.
         """
         token = object()
-        self._subscribers.listeners[token] = listener
+        self._waking.listeners[token] = listener
 
         def unsubscribe() -> None:
-            self._subscribers.listeners.pop(token, None)
+            self._waking.listeners.pop(token, None)
 
         return unsubscribe
 
     async def resume(self, session_id: str | None = None) -> SessionState:
-        """Make a stored session the current one; by default the one that was last written."""
+        """Make a stored session the current one; by default this workspace's last written."""
         if session_id is None:
-            latest = await self.sessions.list(limit=1)
+            latest = await self.list_sessions(1)
             if not latest:
-                raise SessionNotFoundError("There is no session to resume.")
+                raise SessionNotFoundError(f"There is no session to resume in {self.workdir}.")
             session_id = latest[0].id
         state = await self.state(session_id)
         if not state.head:
@@ -89,16 +91,22 @@ class WorkspaceAgent(Agent[Deps, Output]):
         return self.session_id
 
     async def list_sessions(self, limit: int | None = None) -> Sequence[SessionInfo]:
-        """The stored sessions, last written first."""
-        return await self.sessions.list(limit=limit)
+        """The stored sessions but those of other workspaces, last written first."""
+        found: list[SessionInfo] = []
+        for info in await self.sessions.list():
+            if limit is not None and len(found) >= limit:
+                break
+            if not await began_elsewhere(self.sessions.checkpointer, info.id, self.workdir):
+                found.append(info)
+        return found
 
     async def delete_session(self, session_id: str | None = None) -> None:
         """Delete a session and kill its jobs. After the current one, a new one begins."""
         session_id = self.session_id if session_id is None else session_id
         await self.sessions.delete(session_id)
-        self._subscribers.at_rest.pop(session_id, None)
+        self._waking.leave(session_id)
         if self._parts.background:
-            await self._parts.background.kill_all(session_id)
+            await self._parts.background.discard(session_id)
         if session_id == self.session_id:
             self.clear()
 
@@ -117,11 +125,13 @@ class WorkspaceAgent(Agent[Deps, Output]):
         """Take the conversation, the files or both back to a checkpoint. Returns the paths.
 
         If someone else has changed one of the files since, `UndoError` is raised and nothing is
-        changed, unless `force` is set. What a shell command did is not undone.
+        restored, unless `force` is set. What a shell command did is not undone. Jobs that began
+        after the checkpoint are killed first.
         """
         entry = checkpoint if isinstance(checkpoint, int) else checkpoint.entry
         if self.live_run(self.session_id):
             raise SessionBusyError("Abort the session's run, or wait for it, before a restore.")
+        await self._end_jobs_after(entry)
         records = await self.sessions.entries(self.session_id, Files.UNDO, after=entry)
         restored: list[str] = []
         if files and records:
@@ -138,44 +148,31 @@ class WorkspaceAgent(Agent[Deps, Output]):
         return await super().compact(instructions, session_id=session_id, deps=deps)
 
     async def aclose(self) -> None:
-        """Abort the runs, kill the background jobs, and close the strategies."""
-        self._subscribers.at_rest.clear()  # so that nothing wakes
-        await super().aclose()
-
-    def _wake(self, session_id: str) -> None:
-        if self._subscribers.listeners and session_id not in self._waking:
-            self._waking[session_id] = spawn(partial(self._tell, session_id), "lite-agent wake")
-
-    async def _tell(self, session_id: str) -> None:
-        at_rest, background = self._subscribers.at_rest, self._parts.background
-        try:
-            while background and background.has_news(session_id) and session_id in at_rest:
-                if ending := self.live_run(session_id):
-                    await ending.result()
-                else:
-                    await self.send(session_id=session_id, deps=at_rest[session_id])
-        except Exception:  # listeners have had it as an `error` event, or the session is another's
-            logging.getLogger("lite_agent").info("Waking %r failed", session_id, exc_info=True)
-        finally:
-            del self._waking[session_id]
-
-
-class _Subscribers:
-    """The outermost layer."""
-
-    def __init__(self) -> None:
-        self.listeners: dict[object, Callable[[Event], object]] = {}
-        # The deps of sessions whose last run answered. One that was interrupted is not woken.
-        self.at_rest: dict[str, Any] = {}
-
-    def before_agent(self, ctx: Context[Any]) -> None:
-        self.at_rest.pop(ctx.session_id, None)
-
-    def on_event(self, ctx: Context[Any], event: Event) -> None:
-        if event.type == "done" and event.stop_reason == "stop" and ctx.entries("background"):
-            self.at_rest[ctx.session_id] = ctx.deps
-        for listener in list(self.listeners.values()):
+        """Abort the runs, kill the jobs and store how they ended, and close the strategies."""
+        with anyio.CancelScope(shield=True):
             try:
-                listener(event)
-            except Exception:
-                logging.getLogger("lite_agent").exception("%r failed", listener)
+                async with self._waking.held():
+                    runs = list(self._live.values())
+                    for run in runs:
+                        run.abort()
+                    await close_all(runs)
+                    await self._end_jobs()
+            finally:
+                await super().aclose()
+
+    async def _end_jobs(self) -> None:
+        if background := self._parts.background:
+            await background.kill_all()
+            for session_id in background.with_news():
+                with suppress(LiteAgentError):  # it is not stored, is gone, or is another's now
+                    await self.visit(session_id, background.deliver)
+
+    async def _end_jobs_after(self, entry: int) -> None:
+        """Kill the current session's later jobs. Their undo records then join its log."""
+        if background := self._parts.background:
+            self._waking.leave(self.session_id)
+            notes = await self.sessions.entries(self.session_id, JOBS, after=entry)
+            ids = {note["id"] for note in notes if not note["ended"]}
+            await background.kill_all(self.session_id, ids)
+            if ids and self.session_id in background.with_news():
+                await self.visit(self.session_id, partial(background.deliver, ids=ids))

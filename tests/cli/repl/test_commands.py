@@ -85,3 +85,15 @@ def test_a_mistake_is_a_sentence(repl, server):
     assert len(err.splitlines()[2:]) == len(mistakes)
     assert ("Did you mean /sessions?" in err, "/compact" in out) == (True, True)
     assert ("Error" in err, server.requests) == (False, [])
+
+
+def test_sessions_are_those_of_this_directory_unless_all_are_asked_for(
+    repl, server, project, monkeypatch
+):
+    server.script += ["1"]
+    repl("Elsewhere")
+    (project / "sub").mkdir()
+    monkeypatch.chdir(project / "sub")
+    out, err = repl("/sessions\n/resume\n/sessions 5 all")
+    assert out.splitlines()[0] == "There are no stored sessions."
+    assert (out.count("Elsewhere"), "no other session" in err) == (1, True)

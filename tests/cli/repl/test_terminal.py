@@ -169,3 +169,13 @@ def test_run_asks_a_person_who_is_there_and_esc_puts_it_off(terminal, server, pr
     repl.type("\x1b")
     assert (repl.end(), "--approve" in repl.text.replace("\n", "")) == (4, True)
     assert [(project / name).exists() for name in "AB"] == [True, False]
+
+
+def test_always_grants_a_command_and_not_the_shell(terminal, server):
+    server.script += [call("bash", command=it) for it in ("echo one", "echo one", "echo two")]
+    repl = terminal()
+    repl.ready()
+    repl.type("Go\r")
+    repl.asked("echo one", "this exact command")
+    repl.type("a\r")
+    assert repl.asked("echo two").count("Approve bash?") == 2

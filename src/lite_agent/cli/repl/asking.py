@@ -43,7 +43,9 @@ class Dialogue:
         rows = sum(len(it.plain.expandtabs().encode()) // self.console.width + 1 for it in body)
         if rows > self.console.height - 5:
             self._print(Text("This may not fit the screen: scroll up to its start.", "bold red"))
-        keys = f"y: yes   n [reason]: no   a: always allow {call.name} in this session"
+        is_command = call.name == "bash"  # any command at all is more than anyone means
+        granted = "this exact command" if is_command else call.name
+        keys = f"y: yes   n [reason]: no   a: always allow {granted} in this session"
         while True:
             self._print(visible(keys, "dim"))
             reply = await self.keyboard.reply("Allow? [y/n/a] ", self.withdrawn)
@@ -52,7 +54,7 @@ class Dialogue:
             if reply.lower() in ("y", "yes"):
                 return Approve(by=user_name())
             if reply.lower() in ("a", "always"):
-                return Approve(by=user_name(), remember="tool")
+                return Approve(by=user_name(), remember="call" if is_command else "tool")
             if refusal := _NO.fullmatch(reply):
                 return Deny(by=user_name(), reason=refusal[1] or "")
 

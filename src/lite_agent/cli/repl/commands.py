@@ -18,7 +18,7 @@ from lite_agent.core import ConfigError, Event, LiteAgentError, SessionNotFoundE
 from lite_agent.sdk import UndoError, WorkspaceAgent
 
 COMMANDS = {
-    "/sessions": ("[N]", "List the last 20 sessions, or N."),
+    "/sessions": ("[N] [all]", "List the last 20 sessions here, or N."),
     "/resume": ("[ID]", "Go on with a session, or the last."),
     "/clear": ("", "Begin a new session."),
     "/delete": ("ID", "Delete a session for good."),
@@ -88,9 +88,10 @@ class Conversation:
             await self._send(None)
 
     async def _sessions(self, argument: str) -> None:
-        if argument and not (argument.isdecimal() and len(argument) < 10):
+        if not (found := re.fullmatch(r"(\d{1,9})?\s*(all)?", argument, re.IGNORECASE)):
             raise _misused("/sessions")
-        stored = await self.agent.list_sessions(int(argument or 20))
+        listing = self.agent.sessions.list if found[2] else self.agent.list_sessions
+        stored = await listing(limit=int(found[1] or 20))
         for info in stored:
             mark = "*" if info.id == self.agent.session_id else " "
             when = f"{info.updated_at.astimezone():%Y-%m-%d %H:%M}"

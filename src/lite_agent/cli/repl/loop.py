@@ -23,7 +23,7 @@ from lite_agent.cli.repl.commands import COMMANDS, Conversation
 from lite_agent.cli.repl.history import PrivateHistory
 from lite_agent.cli.repl.keyboard import Keyboard
 from lite_agent.cli.repl.lines import Lines
-from lite_agent.cli.repl.view import View
+from lite_agent.cli.repl.view import View, is_shown
 from lite_agent.cli.terminal import wake_on_signals
 from lite_agent.core import Decision, Deny, Event, Pending, Run
 from lite_agent.strategies.home import HISTORY, home
@@ -125,6 +125,8 @@ class _Repl:
                 self._view.note(sentence(error), "red")
 
     def _hear(self, event: Event) -> None:
+        if not is_shown(event):  # it would displace the prompt for nothing
+            return
         self._events.append(event)
         self._news.set()
 

@@ -140,6 +140,11 @@ class View:
         return text
 
 
+def is_shown(event: Event) -> bool:
+    """Whether an event can change the screen. Of a subagent's, only its activity does."""
+    return event.agent_id is None or any(_activity(event))
+
+
 def spent(usage: Usage) -> str:
     """Usage in words."""
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""

@@ -1,0 +1,77 @@
+"""How subagents ended, and how their parent's model is told."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from lite_agent.core import Pending, RunResult, ToolError
+from lite_agent.sdk.background import Status
+from lite_agent.strategies.sandboxes.output import OutputBuffer
+
+_LONGEST_SUMMARY = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """How a subagent ended."""
+
+    id: str
+    status: Status
+    output: str
+
+    @classmethod
+    def of(cls, id: str, result: RunResult[Any]) -> Report:
+        """Judge a run."""
+        match result.stop_reason:
+            case "stop":
+                return cls(id, "completed", result.text)
+            case "aborted":
+                return cls(id, "cancelled", result.text)
+            case "suspended":
+                advice = f"It waits for the user. Call `agent` with resume={id!r} and no prompt."
+                return cls(id, "suspended", advice)
+        return cls(id, "failed", f"It ended early ({result.stop_reason}). {result.text}".strip())
+
+
+def overall(reports: Sequence[Report]) -> Status:
+    """How a batch ended."""
+    statuses = {report.status for report in reports}
+    if len(statuses) == 1:
+        return statuses.pop()
+    return "partial" if "completed" in statuses else "failed"
+
+
+def answer(outcomes: Sequence[Any], *, single: bool) -> object:
+    """The result of the `agent` call, or the first thing that it waits for."""
+    if waiting := [it for it in outcomes if isinstance(it, Pending)]:
+        return waiting[0]
+    if not single:
+        return {"status": overall(outcomes), "results": list(map(asdict, outcomes))}
+    if outcomes[0].status != "completed":
+        raise ToolError(_told(outcomes[0]))
+    return _told(outcomes[0])
+
+
+def interruption(reports: Sequence[Report], *, single: bool) -> ToolError:
+    """The result of a call that was aborted: what was finished, and the ids to resume."""
+    if single:
+        return ToolError(_told(reports[0]))
+    batch = {"status": "cancelled", "results": list(map(asdict, reports))}
+    return ToolError(json.dumps(batch, ensure_ascii=False))
+
+
+def summary(reports: Sequence[Report]) -> str:
+    """Each report within an equal share of the room: a message is not spilled as a result is."""
+    parts = []
+    for report in reports:
+        ends = OutputBuffer(_LONGEST_SUMMARY // len(reports))
+        ends.write(_told(report))
+        parts.append(ends.text())
+    return "\n\n".join(parts)
+
+
+def _told(report: Report) -> str:
+    return f"{report.output}\n[subagent {report.id}: {report.status}]".lstrip()
