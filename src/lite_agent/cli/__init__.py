@@ -13,7 +13,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lite_agent.cli import audit, conformance, doctor, permissions, probe, repl, run, sessions
+from lite_agent.cli import audit, conformance, doctor, init, permissions, probe, repl, run, sessions
 from lite_agent.cli.endings import sentence
 from lite_agent.cli.terminal import Exit
 from lite_agent.core import ConfigError
@@ -23,6 +23,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "repl": repl,
     "run": run,
+    "init": init,
     "sessions": sessions,
     "permissions": permissions,
     "audit": audit,

@@ -10,7 +10,7 @@ from lite_agent.codemode.capabilities.outbox import Outbox
 from lite_agent.codemode.capabilities.parts import forwarder, session_of
 from lite_agent.codemode.capabilities.sqlite import SQLiteBackend
 from lite_agent.codemode.capability import Capability
-from lite_agent.core import ConfigError, Security, ToolContext, ToolError
+from lite_agent.core import ConfigError, Security, Tool, ToolContext, ToolError
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.home import home
 
@@ -71,5 +71,5 @@ def db_capability(backend: DbBackend | None = None) -> Capability:
         arguments = {"statement": statement, "args": args, "wait": False}
         return cast(None, await ctx.call(mutate, arguments))
 
-    functions = {"query": query, "mutate": mutate, "fire": forwarder(fire, "db_fire")}
+    functions: list[Tool] = [query, mutate, forwarder(fire, "db_fire")]
     return Capability("db", store.description, functions, resources=[store, outbox])

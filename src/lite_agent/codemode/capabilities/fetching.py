@@ -132,7 +132,7 @@ class Fetcher:
             except (httpx.HTTPError, ssl.SSLError, zlib.error) as error:
                 problem = error
                 break
-        raise ToolError(f"{url.host} cannot be read: {str(problem) or type(problem).__name__}")
+        raise ToolError(f"{url.host} cannot be read: {_reason(problem)}")
 
     async def _request(self, url: httpx.URL, address: str, patience: float) -> Fetched | httpx.URL:
         request = httpx.Request(
@@ -152,6 +152,14 @@ class Fetcher:
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
             body = await read_body(response, self.max_bytes)
             return Fetched(str(url), media_type, response.charset_encoding, body)
+
+
+def _reason(error: BaseException | None) -> str:
+    """The first text among an error's causes. On trio, that of a TLS failure is far down."""
+    name = type(error).__name__
+    while error and not str(error):
+        error = error.__cause__ or error.__context__
+    return str(error or name)
 
 
 async def read_body(response: httpx.Response, limit: int) -> bytes:

@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+
+from lite_agent import ToolError
+from lite_agent.codemode.capabilities import pdf_capability
+from lite_agent.strategies import Policy, file_path
+from tests.codemode.capabilities.support import gated
+from tests.components import missing
+
+REPORT = """# Résumé
+
+Ελληνικά, русский — **bold**, *slanted*, ~~gone~~ and `code` € <b>as text</b>.
+
+1. one
+   - inner [link](https://site.test/a), [anchor](#nowhere)
+
+| Tea | Price |
+| --- | ---: |
+| *Green* and `hot` | 3 |
+| | ![cup](URL/cup.png) |
+
+> Quoted
+
+```python
+if a < b:
+\tprint("żółć")
+```
+
+![logo](URL/logo.png) <img src="URL/raw.png">
+"""
+
+
+@pytest.fixture
+def anyio_backend():
+    return "trio"
+
+
+@pytest.fixture
+def fonts(monkeypatch):
+    """DejaVu alone, whatever else the machine has."""
+    folder = "/usr/share/fonts/truetype/dejavu"
+    if not Path(folder).is_dir():
+        missing("DejaVu is not installed")
+    monkeypatch.setattr("lite_agent.codemode.capabilities.fonts._FOLDERS", [folder])
+
+
+@pytest.mark.slow
+async def test_a_document_reads_back_and_fetches_nothing(tmp_path, site, fonts):
+    from pypdf import PdfReader
+
+    markdown = REPORT.replace("URL", f"http://{site.address}") + "\nLine\n" * 60
+    pdf = pdf_capability(tmp_path)
+    made = await pdf.call("create", markdown=markdown, path="out/r.pdf", title="Thé")
+    reader = PdfReader(tmp_path / "out/r.pdf")
+    text = " ".join(" ".join(page.extract_text() for page in reader.pages).split())
+    for part in ("Résumé", "Ελληνικά, русский — bold", "€ <b>as text</b>", "Green and hot 3"):
+        assert part in text
+    for part in ("anchor", "Quoted", "if a < b:", 'print("żółć")', "[logo]", "cup"):
+        assert part in text
+    assert text.count("Line") == 60 and made["pages"] == len(reader.pages) > 1
+    assert reader.metadata.title == "Thé"
+    assert [it.get_object()["/A"]["/URI"] for it in reader.pages[0]["/Annots"]] == [
+        "https://site.test/a"
+    ]
+    assert site.requests == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("markdown", "why"),
+    [("茶", r"U\+8336"), ("> " * 99 + "a", "nests"), ("a" * 500_001, "over")],
+    ids=["no font", "deep", "long"],
+)
+async def test_nothing_is_dropped_silently(tmp_path, fonts, markdown, why):
+    with pytest.raises(ToolError, match=why):
+        await pdf_capability(tmp_path).call("create", markdown=markdown, path="a.pdf")
+    assert not (tmp_path / "a.pdf").exists()
+
+
+async def test_path_rules_hold(tmp_path):
+    policy = Policy(rules=[file_path("./out", "deny")], default="allow")
+    path = str(tmp_path / "out/a.pdf")
+    result = await gated(pdf_capability(tmp_path), "create", policy=policy, markdown="a", path=path)
+    assert "denied" in result.text

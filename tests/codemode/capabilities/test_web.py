@@ -1,0 +1,173 @@
+import gzip
+import json
+import ssl
+import sys
+import threading
+
+import pytest
+import trustme
+
+from lite_agent import ConfigError, ToolError
+from lite_agent.codemode.capabilities import (
+    SearXNG,
+    browser_capability,
+    pdf_capability,
+    web_capability,
+)
+from tests.codemode.capabilities.support import Site, resolver
+
+NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # quick to make
+one_loop = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
+
+def web_for(site, **options):
+    defaults = {"resolver": resolver, "ssl_context": NO_ROOTS}
+    return web_capability(allow_domains=["*.test", site.address], **defaults | options)
+
+
+async def test_a_page_comes_as_markdown(site):
+    site.redirect("/old", "/docs/new")
+    site.html(
+        "/docs/new",
+        "<title>Thé</title><style>p{}</style><h1>Tea</h1><script>alert(1)</script>"
+        '<p><b>Hot</b> <a href="more">more</a> <a href="javascript:x()">no</a><ul><li>one</ul>',
+    )
+    assert await web_for(site).call("scrape", url=f"{site.url}/old") == {
+        "url": f"{site.url}/docs/new",
+        "title": "Thé",
+        "markdown": f"# Tea\n\n**Hot** [more]({site.url}/docs/more) no\n\n- one",
+    }
+    assert site.requests[0][1]["Host"] == f"site.test:{site.port}"
+
+
+@one_loop
+@pytest.mark.parametrize(
+    ("headers", "body", "text"),
+    [
+        ({"Content-Type": "text/html"}, b"<meta charset=koi8-r>" + "чай".encode("koi8-r"), "чай"),
+        ({"Content-Type": "text/html; charset=latin-1"}, b"\x93th\xe9\x94", "“thé”"),
+        ({"Content-Type": "text/html; charset=hex"}, "thé".encode(), "thé"),
+        ({"Content-Type": "TEXT/PLAIN"}, "<thé>".encode("utf-16"), "<thé>"),
+        ({"Content-Type": "application/json"}, b'{"a_b": 1}', '{"a_b": 1}'),
+        ({"Content-Encoding": "gzip"}, gzip.compress(b"<i>tea</i>", mtime=0), "*tea*"),
+        ({"Content-Type": "text/html"}, b"<div>" * 1500 + b"deep", "deep"),
+    ],
+    ids=range(7),
+)
+async def test_bodies_are_read_as_a_browser_would(site, headers, body, text):
+    site.pages["/"] = 200, headers, body
+    assert (await web_for(site).call("scrape", url=site.url))["markdown"] == text
+
+
+@one_loop
+@pytest.mark.parametrize(
+    ("page", "why"),
+    [
+        ((200, {}, b"x" * 2001), "over 2,000 bytes"),
+        ((200, {"Content-Encoding": "gzip"}, gzip.compress(b"x" * 10**6)), "over 2,000 bytes"),
+        ((200, {"Content-Encoding": "gzip"}, gzip.compress(b"tea" * 99)[:-9]), "whole"),
+        ((200, {"Content-Encoding": "br"}, b"x"), "encoding 'br'"),
+        ((200, {"Content-Length": 99}, b"cut"), "cannot be read"),
+        ((200, {"Content-Type": "image/png"}, b"x"), "image/png"),
+        ((404, {}, b""), "status 404"),
+        ((302, {"Location": "/"}, b""), "more than 5 times"),
+        ((302, {"Location": "file:///absent"}, b""), "no URL"),
+    ],
+    ids=lambda it: it if isinstance(it, str) else "",
+)
+async def test_limits_and_failures_are_named(site, page, why):
+    site.pages["/"] = page
+    with pytest.raises(ToolError, match=why):
+        await web_for(site, max_bytes=2000).call("scrape", url=site.url)
+
+
+async def test_a_server_that_stalls_is_left(site):
+    done = threading.Event()
+    site.pages["/"] = lambda handler: done.wait()
+    with pytest.raises(ToolError, match=r"within 0\.05 s"):
+        await web_for(site, timeout=0.05).call("scrape", url=site.url)
+    done.set()
+
+
+@one_loop
+@pytest.mark.parametrize("host", ["127.0.0.1", "inside.test", "[::ffff:127.0.0.1]", "2130706433"])
+async def test_a_private_address_is_refused_on_every_hop(site, private, host):
+    async def loopback(name):
+        return ["127.0.0.1"]
+
+    web = web_capability(allow_domains=["*", site.address], resolver=loopback, ssl_context=NO_ROOTS)
+    target = f"http://{host}:{private.port}/"
+    site.redirect("/", target)
+    for url in (target, site.url):
+        with pytest.raises(ToolError, match="private"):
+            await web.call("scrape", url=url)
+    assert (len(site.requests), private.requests) == (1, [])
+
+
+async def test_by_default_the_loopback_is_refused(private):
+    with pytest.raises(ToolError, match="private"):
+        await web_capability(resolver=resolver).call("scrape", url=private.url)
+    assert private.requests == []
+
+
+async def test_a_denied_domain_is_not_even_looked_up(site):
+    async def never(name):
+        raise AssertionError(name)
+
+    with pytest.raises(ToolError, match="not among the allowed"):
+        await web_for(site, deny_domains=["site.test"], resolver=never).call("scrape", url=site.url)
+
+
+async def test_tls_checks_the_name_though_the_address_is_pinned():
+    authority, asked = trustme.CA(), []
+    server, client = (
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    )
+    authority.issue_cert("site.test").configure_cert(server)
+    authority.configure_trust(client)
+
+    async def counting(name):
+        asked.append(name)
+        return await resolver(name)
+
+    with Site(server) as site:
+        site.html("/", "safe")
+        web = web_for(site, ssl_context=client, resolver=counting)
+        assert (await web.call("scrape", url=site.url))["markdown"] == "safe"
+        assert asked == ["site.test"]
+        with pytest.raises(ToolError, match=r"not valid for 'other\.test'"):
+            await web.call("scrape", url=site.url.replace("site", "other"))
+
+
+async def test_search_asks_searxng(site, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    hits = [{"title": f"T{n}", "url": f"https://{n}.test", "content": "C"} for n in range(3)]
+    site.pages["/search"] = 200, {}, json.dumps({"results": hits}).encode()
+    web = web_for(site, engine=SearXNG(f"http://{site.address}"))
+    found = await web.call("search", query="a&b", limit=1)
+    assert found == [{"title": "T0", "url": "https://0.test", "snippet": "C"}]
+    assert site.requests[0][0] == "/search?q=a%26b&format=json"
+
+
+async def test_an_engines_error_keeps_its_text_on_the_host():
+    class Broken:
+        async def search(self, query, limit):
+            raise OSError("https://engine.test/?key=hunter22")
+
+    with pytest.raises(ToolError, match=r"^The search failed \(OSError\)\.$"):
+        await web_capability(engine=Broken()).call("search", query="tea")
+
+
+@pytest.mark.parametrize(
+    ("make", "module", "extra"),
+    [
+        (web_capability, "markdownify", "web"),
+        (browser_capability, "playwright", "browser"),
+        (pdf_capability, "fpdf", "pdf"),
+    ],
+)
+def test_a_missing_extra_names_itself(make, module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ConfigError, match=f"`{extra}` extra"):
+        make()
