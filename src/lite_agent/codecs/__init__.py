@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from lite_agent.core.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from lite_agent.codecs.code import CodeCodec
     from lite_agent.codecs.json import JSONCodec
     from lite_agent.codecs.native import NativeCodec
     from lite_agent.codecs.react import ReActCodec
@@ -13,6 +14,7 @@ else:
     __getattr__ = on_first_use(
         __name__,
         {
+            "code": ["CodeCodec"],
             "json": ["JSONCodec"],
             "native": ["NativeCodec"],
             "react": ["ReActCodec"],
@@ -20,4 +22,4 @@ else:
         },
     )
 
-__all__ = ["JSONCodec", "NativeCodec", "ReActCodec", "TaggedCodec"]
+__all__ = ["CodeCodec", "JSONCodec", "NativeCodec", "ReActCodec", "TaggedCodec"]

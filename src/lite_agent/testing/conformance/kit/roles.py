@@ -19,7 +19,9 @@ ROLES = [
     "middleware",
     "codec",
     "compactor",
+    "executor",
 ]
+_ELSEWHERE = {"executor": "lite_agent.codemode.conformance"}  # its types are above this layer
 
 
 def suite_for(role: str) -> Suite:
@@ -27,7 +29,8 @@ def suite_for(role: str) -> Suite:
     name = role.lower().replace("_", "-")
     if name not in ROLES:
         raise ConfigError(f"{role!r} is no role; use one of: {', '.join(ROLES)}.")
-    suite: Suite = import_module(f"lite_agent.testing.conformance.{name.replace('-', '_')}").SUITE
+    beside = f"lite_agent.testing.conformance.{name.replace('-', '_')}"
+    suite: Suite = import_module(_ELSEWHERE.get(name, beside)).SUITE
     return suite
 
 

@@ -1,0 +1,99 @@
+"""The default executor: Monty, a Python that has no way to the host but through us."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import anyio
+
+from lite_agent.codemode.executor import Interpreter, Program, Reply, Step
+from lite_agent.core import ConfigError, Security
+
+if TYPE_CHECKING:
+    from lite_agent.codemode.executors.monty_session import Session
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MontyExecutor:
+    """Runs a subset of Python in a process that has no files, network or environment of ours."""
+
+    memory_bytes: int = 256 * 2**20
+
+    description = (
+        "A subset of Python: no yield, no packages, no network; open() reaches scratch files only. "
+        "Modules: asyncio, json, re, math, datetime, random, collections, itertools."
+    )
+    permits_effects = False
+    security = Security(network="none", filesystem="none", effects="none")
+
+    def __post_init__(self) -> None:
+        if type(self.memory_bytes) is not int or self.memory_bytes < 2**20:
+            raise ConfigError(f"memory_bytes is at least 1,048,576, not {self.memory_bytes!r}.")
+
+    async def open(
+        self, functions: Sequence[str], seconds: float, saved: bytes | None = None, /
+    ) -> Interpreter:
+        """Start a worker process."""
+
+        def begin() -> Session:
+            from lite_agent.codemode.executors.monty_session import Session
+
+            with ExitStack() as stack:
+                session = Session(stack, functions, seconds, self.memory_bytes, saved)
+                session.stack = stack.pop_all()
+                return session
+
+        with anyio.CancelScope(shield=True):  # a process that has started must get an owner
+            session = await anyio.to_thread.run_sync(begin, limiter=anyio.CapacityLimiter(1))
+        return _Interpreter(session)
+
+
+class _Interpreter:
+    """Monty's async client is for asyncio alone, so each step is a visit to a worker thread."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._busy = threading.Lock()
+        self._closed = False
+
+    @property
+    def alive(self) -> bool:
+        return self._session.alive and not self._closed
+
+    async def start(self, program: Program, write: Callable[[str], object], /) -> Step:
+        return await self._in_thread(partial(self._session.start, program, write))
+
+    async def resume(self, replies: Mapping[int, Reply], /) -> Step:
+        return await self._in_thread(partial(self._session.resume, replies))
+
+    async def save(self) -> bytes | None:
+        return await self._in_thread(self._session.save)
+
+    async def aclose(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._session.interrupted.set()
+        if self._busy.locked() and self._session.alive and self._session.pid:
+            with suppress(OSError):
+                os.kill(self._session.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        with anyio.CancelScope(shield=True):
+            await self._in_thread(self._session.stack.close)
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        def alone() -> T:
+            with self._busy:
+                return work()
+
+        # With anyio's shared limit, long programs would starve every other use of threads.
+        limiter = anyio.CapacityLimiter(1)
+        return await anyio.to_thread.run_sync(alone, abandon_on_cancel=True, limiter=limiter)

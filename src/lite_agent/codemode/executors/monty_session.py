@@ -1,0 +1,257 @@
+"""A Monty worker, driven from one step to the next. Everything here blocks."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import pydantic_monty as monty
+
+from lite_agent.codemode.executor import MAX_CALL_BYTES, Call, Ended, Program, Reply, Step, Waiting
+from lite_agent.codemode.executors.monty_world import World
+from lite_agent.core import jsonable
+
+_HOST = "__host_call__"
+_PRELUDE = f"""\
+import asyncio, json
+ToolError = RuntimeError
+__provided__ = {{}}
+def __function__(name):
+    async def function(*positional, **keywords):
+        return await {_HOST}(name, positional, keywords)
+    return function
+"""
+_GRACE_SECONDS = 2  # the host stops a step first; this is for a host that has died
+
+
+class Session:
+    """Monty has no exception classes of a program's own, so `ToolError` is `RuntimeError`."""
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        functions: Sequence[str],
+        seconds: float,
+        memory: int,
+        saved: bytes | None,
+    ) -> None:
+        self.stack = stack
+        self.alive = True
+        self.interrupted = threading.Event()
+        pool = stack.enter_context(monty.Monty(min_processes=0, max_processes=1))
+        checkout = pool.checkout(
+            limits={
+                "max_memory": memory,
+                "max_turn_duration_secs": seconds + _GRACE_SECONDS,
+                "max_suspensions": 2**31 - 1,
+            },
+            os_policy={"datetime": "call_host", "sleep": "call_host", "random_start": "call_host"},
+        )
+        self._repl = stack.enter_context(checkout)
+        self._functions = list(functions)
+        self._world = World()
+        if saved is None or self._restore(saved) != self._functions:
+            self._repl.feed_run(_prelude(functions))
+        self.pid = self._repl.worker_pid
+        self._begin(Program(""))
+
+    def _restore(self, saved: bytes) -> object:
+        """Load what `save` gave, and say which functions it has."""
+        head, _, dump = saved.partition(b"\n")
+        try:
+            about = json.loads(head)
+            if about["monty"] != monty.__version__:
+                raise ValueError(f"it is from Monty {about['monty']}")
+            self._repl.load_session(dump)
+            self._world = World(about["files"])
+            return about["functions"]
+        except (monty.MontyError, ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise ValueError(f"The saved state cannot be restored: {error}") from error
+
+    def save(self) -> bytes | None:
+        """A line of JSON, and Monty's dump."""
+        about = {"monty": monty.__version__, "functions": self._functions}
+        try:
+            dump = self._repl.dump()
+        except monty.MontyError:
+            self.alive = False
+            return None
+        return json.dumps({**about, "files": self._world.saved()}).encode() + b"\n" + dump
+
+    def _begin(self, program: Program) -> None:
+        self._code = program.code
+        self._made = 0
+        self._ids: dict[int, int] = {}  # Monty's id of each unanswered call, by its number
+        self._timers: dict[int, float] = {}  # when each sleep ends, by Monty's id
+        self._blocked: monty.FutureSnapshot | None = None
+        self._world.begin(program)
+
+    def start(self, program: Program, write: Callable[[str], object]) -> Step:
+        """Take a program's first step."""
+        self._begin(program)
+
+        def feed() -> monty.SyncSnapshot:
+            lines = [f"{name} = __provided__[{name!r}]" for name in program.rebind]
+            if "random" in program.code:
+                lines.append(f"import random as __random__\n__random__.seed({program.seed})")
+            if lines:
+                self._repl.feed_run("\n".join(lines))
+            return self._repl.feed_start(program.code, print_callback=lambda _, text: write(text))
+
+        return self._drive(feed)
+
+    def resume(self, replies: Mapping[int, Reply]) -> Step:
+        """Take the next step."""
+        blocked = self._blocked
+        assert blocked is not None, "only a waiting program is resumed"
+        results = {self._ids.pop(number): _result(reply) for number, reply in replies.items()}
+        # A task that has failed no longer waits for its calls.
+        results = {id: it for id, it in results.items() if id in blocked.pending_call_ids}
+        if not replies:
+            results = self._wake()
+        return self._drive(lambda: blocked.resume(results) if results else blocked)
+
+    def _drive(self, proceed: Callable[[], monty.SyncSnapshot]) -> Step:
+        calls: list[Call] = []
+        try:
+            at = proceed()
+            while not isinstance(at, monty.MontyComplete):
+                if isinstance(at, monty.FunctionSnapshot):
+                    at = self._answer(at, calls)
+                elif isinstance(at, monty.NameLookupSnapshot):
+                    at = at.resume()
+                elif self._is_for_host(at):
+                    first = min(self._timers.values(), default=None)
+                    timeout = None if first is None else max(0, first - time.monotonic())
+                    return Waiting(calls, timeout, self._world.take_readings())
+                else:
+                    gone = _result(Reply(error="The program that made this call has ended."))
+                    at = at.resume(self._wake() or dict.fromkeys(at.pending_call_ids, gone))
+            return Ended(None, _shown(at), self._world.changed_files())
+        except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+            said = error.display("type-msg")
+            # After a limit, the heap is full or in no known state.
+            self.alive = not said.startswith(("MemoryError", "TimeoutError: time limit"))
+            return Ended("\n".join([*self._places(error), said]), None, self._world.changed_files())
+        except monty.MontyError as error:
+            self.alive = False
+            return Ended(f"The interpreter died: {error}")
+
+    def _is_for_host(self, at: monty.FutureSnapshot) -> bool:
+        self._blocked, pending = at, set(at.pending_call_ids)
+        self._timers = {id: end for id, end in self._timers.items() if id in pending}
+        return not pending.isdisjoint(self._ids.values())
+
+    def _wake(self) -> dict[int, Any]:
+        """End the sleep that ends first."""
+        if not self._timers:
+            return {}
+        first = min(self._timers, key=self._timers.__getitem__)
+        self.interrupted.wait(max(0, self._timers.pop(first) - time.monotonic()))
+        return {first: {"return_value": None}}
+
+    def _answer(self, at: monty.FunctionSnapshot, calls: list[Call]) -> monty.SyncSnapshot:
+        name = at.function_name
+        try:
+            if not at.is_os_function:
+                if name != _HOST:
+                    raise NameError(f"name {name!r} is not defined")
+                function, positional, keywords = _plain(at.args)
+                calls.append(Call(self._made + 1, str(function), list(positional), dict(keywords)))
+                self._made += 1
+                self._ids[self._made] = at.call_id
+                result: Any = {"future": ...}
+            elif name == "asyncio.sleep":
+                self._timers[at.call_id] = time.monotonic() + min(at.args[0], 1e6)
+                result = {"future": ...}
+            elif name == "time.sleep":
+                self.interrupted.wait(min(at.args[0], 1e6))
+                result = {"return_value": None}
+            else:
+                result = {"return_value": self._world.answer(name, at.args, at.kwargs)}
+        except NotImplementedError:
+            return at.resume_not_handled()
+        except Exception as error:
+            result = {"exception": error}
+        return at.resume(result)
+
+    def _places(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> list[str]:
+        lines, places = self._code.split("\n"), []
+        for frame in error.traceback():
+            source = (frame.source_line or "").strip().partition("\n")[0]
+            own = lines[frame.line - 1].strip() if 0 < frame.line <= len(lines) else None
+            if own is not None and source in own:
+                places.append(f"line {frame.line}: {own[:200]}")
+            elif _HOST not in source:
+                places.append(f"line {frame.line} of an earlier program: {source[:200]}")
+        if not places and self._blocked is not None:  # a gathered call has no frame above it
+            line = self._code.encode()[: self._blocked.position.start].count(b"\n")
+            places.append(f"line {line + 1}: {lines[line].strip()[:200]}")
+        return places if len(places) <= 8 else [*places[:4], "...", *places[-4:]]
+
+
+def _prelude(functions: Sequence[str]) -> str:
+    lines = [_PRELUDE]
+    for group in dict.fromkeys(it.partition(".")[0] for it in functions if "." in it):
+        lines.append(f"class {group}:\n    pass\n{group} = {group}()")
+    lines += [f"{name} = __function__({name!r})" for name in functions]
+    roots = dict.fromkeys(it.partition(".")[0] for it in functions)
+    return "\n".join(lines + [f"__provided__[{root!r}] = {root}" for root in roots])
+
+
+def _result(reply: Reply) -> Any:
+    if reply.error is not None:
+        return {"exception": RuntimeError(_encodable(reply.error))}
+    return {"return_value": _encodable(reply.value)}
+
+
+def _encodable(value: Any) -> Any:
+    """Monty's strings cannot hold a lone surrogate."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, list):
+        return [_encodable(it) for it in value]
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(it) for key, it in value.items()}
+    return value
+
+
+def _plain(value: object) -> Any:
+    if not _fits(value, MAX_CALL_BYTES):
+        raise ValueError(f"The arguments are larger than {MAX_CALL_BYTES:,} bytes.")
+    return jsonable(value, _fields)
+
+
+def _fields(value: object) -> object:
+    if isinstance(value, monty.MontyClassProxy) and value.is_dataclass:
+        return value.attributes
+    raise TypeError(f"An argument must be JSON data, not {type(value).__name__}.")
+
+
+def _shown(done: monty.MontyComplete) -> str | None:
+    value = done.output
+    try:
+        if value is None or _fits(value, 2**20):
+            return None if value is None else repr(value)
+    except (ValueError, RecursionError):
+        pass
+    return "(a value too large to show)"
+
+
+def _fits(value: object, room: int) -> bool:
+    """Parts that are shared count each time, as they do when they are written out."""
+    ahead = [value]
+    while ahead and room >= 0:
+        item = ahead.pop()
+        if isinstance(item, monty.MontyClassProxy):
+            item = item.attributes
+        if isinstance(item, str | bytes):
+            room -= len(item)
+        elif isinstance(item, dict | list | tuple | set | frozenset):
+            room -= 8 * len(item)
+            ahead += [*item, *item.values()] if isinstance(item, dict) else item
+    return room >= 0

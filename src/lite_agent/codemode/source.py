@@ -1,0 +1,103 @@
+"""What can be told from a program's text, before it runs."""
+
+from __future__ import annotations
+
+import ast
+import re
+import textwrap
+import warnings
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from lite_agent.core import ToolError
+
+_FENCED = re.compile(r"\s*```[\w]*[ \t]*\n(.*?)\s*```\s*", re.DOTALL)
+_REFLECTIVE = {"globals", "locals", "vars", "eval", "exec"}
+_SIMPLE = (
+    *(ast.Assign, ast.Import, ast.ImportFrom),
+    *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef),
+)
+
+
+@dataclass(slots=True)
+class Source:
+    """The names in a program. `reads` and `binds` err towards too many."""
+
+    reads: set[str] = field(default_factory=set)
+    """Those that it may read before it sets them."""
+    binds: set[str] = field(default_factory=set)
+    defines: set[str] = field(default_factory=set)
+    """Those of its own functions and classes."""
+    calls: set[str] = field(default_factory=set)
+    """The provided functions and capabilities that it calls."""
+
+    def needs(self, names: set[str]) -> bool:
+        """Whether it may read any of these."""
+        return bool(names) and not self.reads.isdisjoint(names | _REFLECTIVE)
+
+
+def tidied(code: str) -> str:
+    """Code without what models put around it: a fence, an indent, a BOM, CRLF."""
+    code = code.removeprefix("\ufeff").replace("\r\n", "\n")
+    if "```" in code and (fenced := _FENCED.fullmatch(code)):
+        code = fenced[1]
+    return textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code
+
+
+def read(code: str, functions: Container[str]) -> Source:
+    """Look a program over. A call that it would silently drop raises `ToolError`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of the model's escapes, such as "\d"
+            statements = ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        # The interpreter says what is wrong; or it knows a newer syntax than this Python.
+        words = set(re.findall(r"[^\W\d]\w*", code))
+        return Source(words, words)
+    source, settled = Source(), set[str]()
+    dropped: list[tuple[int, str]] = []
+    for statement in statements:
+        reads, binds = set[str](), set[str]()
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                (binds if isinstance(node.ctx, ast.Store) else reads).add(node.id)
+            elif isinstance(node, ast.Call):
+                if (name := _called(node)) in functions:
+                    source.calls.add(name.partition(".")[0])
+            elif isinstance(node, ast.Expr):
+                if isinstance(node.value, ast.Call) and (name := _called(node.value)) in functions:
+                    dropped.append((node.lineno, name))
+            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                reads.add(node.target.id)
+            elif isinstance(node, ast.alias):
+                binds.add((node.asname or node.name).partition(".")[0])
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                binds.add(node.name)
+                source.defines.add(node.name)
+            elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
+                binds.add(node.name)
+        source.reads |= reads - settled
+        source.binds |= binds
+        if isinstance(statement, _SIMPLE):
+            settled |= _surely_bound(statement, binds)
+    for line, name in dropped:
+        if name.partition(".")[0] not in source.binds and name != "print":
+            raise ToolError(f"Nothing was run. line {line}: write `await {name}(...)`.")
+    return source
+
+
+def _called(call: ast.Call) -> str:
+    match call.func:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(value=ast.Name(id=group), attr=name):
+            return f"{group}.{name}"
+    return ""
+
+
+def _surely_bound(statement: ast.stmt, binds: set[str]) -> set[str]:
+    match statement:
+        case ast.Assign(targets=targets):
+            return {it.id for it in targets if isinstance(it, ast.Name)}
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return {statement.name}
+    return binds

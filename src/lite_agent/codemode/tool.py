@@ -1,0 +1,122 @@
+"""`CodeMode`: the tool `run_code`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from math import isfinite
+from typing import Any
+
+from lite_agent.agent.agent import as_tools
+from lite_agent.codemode.capability import Capability, Function, closables
+from lite_agent.codemode.catalog import Catalog
+from lite_agent.codemode.entry import Entry, Setting
+from lite_agent.codemode.executor import Executor
+from lite_agent.codemode.executors.monty import MontyExecutor
+from lite_agent.codemode.shelf import Shelf
+from lite_agent.codemode.source import tidied
+from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, Traits
+from lite_agent.core.resources import close_all
+
+MAX_CODE = 200_000
+"""The characters that a program may have."""
+
+
+class CodeMode:
+    """One tool, with which a model runs programs that call capabilities, tools and functions.
+
+    `timeout` is the seconds for an execution, without waits for a person. It may make `max_calls`
+    calls, and `max_output` characters of what it prints come back. A run that asks for more than
+    `max_steps` executions ends as `max_turns`. Stubs of over `max_stubs` characters are left for
+    the model to look up. `max_interpreters` are kept running between steps.
+    """
+
+    def __init__(
+        self,
+        capabilities: Iterable[Capability | Function] = (),
+        *,
+        executor: Executor | None = None,
+        name: str = "run_code",
+        timeout: float = 60,
+        max_steps: int | None = None,
+        max_calls: int = 10_000,
+        max_output: int = 20_000,
+        max_stubs: int = 8_000,
+        max_interpreters: int = 16,
+    ) -> None:
+        if isinstance(capabilities, str) or not isinstance(capabilities, Iterable):
+            raise ConfigError(f"CodeMode takes a list: write CodeMode([{capabilities!r}]).")
+        if not (isinstance(timeout, int | float) and isfinite(timeout) and timeout > 0):
+            raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+        _check_counts(1, max_calls=max_calls, max_output=max_output)
+        _check_counts(1, max_steps=1 if max_steps is None else max_steps)
+        _check_counts(0, max_stubs=max_stubs, max_interpreters=max_interpreters)
+        self.executor: Executor = MontyExecutor() if executor is None else executor
+        if isinstance(self.executor, type) or not isinstance(self.executor, Executor):
+            raise ConfigError(f"{executor!r} is no executor; pass one such as PythonExecutor().")
+        items = list(capabilities)
+        self._groups = [it for it in items if isinstance(it, Capability)]
+        bare = [it for it in items if not isinstance(it, Capability)]
+        self._bare = as_tools(bare, sys._getframe(1).f_locals)
+        if isinstance(capabilities, set | frozenset):  # a changing order breaks the prompt cache
+            self._groups.sort(key=lambda it: it.name)
+            self._bare.sort(key=lambda it: it.name)
+        self.name = name
+        security = getattr(self.executor, "security", None)
+        self.traits = Traits(resumable=True, sequential=True, security=security)
+        self._max_steps = max_steps
+        catalog, shelf = Catalog(self._groups, self._bare, max_stubs), Shelf(max_interpreters)
+        self._setting = Setting(name, self.executor, catalog, shelf, timeout, max_output, max_calls)
+
+    @cached_property
+    def description(self) -> str:
+        """How to write a program, and the stubs."""
+        about = (
+            "Run a Python program. Only what it prints comes back, so do the whole job in one "
+            f"and print little. Variables last between programs. {self.executor.description}"
+        )
+        if not self._setting.catalog.tools:
+            return about
+        return (
+            f"{about}\nThese functions are async: `await` each, or asyncio.gather several. "
+            "They return plain dicts and lists, and raise ToolError.\n"
+            f"{self._setting.catalog.overview}"
+        )
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        """One string."""
+        return {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+
+    def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
+        """Demand a program."""
+        code = arguments.get("code")
+        if not isinstance(code, str) or not code.strip():
+            raise ToolError("Give the program as a string, in `code`.")
+        if len(code) > MAX_CODE:
+            raise ToolError(f"The program has {len(code):,} characters; the limit is {MAX_CODE:,}.")
+        return {"code": tidied(code.encode(errors="backslashreplace").decode())}
+
+    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+        """Run a program, or go on with it."""
+        if waiting := ctx.scratch.get((self, "waiting")):
+            return waiting  # a turn's programs share their variables, so they keep their order
+        steps = ctx.scratch[self, "steps"] = ctx.scratch.get((self, "steps"), 0) + 1
+        if self._max_steps is not None and steps > self._max_steps:
+            ctx.stop("max_turns")
+            raise ToolError(f"The program was not run: a run may have {self._max_steps} of them.")
+        outcome = await Entry(self._setting, ctx, arguments["code"]).run()
+        if isinstance(outcome, Pending):
+            ctx.scratch[self, "waiting"] = outcome
+        return outcome
+
+    async def aclose(self) -> None:
+        """End the interpreters, and close the capabilities and the executor."""
+        await close_all([self.executor, *self._groups, *closables(self._bare), self._setting.shelf])
+
+
+def _check_counts(least: int, **counts: object) -> None:
+    for name, count in counts.items():
+        if type(count) is not int or count < least:
+            raise ConfigError(f"{name} is a whole number from {least} up, not {count!r}.")

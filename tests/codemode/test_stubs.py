@@ -1,0 +1,77 @@
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal, TypedDict
+
+from pydantic import BaseModel
+
+from lite_agent import Traits, tool
+from lite_agent.codemode import Capability, CodeMode
+from tests.codemode.running import coder, run
+
+
+class Row(TypedDict):
+    id: int
+
+
+@dataclass
+class Order:
+    id: str
+    day: date
+
+
+class Tree(BaseModel):
+    children: list["Tree"] = []
+
+
+def test_stubs_have_the_types_of_parameters_and_results():
+    def orders(state: Literal["open", "done"], limit: int | None = None) -> list[Order]:
+        """List orders.
+
+        Args:
+            limit: At most this many.
+        """
+
+    def rows(tree: Tree) -> list[Row] | None: ...
+
+    def opaque() -> object.__class__: ...
+
+    lines = CodeMode([rows, opaque, Capability("shop", "The shop.", [orders])]).description
+    assert lines.splitlines()[2:] == [
+        'Tree = {"children"?: list[Tree]}',
+        'Row = {"id": int}',
+        'Order = {"id": str, "day": str[date]}',
+        "rows(tree: Tree) -> list[Row] | None",
+        "opaque()",
+        "# shop: The shop.",
+        "shop.orders(state: 'open' | 'done', limit: int | None = None) -> list[Order]"
+        "  # List orders. limit: At most this many.",
+    ]
+
+
+async def test_any_tool_can_be_called_whatever_its_names():
+    class Foreign:
+        name, description, traits = "get-mail", "Mail.", Traits()
+
+        @property
+        def schema(self):
+            return {"type": "object", "properties": {"from": {"type": ["string", "null"]}}}
+
+        async def execute(self, ctx, arguments):
+            return arguments
+
+    async with coder([Foreign()]) as agent:
+        assert "get_mail(from_: str | None = ...)" in agent.tools[0].description
+        assert await run(agent, "print(await get_mail(from_='a'))") == "{'from': 'a'}"
+
+
+async def test_a_large_set_is_looked_up_on_demand():
+    def echo(n: int) -> int:
+        return n
+
+    many = [tool(echo, name=f"tool_{n}", description=f"About topic{n}x.") for n in range(400)]
+    async with coder(many) as agent:
+        description = agent.tools[0].description
+        assert len(description) < 5000 and "n: int" not in description
+        found = await run(agent, "print(await describe('topic317x'))")
+        assert found == "tool_317(n: int) -> int  # About topic317x."
+        assert await run(agent, "print(await tool_317(4))") == "4"
