@@ -181,3 +181,15 @@ async def test_a_model_that_starts_a_job_at_each_wake_comes_to_rest(work, monkey
                 await anyio.sleep(0.01)
         await anyio.wait_all_tasks_blocked()
         assert (len(answers), agent.live_run(agent.session_id)) == (4, None)
+
+
+async def test_an_agent_that_keeps_no_sessions_is_not_woken(coder):
+    events = []
+    async with coder(ENDLESS, "started", "ok", checkpointer=False) as agent:
+        agent.subscribe(events.append)
+        await agent.send("Go")
+        (layer,) = [it for it in agent.middleware if isinstance(it, Background)]
+        await layer.kill_all()
+        await anyio.wait_all_tasks_blocked()
+        assert len(told(await agent.send("Next"))) == 1
+    assert of_type(events, "error") == []

@@ -264,3 +264,27 @@ async def test_a_background_childs_own_jobs_end_with_it(work, coder):
         await agent.send("Go")
         with pytest.raises(ProcessLookupError):
             os.kill(int((work / "pid").read_text()), 0)
+
+
+@pytest.mark.parametrize(("checkpoint", "content"), [(0, None), (1, "x")])
+async def test_a_background_childs_changes_are_undone_in_the_order_they_were_made(
+    work, coder, checkpoint, content
+):
+    release = anyio.Event()
+
+    async def hold(request):
+        await release.wait()
+        return "Written"
+
+    def collect(request):
+        release.set()
+        return wait(request)
+
+    options = {"agents": [WRITER], "models": {"fast": FakeProvider([writing, hold])}}
+    overwrite = call("write_file", path="f", content="the parent's")
+    async with coder(DETACH, "started", overwrite, collect, "ok", **options) as agent:
+        await agent.send("Go")
+        await appears(work / "f")
+        await agent.send("Change it")
+        await agent.restore((await agent.checkpoints())[checkpoint])
+    assert [it.read_text() for it in work.iterdir()] == ([content] if content else [])

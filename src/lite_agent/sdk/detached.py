@@ -92,7 +92,7 @@ class Detached:
         await SubagentLog(parent, self._id).append(self._session_id, entries, 0)
         records = (await self._agent.state(self._session_id)).entries(Files.UNDO)
         for record in records:  # nothing is awaited from here on, so an abort cannot repeat it
-            parent.append(Files.UNDO, record)
+            parent.append(Files.UNDO, {**record, "late": True})
         for model, usage in self._spent.items():
             parent.spend(model, usage)
         if parent.run_id == self._parent.run_id:

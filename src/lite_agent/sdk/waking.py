@@ -79,6 +79,7 @@ class Waking:
     def _is_due(self, session_id: str) -> bool:
         return (
             bool(self.listeners)
+            and self._agent.checkpointer is not None
             and session_id in self._at_rest
             and self._wakes.get(session_id, 0) < _MOST_IN_A_ROW
             and self._background is not None

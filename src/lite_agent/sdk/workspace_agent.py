@@ -133,6 +133,11 @@ class WorkspaceAgent(Agent[Deps, Output]):
             raise SessionBusyError("Abort the session's run, or wait for it, before a restore.")
         await self._end_jobs_after(entry)
         records = await self.sessions.entries(self.session_id, Files.UNDO, after=entry)
+        if any(it.get("late") for it in records):  # a detached subagent's, perhaps from before
+            times = [it.at.timestamp() for it in await self.checkpoints() if it.entry == entry]
+            records = [
+                it for it in records if not (times and it.get("late") and it["at"] < times[0])
+            ]
         restored: list[str] = []
         if files and records:
             restored = await (self._parts.files or Files(self.workdir)).undo(records, force=force)

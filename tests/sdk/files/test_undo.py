@@ -50,6 +50,7 @@ async def test_undo_restores_every_byte_and_can_be_repeated(desk):
 
 async def test_the_stored_form_is_the_golden_one(desk, monkeypatch):
     monkeypatch.setattr(changing.secrets, "token_hex", lambda size: "0123456789abcdef")
+    monkeypatch.setattr(changing, "time", lambda: 1700000000.5)
     first, records = await change_all(desk)
     golden = json.loads(GOLDEN.read_text())
     assert {Files.UNDO: records} == golden

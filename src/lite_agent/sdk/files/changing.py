@@ -8,6 +8,7 @@ import secrets
 import stat
 from collections.abc import Callable
 from pathlib import PurePosixPath
+from time import time
 
 from lite_agent.sdk.files import disk
 from lite_agent.sdk.files.errors import FileError
@@ -34,6 +35,7 @@ def change(
         before=observe(root, name, keep=True) if record else None,
         after=None if content is None else File(sha256=_digest(content), mode=mode),
         folders=[] if seen else _missing_folders(root, name),
+        at=time(),
     )
     if record:
         record(planned)

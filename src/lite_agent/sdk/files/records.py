@@ -58,6 +58,9 @@ class Change(_Stored):
     before: File | Link | None
     after: File | None
     folders: list[Annotated[str, AfterValidator(_name)]]
+    at: float = 0
+    late: bool = Field(default=False, exclude=True)
+    """It joined its log after changes that were made later, so its place is told by `at`."""
 
     @property
     def draft(self) -> str:

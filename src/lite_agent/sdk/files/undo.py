@@ -25,7 +25,7 @@ from lite_agent.sdk.files.workspace import Workspace
 
 def undo(workspace: Workspace, records: Iterable[object], force: bool) -> list[str]:
     """Check everything, then revert. Gives the names that changed, the last one changed first."""
-    changes = [_parse(number, it) for number, it in enumerate(records, 1)]
+    changes = _as_made(_parse(number, it) for number, it in enumerate(records, 1))
     histories: dict[str, list[Change]] = {}
     for change in reversed(changes):
         histories.setdefault(change.path, []).append(change)
@@ -42,6 +42,17 @@ def undo(workspace: Workspace, records: Iterable[object], force: bool) -> list[s
         raise UndoError(f"Nothing was undone. {reasons}.", faults)
     plan.carry_out()
     return list(plan.firsts)
+
+
+def _as_made(changes: Iterable[Change]) -> list[Change]:
+    """The log's order, which no clock can upset, but for the records that came late."""
+    ordered: list[Change] = []
+    for change in changes:
+        place = len(ordered)
+        while change.late and place and ordered[place - 1].at > change.at:
+            place -= 1
+        ordered.insert(place, change)
+    return ordered
 
 
 def _parse(number: int, record: object) -> Change:
