@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from lite_agent import ToolError
-from lite_agent.codemode.capabilities import browser_capability
+from lite_agent.codemode.capabilities import browser_capability, chromium
 from tests.codemode.capabilities.support import gated, resolver
 from tests.components import missing
 
@@ -18,14 +18,20 @@ FORM = """<title>Form</title><form action=/done><input name=q></form>
 
 
 @pytest.fixture
-async def browser(site, tmp_path):
+async def browser(site, tmp_path, request):
     if not shutil.which("chromium"):
         missing("chromium is not on PATH")
-    it = browser_capability(tmp_path, allow_domains=["*.test", site.address], resolver=resolver)
+    it = browser_capability(
+        tmp_path,
+        allow_domains=["*.test", site.address],
+        resolver=resolver,
+        timeout=getattr(request, "param", 20),
+    )
     yield it
     await it.aclose()
 
 
+@pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_a_session_uses_a_page_of_its_own(browser, site, tmp_path):
     site.html("/", FORM)
     site.html("/done", "<title>Done</title><body><script>document.write(location.search)</script>")
@@ -92,3 +98,17 @@ async def test_a_missing_chromium_is_named(site, tmp_path):
     with pytest.raises(ToolError, match="Chromium did not start"):
         await browser.call("open", url=f"http://{site.address}")
     await browser.aclose()
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("browser", [3], indirect=True)
+async def test_a_page_that_hangs_is_replaced_and_keeps_its_cookies(browser, site, monkeypatch):
+    monkeypatch.setattr(chromium, "_PROBE_SECONDS", 0.2)
+    site.html(
+        "/", "<button onclick='while (true);'>Go</button><script>document.cookie='a=1'</script>"
+    )
+    await browser.call("open", url=site.url)
+    with pytest.raises(ToolError, match="stopped answering"):
+        await browser.call("click", selector="button")
+    assert (await browser.call("open", url=site.url))["status"] == 200
+    assert site.requests[-1][1]["Cookie"] == "a=1"

@@ -20,7 +20,11 @@ REPORT = """# Résumé
 | *Green* and `hot` | 3 |
 | | ![cup](URL/cup.png) |
 
-> Quoted
+> Quoted {nb}
+
+7. loose
+
+8. list
 
 ```python
 if a < b:
@@ -56,7 +60,15 @@ async def test_a_document_reads_back_and_fetches_nothing(tmp_path, site, fonts):
     text = " ".join(" ".join(page.extract_text() for page in reader.pages).split())
     for part in ("Résumé", "Ελληνικά, русский — bold", "€ <b>as text</b>", "Green and hot 3"):
         assert part in text
-    for part in ("anchor", "Quoted", "if a < b:", 'print("żółć")', "[logo]", "cup"):
+    for part in (
+        "anchor",
+        "Quoted {nb}",
+        "7. loose 8. list",
+        "if a < b:",
+        'print("żółć")',
+        "[logo]",
+        "cup",
+    ):
         assert part in text
     assert text.count("Line") == 60 and made["pages"] == len(reader.pages) > 1
     assert reader.metadata.title == "Thé"
@@ -83,3 +95,19 @@ async def test_path_rules_hold(tmp_path):
     path = str(tmp_path / "out/a.pdf")
     result = await gated(pdf_capability(tmp_path), "create", policy=policy, markdown="a", path=path)
     assert "denied" in result.text
+
+
+@pytest.mark.slow
+async def test_right_to_left_words_are_drawn_from_the_right(tmp_path, fonts):
+    from pypdf import PdfReader
+
+    await pdf_capability(tmp_path).call(
+        "create", markdown="tea \u05d0\u05d1\u05d2 end", path="a.pdf"
+    )
+    (page,) = PdfReader(tmp_path / "a.pdf").pages
+    # The layout mode gives characters as they stand on the page, from the left.
+    assert page.extract_text(extraction_mode="layout").split() == [
+        "tea",
+        "\u05d2\u05d1\u05d0",
+        "end",
+    ]

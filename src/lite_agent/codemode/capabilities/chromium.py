@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from concurrent.futures import CancelledError
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import anyio
@@ -38,6 +38,7 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 _KEPT = ("PATH", "HOME", "TMPDIR", "LANG", "TZ", "LD_LIBRARY_PATH", "FONTCONFIG_PATH")
+_PROBE_SECONDS = 2
 _NO_PAGE = "No page is open: it was closed, or was lost in a restart. Call open first."
 
 
@@ -111,10 +112,35 @@ async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> 
         future.cancel()
 
 
-@dataclass(slots=True)
 class _Tab:
-    context: BrowserContext
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """An owner's cookies, and its one page. A page that is stuck is closed; the cookies stay."""
+
+    def __init__(self, context: BrowserContext, timeout: float) -> None:
+        self.context, self._timeout = context, timeout
+        self._page: Page | None = None
+        self._turn = asyncio.Lock()
+        context.set_default_timeout(timeout * 1000)
+
+    async def use(self, action: Callable[[Page], Awaitable[T]], create: bool) -> T:
+        from playwright.async_api import Error
+
+        async with self._turn:
+            if self._page is None or self._page.is_closed():
+                if not create:
+                    raise ToolError(_NO_PAGE)
+                self._page = await self.context.new_page()
+                self._page.on("popup", _dismiss)
+            try:
+                async with asyncio.timeout(self._timeout + _PROBE_SECONDS):
+                    return await action(self._page)
+            except Error as error:
+                problem = error.message[:600].strip()
+            except TimeoutError:
+                problem = f"That took over {self._timeout:g} s."
+            if not await _answers(self._page):
+                await self._page.close()
+                problem += "\nThe page stopped answering, and was closed."
+            raise ToolError(problem)
 
 
 class _Pages:
@@ -131,40 +157,28 @@ class _Pages:
         from playwright.async_api import Error
 
         try:
-            # Shielded, since a cancel half-way would leave a browser or a page with no owner.
+            # Shielded, since a cancel half-way would leave a browser with no owner.
             tab = await asyncio.shield(self._tab(owner, create))
-            async with tab.turn, asyncio.timeout(self._launch.timeout + 5):
-                if not tab.context.pages:
-                    raise ToolError(_NO_PAGE)
-                return await action(tab.context.pages[0])
-        except TimeoutError:
-            await self.release(owner)
-            raise ToolError("The page stopped answering, and was closed.") from None
+            return await tab.use(action, create)
         except Error as error:
-            if "crashed" in error.message:
-                await self.release(owner)
             raise ToolError(error.message[:600]) from error
 
     async def _tab(self, owner: Hashable, create: bool) -> _Tab:
         async with self._opening:
             if self._browser and not self._browser.is_connected():
                 await self._stop()
-            if (tab := self._tabs.get(owner)) and tab.context.pages:
+            if tab := self._tabs.get(owner):
                 self._tabs.move_to_end(owner)
                 return tab
             if not create:
                 raise ToolError(_NO_PAGE)
-            await self.release(owner)
             self._browser = self._browser or await self._start()
             while len(self._tabs) >= self._launch.max_pages:
                 await self.release(next(iter(self._tabs)))
             context = await self._browser.new_context(
                 accept_downloads=False, service_workers="block"
             )
-            context.set_default_timeout(self._launch.timeout * 1000)
-            self._tabs[owner] = tab = _Tab(context)
-            await context.new_page()
-            context.on("page", _dismiss)
+            self._tabs[owner] = tab = _Tab(context, self._launch.timeout)
             return tab
 
     async def _start(self) -> Browser:
@@ -217,6 +231,18 @@ class _Pages:
 def _installed() -> str | None:
     """None leaves it to Playwright, which may have a browser of its own."""
     return next(filter(None, map(shutil.which, _PROGRAMS)), None)
+
+
+async def _answers(page: Page) -> bool:
+    from playwright.async_api import Error
+
+    try:
+        await asyncio.wait_for(page.evaluate("1"), _PROBE_SECONDS)
+    except TimeoutError:
+        return False
+    except Error as error:  # a navigation cuts a script short too, and is a sign of life
+        return "crashed" not in error.message
+    return True
 
 
 async def _dismiss(popup: Page) -> None:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from html import unescape
 from pathlib import Path
+from typing import Any
 
 from fpdf import FPDF, FontFace, TextStyle
 from fpdf.errors import FPDFException
@@ -21,12 +22,31 @@ _HEADINGS = {"h1": 22, "h2": 17, "h3": 14, "h4": 12, "h5": 11, "h6": 11}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufe0e\ufe0f\ufeff]")
 
 
+class _Document(FPDF):
+    """fpdf2 orders right-to-left text in cells, but not in HTML. This sends HTML the same way."""
+
+    _ordering = False
+
+    def _preload_bidirectional_text(self, *args: Any, **options: Any) -> Any:
+        self._ordering = True
+        try:
+            return super()._preload_bidirectional_text(*args, **options)
+        finally:
+            self._ordering = False
+
+    def _preload_font_styles(self, text: str | None, *args: Any, **options: Any) -> Any:
+        if text and self.text_shaping and not self._ordering:
+            return self._preload_bidirectional_text(text, *args, **options)
+        return super()._preload_font_styles(text, *args, **options)
+
+
 def typeset(markdown: str, title: str, given: Sequence[Path], paper: str) -> tuple[bytes, int]:
     """The document, and the number of its pages."""
     html = _html(unicodedata.normalize("NFC", _UNPRINTABLE.sub("", markdown)))
     text = unescape(re.sub("<[^>]*>", "", html))
     fonts = choose(text, given)
-    pdf = FPDF(format=paper)
+    pdf = _Document(format=paper)
+    pdf.alias_nb_pages("")  # or "{nb}" in the text would become the number of pages
     pdf.set_margins(20, 20)
     pdf.set_title(title)
     # Reading a font takes long, so the styles that the text does not use are left out.
@@ -45,7 +65,7 @@ def typeset(markdown: str, title: str, given: Sequence[Path], paper: str) -> tup
         pdf.set_text_shaping(True)
     pdf.add_page()
     try:
-        pdf.write_html(html, font_family="text", table_line_separators=True, tag_styles=_styles())
+        pdf.write_html(html, table_line_separators=True, li_prefix_color=0, tag_styles=_styles())
         return bytes(pdf.output()), pdf.pages_count
     except (FPDFException, ValueError, NotImplementedError) as error:
         raise ToolError(f"The Markdown cannot be laid out: {error}") from error
@@ -68,8 +88,11 @@ def _html(markdown: str) -> str:
     tokens = parser.parse(markdown)
     if any(it.level > _MAX_NESTING for it in tokens):
         raise ToolError(f"The Markdown nests more than {_MAX_NESTING // 2} lists deep.")
-    for before, token in zip([None, *tokens], tokens, strict=False):
-        if token.type in ("th_open", "td_open"):
+    for index, token in enumerate(tokens):
+        before = tokens[index - 1] if index else None
+        if token.type == "paragraph_open" and before and before.type == "list_item_open":
+            token.hidden = tokens[index + 2].hidden = True  # a <p> would lose the item's number
+        elif token.type in ("th_open", "td_open"):
             token.attrs = {"align": str(token.attrs.get("style", "left")).rpartition(":")[2]}
         elif token.type in ("fence", "code_block"):
             token.content = token.content.expandtabs(4)
@@ -77,7 +100,8 @@ def _html(markdown: str) -> str:
             token.children = [Token("text", "", 0, content=_plain(token.children))]
         elif token.children:
             token.children = _self_contained(token.children)
-    return str(parser.renderer.render(tokens, parser.options, {}))
+    html = str(parser.renderer.render(tokens, parser.options, {}))
+    return html.replace("<table>", '<br><table cellpadding="1">')
 
 
 def _self_contained(tokens: Sequence[Token]) -> list[Token]:
