@@ -8,13 +8,15 @@ from benchmarks.codecs.awkward import AWKWARD
 from lite_agent import Reasoning, Text
 from lite_agent.codecs import JSONCodec, ReActCodec
 from lite_agent.strategies.plaintext.marks import Marks
-from lite_agent.strategies.plaintext.reader import TAGS
+from lite_agent.strategies.plaintext.reader import OPENINGS, TAGS
 from lite_agent.testing import call
 from tests.codecs.scripts import decode, each_codec, each_reader, written
 
 ADD = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
 PIECES = [
     *TAGS,
+    *OPENINGS,
+    *[" `", " tag ", ', "key": ', "\n- ", "\nResult:", "None", "Final Answer"],
     *"{}[]\"'\\<`,: \n",
     *["\r\n", "```", "```json\n", "word", "é😀", "\\ud83d", "\\ude00", "\\n", "null", "5", "**"],
     *["<parameter=text>", "</parameter>", "echo>", "add", "[ARGS]", "<tool", " " * 45, "x" * 190],

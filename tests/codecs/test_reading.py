@@ -41,6 +41,15 @@ ACTION = 'Action: add\nAction Input: {"a": 1, "b": 2}'
         f"{HERMES}\n<tool_response>4</tool_response>\nIt is 4.\n{HERMES}",
         f"{HERMES}\nObservation: 4\n{HERMES}",
         f"{HERMES} The sum is 4.",
+        f"<tool_calls>[{ADD}]</tool_calls>",
+        f"<tool_calls>\n{HERMES}\n</tool_calls>",
+        f"<function_call>{ADD}</function_call>",
+        f"<|tool_call|>[{ADD}]",
+        f"<tools>\n{ADD}\n</tools>",
+        f'{{"tool_call": {ADD}}}',
+        f'{{"function_call": {ADD}}}',
+        f"<think>With `add`</think>```json\n{ADD}\n```",
+        f"<think>I end in `</think>`, after {HERMES}</think>{HERMES}",
     ],
 )
 async def test_one_call_in_any_dialect_runs_and_leaks_nothing(codec, reply):
@@ -68,6 +77,15 @@ async def test_one_call_in_any_dialect_runs_and_leaks_nothing(codec, reply):
         (ReActCodec(), f"Thought: I will send {ADD}.\n{ACTION}"),
         (ReActCodec(), f'Thought: I begin with {{"a": 1\n{ACTION}'),
         (JSONCodec(), f'{ENVELOPE} and then {{"a": '),
+        (JSONCodec(), f"[{ENVELOPE}]"),
+        (JSONCodec(), f"{ENVELOPE}}}"),
+        (JSONCodec(), f'{{"type": "tool_use", "why": "to add", {ADD[1:]}'),
+        (ReActCodec(), '- Thought: So.\n- Action: add\n- Action Input: {"a": 1, "b": 2}'),
+        (ReActCodec(), '1. Thought: So.\n2. Action: add\n3. Action Input: {"a": 1, "b": 2}'),
+        (ReActCodec(), f"        Thought: So.\n        {ACTION}"),
+        (ReActCodec(), 'Action: add\nArguments: {"a": 1, "b": 2}'),
+        (ReActCodec(), f"{ACTION}\nResult: 4\n{ACTION}"),
+        (ReActCodec(), f"{ACTION}}}\nObservation: 4\n{ACTION}"),
     ],
 )
 async def test_one_call_in_a_codecs_own_form(codec, reply):
@@ -82,6 +100,7 @@ async def test_one_call_in_a_codecs_own_form(codec, reply):
         ('Action: echo\nAction Input: "007"', ("echo", {"text": "007"})),
         ("Action: now\nAction Input: None", ("now", {})),
         ("Action: now", ("now", {})),
+        ('Action: echo\nAction Input: text="Paris"', ("echo", {"text": "Paris"})),
     ],
 )
 async def test_an_action_with_one_parameter_or_none_needs_no_json(reply, expected):
@@ -117,6 +136,14 @@ async def test_prose_before_calls_is_kept(codec):
         'Use:\n```json\n{"name": "Ada"}\n```\nand [1], {x} or it\'s {"a": 1\n',
         "Models write `<tool_call>` and `</think>`.",
         "Minutes\nAction: ring the vendor\nObservation: none",
+        "Next steps\nAction: now we wait.",
+        "Recommended Action: add more salt.",
+        "- Owner: Ada\n- Action: None\n- Observation: late",
+        "Use the `Action:` label, or the `Final Answer:` label.",
+        f"A call looks like `{HERMES}`, or like `{ADD}`.",
+        "The <think> tag holds reasoning, and <tool_response> blocks follow a <tool_call> tag.",
+        "They are listed in <tools> and </tools>.",
+        '{"name": "add", "parameters": {"type": "object", "properties": {"a": {}}}}',
     ],
 )
 async def test_an_ordinary_answer_is_text(codec, answer):
@@ -131,6 +158,11 @@ async def test_an_ordinary_answer_is_text(codec, answer):
         (JSONCodec(), 'Sure:\n```json\n{"type": "final", "text": "It is \\"3\\".",}\n```\nBye'),
         (JSONCodec(), "{'answer': 'It is \"3\".', 'type': 'final'}"),
         (ReActCodec(), 'Thought: I know.\nFinal Answer: It is "3".\n'),
+        (JSONCodec(), 'Here: `{"type": "final", "text": "It is \\"3\\"."}`'),
+        (JSONCodec(), '{"type": "Final", "text": "It is \\"3\\"."}'),
+        (ReActCodec(), 'Thought: So.\nAction: N/A\nFinal Answer: It is "3".'),
+        (ReActCodec(), 'Thought: So.\nAction: None\nAction Input: None\nFinal Answer: It is "3".'),
+        (ReActCodec(), 'Thought: So.\nAction: Final Answer\nAction Input: It is "3".'),
         (ReActCodec(), 'I know it now.\n**Final Answer**: It is "3".'),
         (ReActCodec(), '```\nThought: Hm.\nAction: None\nFINAL ANSWER:\nIt is "3".\n```'),
     ],
@@ -186,6 +218,14 @@ MALFORMED = [
     (TaggedCodec(), "<function=add><parameter=a>1<parameter=b>2</parameter></function>"),
     (TaggedCodec(), "<function=echo><parameter=text>hel"),
     (TaggedCodec(), ADD[:-1]),
+    (ReActCodec(), "Action: now we wait."),
+    (ReActCodec(), 'Action: echo\nAction Input: ["a", "b'),
+    # A bracket too early leaves arguments out.
+    (JSONCodec(), f'{ENVELOPE}, "c": 3}}}}]}}'),
+    (ReActCodec(), 'Action: store\nAction Input: {"key": "a"}, "flag": true}'),
+    (TaggedCodec(), '<function=store>{"key": "a"}, "flag": true}</function>'),
+    (TaggedCodec(), '{"name": "store", "parameters": {"key": "a"}}, "flag": true}}'),
+    (TaggedCodec(), '[TOOL_CALLS][{"name": "store", "arguments": {"key": "a"}}], "flag": true}}]'),
 ]
 
 

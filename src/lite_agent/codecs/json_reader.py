@@ -13,10 +13,12 @@ from lite_agent.strategies.plaintext.reader import Reader
 _TEXT_KEYS = ("text", "answer", "content", "response", "message")
 _FINAL_TYPES = ("final", "final_answer")
 _CALL_TYPES = ("tool_calls", "tool_call")
+_LIKE_CALLS = ("tool_use", "function_call")
 _RESULT_TYPES = ("tool_result", "tool_results")
 
 _ANSWER = re.compile(rf'\{{\s*"type"\s*:\s*"final"\s*,\s*"(?:{"|".join(_TEXT_KEYS)})"\s*:\s*"')
 _PROTOCOL = re.compile(r"""["'](?:type["']\s*+:\s*+["'](?:tool_|final)|(?:tool_)?calls["']\s*+:)""")
+_OWN_FORM = re.compile(r'\{\s*"type"\s*:\s*"(?:tool_calls|final)"')
 _BROKEN = "It is not complete and valid JSON."
 
 
@@ -32,6 +34,12 @@ class JSONReader(Reader):
         self._say((yield from self._cursor.run()))
         if (yield from self._cursor.peek()) == "{":
             yield from self._json()
+
+    def _at(self, mark: str) -> Steps[None]:
+        if mark == "{" and self._is_in_code() and (yield from self._cursor.match(_OWN_FORM, 40)):
+            yield from self._json()
+        else:
+            yield from super()._at(mark)
 
     def _json(self) -> Steps[None]:
         head = yield from self._cursor.match(_ANSWER, 100)
@@ -74,12 +82,16 @@ class JSONReader(Reader):
             self._say(raw)
 
     def _value(self, value: Any, raw: str) -> Steps[None]:
+        if isinstance(value, list) and len(value) == 1 and _is_envelope(value[0]):
+            value = value[0]
         kind = value.get("type") if isinstance(value, dict) else None
-        if calls := self._forms.recognised(value):
-            self._add(calls)
-        elif kind in _CALL_TYPES:
-            self._add(self._forms.declared(value, raw))
-        elif kind in _FINAL_TYPES or kind in _RESULT_TYPES:
+        form, calls = str(kind).lower(), self._forms.recognised(value)
+        is_declared = form in _CALL_TYPES or (form in _LIKE_CALLS and self._forms.names_a_tool(raw))
+        if calls or is_declared:
+            if (yield from loose_json.closed_early(self._cursor)):
+                calls = [self._forms.malformed(raw)]
+            self._add(calls or self._forms.declared(value, raw))
+        elif form in _FINAL_TYPES or form in _RESULT_TYPES:
             if not self._draft.calls:
                 self._answer(value)
             yield from self._drop_rest()
@@ -90,7 +102,7 @@ class JSONReader(Reader):
 
     def _answer(self, value: dict[str, Any]) -> None:
         texts = [value[key] for key in _TEXT_KEYS if value.get(key) is not None]
-        if value["type"] in _RESULT_TYPES:
+        if value["type"].lower() in _RESULT_TYPES:
             self.problem = "It holds a tool's result, which only the tool can give."
         elif not texts:
             self.problem = 'The answer has no "text".'
@@ -98,3 +110,7 @@ class JSONReader(Reader):
             self._draft.begin_answer()
             is_text = isinstance(texts[0], str)
             self._draft.verbatim(texts[0] if is_text else json.dumps(texts[0], ensure_ascii=False))
+
+
+def _is_envelope(value: object) -> bool:
+    return isinstance(value, dict) and value.get("type") == "tool_calls"

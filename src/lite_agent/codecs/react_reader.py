@@ -9,16 +9,24 @@ from lite_agent.core import AssistantPart, ToolCall
 from lite_agent.strategies.plaintext import loose_json
 from lite_agent.strategies.plaintext.cursor import Steps
 from lite_agent.strategies.plaintext.marks import Marks
-from lite_agent.strategies.plaintext.reader import END_THINKS, JSON_START, TAGS, Reader
+from lite_agent.strategies.plaintext.reader import END_THINKS, JSON_START, OPENINGS, TAGS, Reader
 from lite_agent.strategies.plaintext.tagged_calls import FENCE
 
 _LABEL = re.compile(
-    r"[ \t#>]{0,4}(\*\*|__|)(thought|action input|action|observation|final answer)"
+    r"[ \t#>]{0,8}(?:[-*] |\d{1,2}[.)] )?"
+    r"(\*\*|__|)(thought|action input|action|observation|final answer)"
     r"(?: ?\d{1,3})?(\*\*|__|) ?:",
     re.IGNORECASE | re.ASCII,
 )
-_LABEL_REACH = 28
-_INPUT = re.compile(r"[*_]{0,2}(?:action[ _])?input(?: ?\d{1,3})?[*_ ]{0,3}:", re.IGNORECASE)
+_LABEL_REACH = 36
+_INPUT = re.compile(
+    r"(?:(?:-|\d{1,2}[.)]) )?[*_]{0,2}"
+    r"(?:(?:action[ _])?input|arguments)(?: ?\d{1,3})?[*_ ]{0,3}:",
+    re.IGNORECASE,
+)
+_INVENTED = re.compile(r"[ *_]{0,4}(?:tool |action )?(?:result|output|response)[*_]{0,2}:", re.I)
+_NO_ACTION = re.compile(r"(?:none|n/a)(?=[^\w-])", re.IGNORECASE)
+_FINAL_ACTION = re.compile(r"final answer(?=\W)", re.IGNORECASE)
 _NAME = re.compile(r"[\w.-]*")
 _AROUND_NAME = re.compile(r"""[\s`"'*\[\]()]*""")
 _TICKS = re.compile("`*")
@@ -30,7 +38,7 @@ _IN_ANSWER = Marks([FENCE, *END_THINKS])
 class ReActReader(Reader):
     """A label counts at the start of a line, in any case, also in bold or with a number."""
 
-    MARKS = Marks([*TAGS, FENCE, "\n", *_INLINE], JSON_START)
+    MARKS = Marks([*TAGS, *OPENINGS, "\n", *_INLINE], JSON_START)
     LEAD_IN = 200
 
     def finish(self, *, cut: bool = False) -> tuple[AssistantPart, ...]:
@@ -48,12 +56,14 @@ class ReActReader(Reader):
             if label[1] and not label[3] and (yield from cursor.accept(label[1])):
                 written += label[1]
             yield from self._labelled(label[2].lower(), written)
+        if self._draft.calls and (yield from cursor.match(_INVENTED, _LABEL_REACH)):
+            yield from self._drop_rest()
 
     def _at(self, mark: str) -> Steps[None]:
         if mark == "\n":
             self._say(self._cursor.skip(mark))
             yield from self._begin()
-        elif mark in _INLINE:
+        elif mark in _INLINE and not self._is_in_code():
             yield from self._labelled(mark[:-1].lower(), self._cursor.skip(mark))
             yield from self._begin()
         else:
@@ -103,9 +113,20 @@ class ReActReader(Reader):
     def _action(self, written: str) -> Steps[None]:
         cursor = self._cursor
         written += yield from cursor.run(_AROUND_NAME)
-        name = yield from cursor.run(_NAME)
-        written += name + (yield from cursor.run(_AROUND_NAME))
+        if final := (yield from cursor.match(_FINAL_ACTION, _LABEL_REACH)):
+            yield from self._answer_as_action(final[0])
+            return
+        none = yield from cursor.match(_NO_ACTION, 5)
+        name = cursor.skip(none[0]) if none else (yield from cursor.run(_NAME))
+        gap = yield from cursor.run(_AROUND_NAME)
+        written += name + gap
         is_offered = name in self._forms.schemas
+        goes_on = "\n" not in gap and (yield from cursor.peek()).isalnum()
+        if none and not is_offered and not self._is_in_prose():
+            if label := (yield from cursor.match(_INPUT, _LABEL_REACH)):
+                cursor.skip(label[0])
+                yield from cursor.until(_END_OF_LINE, len)
+            return
         if (yield from cursor.peek()) == "{":
             if name and (is_offered or FENCE not in written):
                 self._add([(yield from self._tagged.arguments(name))])
@@ -114,10 +135,23 @@ class ReActReader(Reader):
         elif label := (yield from cursor.match(_INPUT, _LABEL_REACH)):
             cursor.skip(label[0])
             self._add([(yield from self._input(name))])
-        elif not is_offered and self._is_in_prose():
+        elif (goes_on or not is_offered) and self._is_in_prose():
             self._say(written)
-        elif is_offered or name.lower() != "none":
+        elif goes_on:  # a sentence that begins with a tool's name is no call of it
+            self._add([self._forms.malformed(written, name)])
+        else:
             self._add([self._without_json(name, "", written)])
+
+    def _answer_as_action(self, name: str) -> Steps[None]:
+        """`Action: Final Answer`, with the answer as its input."""
+        cursor = self._cursor
+        cursor.skip(name)
+        yield from cursor.run(_AROUND_NAME)
+        if label := (yield from cursor.match(_INPUT, _LABEL_REACH)):
+            cursor.skip(label[0])
+        elif not (yield from cursor.accept(":")):
+            return
+        yield from self._labelled("final answer", name)
 
     def _input(self, name: str) -> Steps[ToolCall]:
         cursor = self._cursor
@@ -140,6 +174,10 @@ class ReActReader(Reader):
         forms = self._forms
         keys = list(forms.schemas.get(name, {}).get("properties") or ())
         if name not in forms.schemas or self._cursor.cut:
+            return forms.malformed(raw, name)
+        if len(keys) == 1:  # `query="Paris"`
+            text = re.sub(rf"""\A{re.escape(keys[0])} ?= ?(?=["'])""", "", text)
+        if text.count("[") > text.count("]") and text.startswith("["):
             return forms.malformed(raw, name)
         value: object = text
         if is_quoted := text.startswith(('"', "'")):

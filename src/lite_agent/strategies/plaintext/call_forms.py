@@ -11,7 +11,7 @@ from lite_agent.strategies.plaintext import loose_json
 
 NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
-LIST_KEYS = ("calls", "tool_calls")
+LIST_KEYS = ("calls", "tool_calls", "tool_call", "function_call")
 IDLE_KEYS = ("type", "id", "index", "thought", "thinking", "reasoning")
 """What models put beside a call, and which says nothing of its arguments."""
 
@@ -44,6 +44,8 @@ class CallForms:
             has_arguments = any(key in fields for key in ARGUMENT_KEYS)
             is_plain = len(fields.keys() - IDLE_KEYS) == 2  # a tool's definition has more
             if not has_arguments or not is_plain or _name(fields) not in self.schemas:
+                return []
+            if self._is_definition(fields):
                 return []
             calls.append(self._call(item) or ToolCall("", _name(fields), malformed=str(item)))
         return calls
@@ -81,6 +83,13 @@ class CallForms:
         }
         return ToolCall("", name, values)
 
+    def _is_definition(self, fields: Mapping[str, Any]) -> bool:
+        """Whether the parameters are a schema, and the tool takes nothing that looks like one."""
+        given = fields.get("parameters")
+        is_schema = isinstance(given, dict) and given.get("type") == "object"
+        taken = self.schemas[_name(fields)].get("properties") or {}
+        return is_schema and "properties" in fields["parameters"] and "properties" not in taken
+
     def _call(self, item: Any) -> ToolCall | None:
         fields = _fields(item)
         key = next((key for key in ARGUMENT_KEYS if key in fields), "")
@@ -92,7 +101,7 @@ class CallForms:
 
 def _items(value: Any) -> list[Any]:
     if isinstance(value, dict) and not _name(value):
-        value = next((value[key] for key in LIST_KEYS if key in value), value)
+        value = next((value[key] for key in LIST_KEYS if value.get(key) is not None), value)
     return value if isinstance(value, list) else [value]
 
 

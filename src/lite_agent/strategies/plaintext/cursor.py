@@ -39,7 +39,7 @@ class Cursor:
         """Make more text available."""
         self._chunks.append(chunk)
         self._passed += self._place
-        kept = min(self._place, 1)  # for `previous`
+        kept = min(self._place, 2)  # for `previous`
         self._text, self._place = self._text[self._place - kept :] + chunk, kept
         self._passed -= kept
 
@@ -49,8 +49,8 @@ class Cursor:
 
     @property
     def previous(self) -> str:
-        """The last character read."""
-        return self._text[self._place - 1] if self._place else ""
+        """The last two characters read."""
+        return self._text[max(self._place - 2, 0) : self._place]
 
     def skip(self, text: str) -> str:
         """Go past `text`, which a step has found to come next."""

@@ -18,6 +18,9 @@ _ESCAPE = Form(r"\\[^\n]", r"\\", 1)
 _IN_STRING = {quote: Marks([quote, "\n"], _ESCAPE) for quote in "\"'"}
 _IN_TEXT = Marks(['"', "\\"])
 
+_MORE = re.compile(r"\s*[,}\]]")
+_KEY = re.compile(r"""[\s}\]]*+(?:,\s*+[a-z_]\w*+|,?\s*+["'][\w -]++["']) ?:""")
+
 _TOKEN = re.compile(
     r""" "(?:[^"\\]++|\\.)*+"? | '(?:[^'\\]++|\\.)*+'? | ,(?=\s*+[}\]]) | \w++(?:\s*+:)? """,
     re.VERBOSE | re.DOTALL,
@@ -62,6 +65,13 @@ def scan(cursor: Cursor, take: Take, *, depth: int = 0, lines: bool = True) -> S
         elif mark in "}]" and (depth := depth - 1) == 0:
             return True
     return False
+
+
+def closed_early(cursor: Cursor) -> Steps[bool]:
+    """Whether keys follow the call just scanned, which a bracket too early has then left out."""
+    if not (yield from cursor.match(_MORE, 8)):
+        return False
+    return bool((yield from cursor.match(_KEY, 100)))
 
 
 def stream_string(cursor: Cursor, take: Take) -> Steps[bool]:

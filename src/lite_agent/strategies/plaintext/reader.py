@@ -44,6 +44,8 @@ END_THINKS = (END_THINK, "</thinking>", "[/THINK]")
 CALLS = (CALL, FUNCTION, MISTRAL, LLAMA)
 RESULTS = ("<tool_response>", "<tool_result>", "[TOOL_RESULTS]")
 TAGS = (*THINKS, *END_THINKS, *CALLS, *RESULTS, END_CALL, END_FUNCTION, "<|eom_id|>", "<|eot_id|>")
+OPENINGS = (FENCE, "<tool_calls>", "<function_call>", "<|tool_call|>", "<tools>")
+"""What is dropped before a call, and is text before anything else."""
 
 JSON_START = Form(
     r"""\{(?=\s{0,40}["'])|\[(?=\s{0,40}\{\s{0,40}["'])""",
@@ -53,6 +55,8 @@ JSON_START = Form(
 END_OF_THINKING = Marks(END_THINKS)
 
 _THINKING = Marks([*THINKS, *END_THINKS])
+_END_OF_CODE = Marks(["`", "\n"])
+_NOUN = re.compile(r" (?:tag|token|block|element|marker)s?\W")
 _FIRST_KEY = re.compile(r"""[\[{\s]+["'](\w*)\W""")
 _CALL_KEYS = frozenset([*NAME_KEYS, *ARGUMENT_KEYS, *LIST_KEYS, *IDLE_KEYS])
 
@@ -64,7 +68,7 @@ class Reader:
     only reasoning is read out. Pass `thinking` if the prompt ends in `<think>`.
     """
 
-    MARKS: ClassVar[Marks] = Marks([*TAGS, FENCE, "Observation:"], JSON_START)
+    MARKS: ClassVar[Marks] = Marks([*TAGS, *OPENINGS, "Observation:"], JSON_START)
     LEAD_IN: ClassVar[int] = 0
 
     def __init__(
@@ -113,12 +117,17 @@ class Reader:
     def _at(self, mark: str) -> Steps[None]:
         """Read the mark that comes next, and what belongs to it."""
         cursor, draft = self._cursor, self._draft
-        if mark in "{[":
+        if self._is_in_code():
+            self._say(cursor.skip(mark))
+            yield from cursor.until(_END_OF_CODE, self._say)
+        elif mark in "{[":
             yield from self._json()
         elif mark == FENCE:
             opening = cursor.skip(mark) + (yield from cursor.run(WORD))
             self._fenced = not self._fenced
             (draft.hold if self._fenced else self._say)(opening)
+        elif mark in OPENINGS:
+            draft.hold(cursor.skip(mark))
         elif mark not in TAGS:
             self._say(cursor.skip(mark))
             if draft.calls:
@@ -126,14 +135,22 @@ class Reader:
         elif not (yield from self._is_quoted(mark)):
             yield from self._tag(mark)
 
+    def _is_in_code(self) -> bool:
+        """Whether a sentence has just opened inline code, where a form is only shown."""
+        return self._cursor.previous == " `" and not self._draft.blank and not self._draft.calls
+
     def _is_quoted(self, tag: str) -> Steps[bool]:
-        """Go past a tag. One that stands alone between backticks is only mentioned."""
-        before = self._cursor.previous
-        self._cursor.skip(tag)
-        if before == "`" and (yield from self._cursor.peek()) == "`":
-            self._say(tag)
-            return True
-        return False
+        """Go past a tag. It is only mentioned between backticks, or as in "the <think> tag"."""
+        cursor, before = self._cursor, self._cursor.previous[-1:]
+        cursor.skip(tag)
+        is_quoted = False
+        if before == "`" and (yield from cursor.peek()) == "`":
+            is_quoted = (yield from cursor.peek(3)) != FENCE
+        if before == " " and not self._draft.calls and (yield from cursor.peek()) == " ":
+            is_quoted = bool((yield from cursor.match(_NOUN, 10)))
+        if is_quoted:
+            (self._draft.thought if self.thinking else self._say)(tag)
+        return is_quoted
 
     def _tag(self, tag: str) -> Steps[None]:
         if tag in CALLS:
@@ -156,8 +173,9 @@ class Reader:
         while self.thinking and (
             mark := (yield from self._cursor.until(_THINKING, self._draft.thought))
         ):
-            self.thinking = self._cursor.skip(mark) in THINKS
-            self._draft.tag()
+            if not (yield from self._is_quoted(mark)):
+                self.thinking = mark in THINKS
+                self._draft.tag()
 
     def _restart(self, tag: str) -> Steps[None]:
         """The model was thinking from its first word, so all so far was only a sketch."""
@@ -187,6 +205,8 @@ class Reader:
             calls = self._forms.recognised(loose_json.parse(raw))
         except ValueError:
             calls = [self._forms.malformed(raw)] if self._forms.names_a_tool(raw) else []
+        if calls and (yield from loose_json.closed_early(self._cursor)):
+            calls = [self._forms.malformed(raw)]
         self._add(calls)
         self._say(raw)  # which is dropped if it was a call
 

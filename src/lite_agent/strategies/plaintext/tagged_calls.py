@@ -63,6 +63,8 @@ class TaggedCalls:
         pieces: list[str] = []
         yield from loose_json.scan(self._cursor, pieces.append)
         raw = "".join(pieces)
+        if (yield from loose_json.closed_early(self._cursor)):
+            return [self._forms.malformed(raw)]
         try:
             return self._forms.declared(loose_json.parse(raw), raw)
         except ValueError:
@@ -73,6 +75,8 @@ class TaggedCalls:
         pieces: list[str] = []
         yield from loose_json.scan(self._cursor, pieces.append)
         raw = "".join(pieces)
+        if (yield from loose_json.closed_early(self._cursor)):
+            return self._forms.malformed(raw, name)
         return self._forms.of(name, raw) or self._forms.malformed(raw, name)
 
     def _named(self) -> Steps[ToolCall]:
