@@ -226,6 +226,20 @@ async def test_failing_abilities_leave_the_estimates(outcome):
     assert [it.code for it in of_type(events, "diagnostic")] == ["ability_failed"] * 2
 
 
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [(ProviderError("Not Found"), "Not Found"), (TimeoutError(), "TimeoutError")],
+)
+async def test_a_window_that_is_not_told_is_reported_in_plain_words(error, words):
+    class Silent(Windowed):
+        async def context_window(self):
+            raise error
+
+    _, events = await watch(agent_on(Silent(["Hi."]), ContextEngine()), "Go.")
+    [told] = of_type(events, "diagnostic")
+    assert told.message.endswith(f"(pass window= to state it): {words}")
+
+
 async def test_each_message_is_estimated_once(monkeypatch):
     seen, estimate = [], tokens.message_tokens
     monkeypatch.setattr(tokens, "message_tokens", lambda it: seen.append(it) or estimate(it))

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from lite_agent import Agent, ProviderError
-from lite_agent.middleware import Compaction, ContextEngine
+from lite_agent.middleware import Compaction, ContextEngine, Retry
 from lite_agent.strategies import BlankOldResults, DropMiddleTurns, MemoryCheckpointer, Summarise
 from lite_agent.testing import FakeProvider, call
 from tests.support import of_type, scripted, watch
@@ -58,6 +58,21 @@ async def test_after_two_failures_turns_are_dropped_until_later(
     monkeypatch.setattr(time, "time", lambda: later)
     result = await agent.send("More.", session_id="s")
     assert any(it.text.endswith("SUMMARY") for it in result.messages)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_summary_is_tried_again_as_the_agents_retry_says(anyio_backend, order):
+    busy = ProviderError("Busy.", "overloaded")
+    writer = FakeProvider([busy, busy, "SUMMARY"] * 20)
+    layers = [Retry(base_delay=0), Compaction(Summarise(writer), window=2000)][::order]
+    model = Windowed([*fetching(15), "Done."])
+    agent = Agent(model, tools=[fetch], middleware=layers, checkpointer=MemoryCheckpointer())
+    result, events = await watch(agent, "Fetch.", session_id="s")
+    assert any(it.text.endswith("SUMMARY") for it in result.messages)
+    assert {it.code for it in of_type(events, "diagnostic")} == {"retry"}
+    asked = len(writer.requests)
+    await agent.compact(session_id="s")
+    assert len(writer.requests) == asked + 3
 
 
 async def test_a_history_of_many_windows_is_read_in_pages_that_fit(anyio_backend):

@@ -33,6 +33,7 @@ from lite_agent.core.resources import close_all
 from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.gauge import Gauge
 from lite_agent.middleware.context.reading import PAGE_TOKENS, ReadSpilled
+from lite_agent.middleware.retry import Retry
 from lite_agent.strategies.compactors import (
     BlankOldResults,
     CompactionJob,
@@ -45,6 +46,7 @@ from lite_agent.strategies.compactors import (
 )
 from lite_agent.strategies.compactors.edits import applied
 from lite_agent.strategies.compactors.fit import uncuttable
+from lite_agent.strategies.compactors.job import cause
 from lite_agent.strategies.compactors.results import HAS_SPILLS, READ_SPILLED, require_count
 from lite_agent.strategies.compactors.spills import LogSpillStore
 from lite_agent.strategies.compactors.turns import unread_from
@@ -245,14 +247,16 @@ class Compaction:
             except Exception as error:
                 if job.by_hand:
                     raise
-                name = type(compactor).__name__
-                ctx.publish(Diagnostic("compactor_failed", f"Going on without {name}: {error!r}"))
+                said = f"Going on without {type(compactor).__name__}: {cause(error)}"
+                ctx.publish(Diagnostic("compactor_failed", said))
         return history if smaller is start else History([*facts, *smaller])
 
     @contextmanager
     def _job(self, ctx: Context[Any], gauge: Gauge, **options: Any) -> Iterator[None]:
-        job = CompactionJob(model=gauge.model, store=self._store, room=gauge.room, **options)
-        ctx.scratch[CompactionJob] = job
+        retry = next((it.wrap_model_call for it in ctx.middleware if isinstance(it, Retry)), None)
+        ctx.scratch[CompactionJob] = CompactionJob(
+            model=gauge.model, store=self._store, room=gauge.room, retry=retry, **options
+        )
         try:
             yield
         finally:
@@ -281,7 +285,7 @@ def _unread_size(history: History) -> int:
 
 
 async def _require_room_for_prompt(
-    ctx: Context[Any], request: TurnRequest, gauge: Gauge, cause: ProviderError | None
+    ctx: Context[Any], request: TurnRequest, gauge: Gauge, error: ProviderError | None
 ) -> None:
     """Refuse what no compaction can help, before any is paid for. In doubt, the server decides."""
     if gauge.window is None:
@@ -293,16 +297,16 @@ async def _require_room_for_prompt(
         return
     tokens = await gauge.count(ctx, replace(request, messages=least))
     if (tokens or size + gauge.overhead) > gauge.window:
-        raise _cannot_fit(gauge, size, cause) from cause
+        raise _cannot_fit(gauge, size, error) from error
 
 
-def _cannot_fit(gauge: Gauge, size: int, cause: ProviderError | None) -> ProviderError:
+def _cannot_fit(gauge: Gauge, size: int, error: ProviderError | None) -> ProviderError:
     window = f" of {gauge.window:,} tokens" if gauge.window else ""
     return ProviderError(
         f"The request cannot fit the window{window} of {gauge.model.model}. The prompt, the pinned "
         f"facts, the system prompt and the tools take about {gauge.tokens(size):,} tokens that no "
         "compaction can remove. Shorten them, or use a model with a larger window."
-        + (f" The server said: {cause}" if cause else ""),
+        + (f" The server said: {error}" if error else ""),
         "context_overflow",
-        status=cause.status if cause else None,
+        status=error.status if error else None,
     )

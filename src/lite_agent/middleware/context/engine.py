@@ -31,6 +31,7 @@ from lite_agent.strategies.compactors import (
     estimate_tokens,
 )
 from lite_agent.strategies.compactors.edits import difference
+from lite_agent.strategies.compactors.job import cause
 
 Planner: TypeAlias = Callable[[Context[Any], History], Iterable[int] | Awaitable[Iterable[int]]]
 Archive: TypeAlias = Callable[[Context[Any], Sequence[Message]], object]
@@ -75,7 +76,7 @@ class ContextEngine(Compaction):
             positions: Iterable[int] = await resolved(self._planner(ctx, history))
             return replace(job, keep=[history[position] for position in positions])
         except Exception as error:
-            ctx.publish(Diagnostic("planner_failed", f"Going on without a plan: {error!r}"))
+            ctx.publish(Diagnostic("planner_failed", f"Going on without a plan: {cause(error)}"))
             return job
 
     async def _commit(self, ctx: Context[Any], history: History, reason: str) -> bool:
@@ -86,7 +87,7 @@ class ContextEngine(Compaction):
                 if leaving:
                     await resolved(self._archive(ctx, leaving))
             except Exception as error:
-                ctx.publish(Diagnostic("archive_failed", f"Only the log has these: {error!r}"))
+                ctx.publish(Diagnostic("archive_failed", f"Only the log has these: {cause(error)}"))
         return await super()._commit(ctx, history, reason)
 
     async def _send(
@@ -98,5 +99,5 @@ class ContextEngine(Compaction):
             try:
                 request = replace(request, model=with_edits(limit))
             except Exception as error:
-                ctx.publish(Diagnostic("ability_failed", f"Going on without edits: {error!r}"))
+                ctx.publish(Diagnostic("ability_failed", f"Going on without edits: {cause(error)}"))
         return await super()._send(ctx, request, gauge, call_next)

@@ -25,9 +25,14 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.middleware.context.overflow import stated
+from lite_agent.strategies.compactors.job import cause
 from lite_agent.strategies.compactors.tokens import estimate_tokens, json_tokens, text_tokens
 
 _ABILITY_SECONDS = 10
+_WITHOUT = {
+    "context_window": "The provider did not tell its window (pass window= to state it)",
+    "count_tokens": "Tokens are estimated, as the provider could not count them",
+}
 _SMOOTHING = 200
 """Added to both sides of the ratio, so that a template's fixed tokens do not pass for a rate."""
 _SCALES = (0.4, 6.0)
@@ -111,7 +116,7 @@ class Gauge:
                 raise ValueError(f"{number!r} is no number of tokens")
         except Exception as error:
             self._failed.add(name)
-            ctx.publish(Diagnostic("ability_failed", f"Going on without {name}: {error!r}"))
+            ctx.publish(Diagnostic("ability_failed", f"{_WITHOUT[name]}: {cause(error)}"))
             return None
         return number
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lite_agent.core import Context, Message, ModelProvider
+from lite_agent.core import Context, LiteAgentError, Message, ModelProvider, ModelResponse
 from lite_agent.strategies.compactors.spills import LogSpillStore, SpillStore
 
 
@@ -23,9 +23,18 @@ class CompactionJob:
     by_hand: bool = False
     keep: Sequence[Message] = ()
     """The messages that the planner wants kept as they are."""
+    retry: Callable[..., Awaitable[ModelResponse]] | None = None
+    """The `wrap_model_call` of the agent's `Retry`, if it has one."""
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> CompactionJob:
         """The job of this run's layer; a plain one, for a compactor that is called by itself."""
         job: CompactionJob | None = ctx.scratch.get(cls)
         return job or cls(model=ctx.model)
+
+
+def cause(error: Exception) -> str:
+    """An error in a diagnostic's words."""
+    if isinstance(error, LiteAgentError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -17,7 +17,7 @@ from lite_agent.core import (
     ToolResult,
 )
 from lite_agent.core.events import Diagnostic
-from lite_agent.strategies.compactors.job import CompactionJob
+from lite_agent.strategies.compactors.job import CompactionJob, cause
 from lite_agent.strategies.compactors.marks import mark_of, marked
 from lite_agent.strategies.compactors.tokens import (
     clipped,
@@ -136,7 +136,7 @@ async def cut(ctx: Context[Any], content: Sequence[Content], tokens: int) -> tup
         try:
             ref, size = await CompactionJob.of(ctx).store.put(ctx, text), len(text)
         except Exception as error:
-            ctx.publish(Diagnostic("spill_failed", f"A text was cut, not stored: {error!r}"))
+            ctx.publish(Diagnostic("spill_failed", f"A text was cut, not stored: {cause(error)}"))
             return (Text(clipped(text, tokens)),)
         if not ctx.entries(HAS_SPILLS):
             ctx.append(HAS_SPILLS, {"v": 1})

@@ -14,6 +14,7 @@ from lite_agent.core import (
     Message,
     ModelProvider,
     ModelRequest,
+    ModelResponse,
     ModelSettings,
     ProviderError,
     Splice,
@@ -91,6 +92,10 @@ class Summarise:
         """Read the messages in pages that fit the window, each after the summary so far."""
         job = CompactionJob.of(ctx)
         model = self.model or job.model
+
+        async def ask(request: ModelRequest) -> ModelResponse:
+            return await model.complete(request, lambda delta: None)
+
         order = f"Write the notes now, in at most {size * 2 // 3} words."
         order = " ".join(filter(None, [order, self.instructions, job.instructions]))
         # A model that reasons needs more tokens than its summary has.
@@ -102,7 +107,7 @@ class Summarise:
             prompt = "\n".join(["<history>", *lines, "</history>", order])
             asked: History = History([UserMessage.of(prompt)])
             request = ModelRequest(messages=asked, system=_SYSTEM, settings=settings)
-            response = await model.complete(request, lambda delta: None)
+            response = await (job.retry(ctx, request, ask) if job.retry else ask(request))
             ctx.spend(model.model, replace(response.usage, model_calls=1))
             summary = clipped(response.message.text.strip(), size)
             if not summary or response.finish_reason == "refusal":
