@@ -73,7 +73,8 @@ async def test_gathered_calls_run_together_and_none_waits_for_another(executor, 
     async def release(n: int) -> None:
         opened.set()
 
-    code = "async def f():\n    await release(await add(1, 2))\nprint(await asyncio.gather(wait(), f()))"
+    code = "async def f():\n    await release(await add(1, 2))\n"
+    code += "print(await asyncio.gather(wait(), f()))"
     async with coder([wait, release, add], executor=executor, timeout=10) as agent:
         assert await run(agent, code) == "['waited', None]"
 
@@ -171,7 +172,8 @@ async def test_the_host_is_out_of_reach(executor, tmp_path):
 @pytest.mark.slow
 async def test_raw_output_and_a_dying_cpython_do_not_break_the_protocol():
     async with coder([add], executor=executor_named("python")) as agent:
-        code = "import os\nos.write(1, b'{\"ended\"\\xff\\n')\nos.system('echo child; cat')\nprint(await add(1, 2))"
+        code = "import os\nos.write(1, b'{\"ended\"\\xff\\n')\n"
+        code += "os.system('echo child; cat')\nprint(await add(1, 2))"
         assert await run(agent, code) == '{"ended"\ufffd\nchild\n3'
         assert "exit code 7" in await run(agent, "os._exit(7)")
         assert await run(agent, "print(await add(2, 2))") == "4"

@@ -4,8 +4,9 @@ from typing import Literal, TypedDict
 
 from pydantic import BaseModel
 
-from lite_agent import Traits, tool
+from lite_agent import tool
 from lite_agent.codemode import Capability, CodeMode
+from lite_agent.core import Traits
 from tests.codemode.running import coder, run
 
 
@@ -40,7 +41,7 @@ def test_stubs_have_the_types_of_parameters_and_results():
         'Tree = {"children"?: list[Tree]}',
         'Row = {"id": int}',
         'Order = {"id": str, "day": str[date]}',
-        "rows(tree: Tree) -> list[Row] | None",
+        'rows(tree: {"children"?: list[Tree]}) -> list[Row] | None',
         "opaque()",
         "# shop: The shop.",
         "shop.orders(state: 'open' | 'done', limit: int | None = None) -> list[Order]"

@@ -144,7 +144,9 @@ class _Decoder:
         if is_judged:
             self._judge(code, answer, runner if may_run else None, Unread(message.text))
 
-        parts = [it for it in message.parts if not isinstance(it, Text | ToolCall)]
+        parts: list[AssistantPart] = [
+            it for it in message.parts if not isinstance(it, Text | ToolCall)
+        ]
         if thinking := "\n".join(filter(None, [thought, thinking])):
             parts.append(Reasoning(thinking))
             self._sink(ReasoningDelta(thinking))

@@ -1,4 +1,4 @@
-"""The executor's suite for the conformance kit: `lite-agent conformance executor MODULE:FACTORY`."""
+"""The executor's suite: `lite-agent conformance executor MODULE:FACTORY`."""
 
 from __future__ import annotations
 

@@ -94,13 +94,16 @@ class Session:
         """Take a program's first step."""
         self._begin(program)
 
+        def printed(stream: str, text: str) -> None:
+            write(text)
+
         def feed() -> monty.SyncSnapshot:
             lines = [f"{name} = __provided__[{name!r}]" for name in program.rebind]
             if "random" in program.code:
                 lines.append(f"import random as __random__\n__random__.seed({program.seed})")
             if lines:
                 self._repl.feed_run("\n".join(lines))
-            return self._repl.feed_start(program.code, print_callback=lambda _, text: write(text))
+            return self._repl.feed_start(program.code, print_callback=printed)
 
         return self._drive(feed)
 

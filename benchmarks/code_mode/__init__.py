@@ -1,0 +1,1 @@
+"""Tokens and round trips of code mode, beside plain tool calls."""

@@ -1,0 +1,105 @@
+"""What the gate and the log add to Monty. The work is in two processes, so this is clock time."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from benchmarks.workloads import Target, Trial, Workload
+from benchmarks.workloads.storage import Storage
+
+CALL, EXECUTION = "an inner call", "a warm execution"
+TIMES = 100
+LOOP = f"total = 0\nfor n in range({TIMES}):\n    total = await add(a=total, b=1)\nprint(total)"
+PLAIN = f"print({TIMES - 1} + 1)"
+
+Runner = Callable[[list[str]], Awaitable[tuple[float, list[str]]]]
+"""Runs programs in a warm interpreter, and gives their seconds and what each printed."""
+
+
+async def add(a: int, b: int) -> int:
+    return a + b
+
+
+def ours(contestant: str) -> Runner:
+    from lite_agent import Agent
+    from lite_agent.codemode import CodeMode
+    from lite_agent.middleware import Permission
+    from lite_agent.strategies import Policy
+    from lite_agent.testing import FakeProvider, call
+
+    async def run(programs: list[str]) -> tuple[float, list[str]]:
+        results: list[float] = []
+
+        class Stopwatch:
+            def on_event(self, ctx, event):
+                if event.type == "tool_result" and event.parent_id is None:
+                    results.append(time.perf_counter())
+
+        turn = [call("run_code", code=code) for code in ["await add(1, 2)", *programs]]
+        async with Agent(
+            FakeProvider([turn, "Done."]),
+            tools=[CodeMode([add])],
+            middleware=[Stopwatch(), Permission(Policy(allow=["run_code", "add"]))],
+            checkpointer=Storage(contestant).store,
+        ) as agent:
+            result = await agent.send("Go.", session_id="s")
+        return results[-1] - results[0], [it.text for it in result.messages[-2].parts[1:]]
+
+    return run
+
+
+async def monty_async(programs: list[str]) -> tuple[float, list[str]]:
+    from pydantic_monty import AsyncMonty
+
+    printed: list[str] = []
+    options = {"external_lookup": {"add": add}, "print_callback": lambda _, it: printed.append(it)}
+    async with AsyncMonty() as pool, pool.checkout() as session:
+        await session.feed_run("x = await add(1, 2)", **options)
+        began = time.perf_counter()
+        for code in programs:
+            await session.feed_run(code, **options)
+        return time.perf_counter() - began, "".join(printed).split()
+
+
+async def monty_blocking(programs: list[str]) -> tuple[float, list[str]]:
+    from pydantic_monty import Monty
+
+    printed: list[str] = []
+    lookup = {"add": lambda a, b: a + b}
+    options = {"external_lookup": lookup, "print_callback": lambda _, it: printed.append(it)}
+    with Monty() as pool, pool.checkout() as session:
+        session.feed_run("x = add(1, 2)", **options)
+        began = time.perf_counter()
+        for code in programs:
+            session.feed_run(code.replace("await ", ""), **options)
+        return time.perf_counter() - began, "".join(printed).split()
+
+
+def prepare(contestant: str, case: str, url: str) -> Trial:
+    run = {"monty_async": monty_async, "monty_blocking": monty_blocking}.get(contestant)
+    run = run or ours(contestant)
+    programs = [LOOP] if case == CALL else [PLAIN] * TIMES
+
+    async def trial() -> float:
+        seconds, printed = await run(programs)
+        if printed != [str(TIMES)] * len(programs):
+            raise RuntimeError(f"The work was not done: the programs printed {printed[:3]}.")
+        return seconds / TIMES * 1e6
+
+    return trial
+
+
+WORKLOAD = Workload(
+    title="Code mode: µs on the clock",
+    contestants={
+        "lite_agent": "lite-agent",
+        "lite_agent_sqlite": "with `SQLiteCheckpointer`",
+        "monty_async": "`AsyncMonty` alone",
+        "monty_blocking": "`Monty` alone, which blocks the loop",
+    },
+    cases=(CALL, EXECUTION),
+    prepare=prepare,
+    targets=[
+        Target(("lite_agent", CALL), ("monty_async", CALL), 1.5),
+        Target(("lite_agent", EXECUTION), ("monty_async", EXECUTION), 3),
+    ],
+)
