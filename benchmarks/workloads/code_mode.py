@@ -20,11 +20,22 @@ async def add(a: int, b: int) -> int:
 
 
 def ours(contestant: str) -> Runner:
-    from lite_agent import Agent
+    from lite_agent import Agent, ToolContext, tool
     from lite_agent.codemode import CodeMode
     from lite_agent.middleware import Permission
     from lite_agent.strategies import Policy
     from lite_agent.testing import FakeProvider, call
+
+    adding = tool(add)
+
+    async def run_code(ctx: ToolContext, code: str) -> str:
+        """The same calls through the same gate and log, with no interpreter."""
+        total = TIMES
+        for n in range(TIMES if code == LOOP else 0):
+            total = (await ctx.call(adding, {"a": n, "b": 1})).value
+        return str(total)
+
+    plain = tool(run_code, sequential=True)
 
     async def run(programs: list[str]) -> tuple[float, list[str]]:
         results: list[float] = []
@@ -37,9 +48,9 @@ def ours(contestant: str) -> Runner:
         turn = [call("run_code", code=code) for code in ["await add(1, 2)", *programs]]
         async with Agent(
             FakeProvider([turn, "Done."]),
-            tools=[CodeMode([add])],
+            tools=[plain if contestant == "no_interpreter" else CodeMode([add])],
             middleware=[Stopwatch(), Permission(Policy(allow=["run_code", "add"]))],
-            checkpointer=Storage(contestant).store,
+            checkpointer=Storage(contestant.replace("no_interpreter", "")).store,
         ) as agent:
             result = await agent.send("Go.", session_id="s")
         return results[-1] - results[0], [it.text for it in result.messages[-2].parts[1:]]
@@ -93,6 +104,7 @@ WORKLOAD = Workload(
     contestants={
         "lite_agent": "lite-agent",
         "lite_agent_sqlite": "with `SQLiteCheckpointer`",
+        "no_interpreter": "the gate and the log alone",
         "monty_async": "`AsyncMonty` alone",
         "monty_blocking": "`Monty` alone, which blocks the loop",
     },

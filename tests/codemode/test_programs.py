@@ -47,6 +47,12 @@ async def test_values_keep_their_types(executor):
         assert await run(agent, "```python\r\n  x = 4\r\n  print(x)\r\n```") == "4"
 
 
+async def test_a_loop_variable_can_have_the_name_of_a_builtin(executor):
+    async with coder(executor=executor) as agent:
+        code = "print([id for id in [1]], {type: max for type, max in [(2, 3)]}, max(4, 5))"
+        assert await run(agent, code) == "[1] {2: 3} 5"
+
+
 async def test_failures_and_denials_are_exceptions(executor):
     def fail():
         raise ToolError("out of stock")
@@ -154,7 +160,10 @@ async def test_code_output_and_inner_calls_are_events():
 
 async def test_executions_are_listed_with_their_files(executor):
     async with coder(executor=executor) as agent:
-        await run(agent, "with open('a.csv', 'w') as f:\n    f.write('1,2')")
+        await run(
+            agent,
+            "import os\nwith open('b', 'w') as f:\n    f.write('1,2')\nos.rename('b', 'a.csv')",
+        )
         await run(agent, "print(open('a.csv').read())\n1 / 0")
         first, second = executions(await agent.state("s"))
     assert [(it.path, it.content) for it in first.files] == [("a.csv", b"1,2")]

@@ -29,8 +29,8 @@ class MontyExecutor:
     memory_bytes: int = 256 * 2**20
 
     description = (
-        "A subset of Python: no yield, no packages, no network; open() reaches scratch files only. "
-        "Modules: asyncio, json, re, math, datetime, random, collections, itertools."
+        "A subset of Python: no yield, return_exceptions, packages or network; open() reaches "
+        "scratch files only. Modules: asyncio, json, re, math, datetime, random, collections, itertools."
     )
     permits_effects = False
     security = Security(network="none", filesystem="none", effects="none")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +27,7 @@ def __function__(name):
         return await {_HOST}(name, positional, keywords)
     return function
 """
+_TARGETS = re.compile(r"\bfor\b([\w\s,()\[\]*]{1,200}?)\bin\b")
 _GRACE_SECONDS = 2  # the host stops a step first; this is for a host that has died
 
 
@@ -99,6 +102,7 @@ class Session:
 
         def feed() -> monty.SyncSnapshot:
             lines = [f"{name} = __provided__[{name!r}]" for name in program.rebind]
+            lines += _shadowing(program.code)
             if "random" in program.code:
                 lines.append(f"import random as __random__\n__random__.seed({program.seed})")
             if lines:
@@ -206,6 +210,13 @@ def _prelude(functions: Sequence[str]) -> str:
     return "\n".join(lines + [f"__provided__[{root!r}] = {root}" for root in roots])
 
 
+def _shadowing(code: str) -> list[str]:
+    """In `[id for id in ids]`, Monty 1.7 reads the built-in `id` unless a global has that name."""
+    names = set(re.findall(r"\w+", " ".join(_TARGETS.findall(code)))) & vars(builtins).keys()
+    names -= {"_", "True", "False", "None", "__debug__"}
+    return [f"try:\n    {it} = {it}\nexcept NameError:\n    pass" for it in sorted(names)]
+
+
 def _result(reply: Reply) -> Any:
     if reply.error is not None:
         return {"exception": RuntimeError(_encodable(reply.error))}
@@ -254,6 +265,8 @@ def _fits(value: object, room: int) -> bool:
             item = item.attributes
         if isinstance(item, str | bytes):
             room -= len(item)
+        elif isinstance(item, int) and item.bit_length() > 10_000:
+            return False  # Python refuses to write it out
         elif isinstance(item, dict | list | tuple | set | frozenset):
             room -= 8 * len(item)
             ahead += [*item, *item.values()] if isinstance(item, dict) else item

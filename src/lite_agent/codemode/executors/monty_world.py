@@ -8,6 +8,7 @@ from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from pathlib import PurePosixPath
 from random import Random
 from typing import Any
 
@@ -97,5 +98,11 @@ class World:
         return {path: b64encode(content).decode() for path, content in self._contents().items()}
 
     def _contents(self) -> dict[str, bytes]:
-        read = {str(it.path): it.read_content() for it in self._disk.files if not it.deleted}
-        return {path: it.encode() if isinstance(it, str) else it for path, it in read.items()}
+        """A file's own `path` does not follow a rename, so this walks the folders."""
+        contents, ahead = {}, [PurePosixPath("/")]
+        while ahead:
+            if self._disk.path_is_dir(path := ahead.pop()):
+                ahead += [path / it for it in sorted(self._disk.path_iterdir(path), reverse=True)]
+            else:
+                contents[str(path)] = self._disk.path_read_bytes(path)
+        return contents
