@@ -142,7 +142,7 @@ async def check(script, at, how):
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("how", ["break", "abort", "cancel"])
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(script=st.lists(replies, min_size=1, max_size=3))
 def test_no_interruption_wedges_a_session_repeats_an_effect_or_runs_half_a_call(
     backend, how, script

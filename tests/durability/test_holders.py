@@ -67,7 +67,7 @@ def test_a_fork_uses_its_parents_checkpointer_and_takes_nothing_from_it(connect)
 
 
 def test_importing_loads_no_storage_library():
-    code = "import sys, lite_agent.strategies; print(*sys.modules)"
+    code = "import sys; from lite_agent.strategies import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "lite_agent.strategies.checkpointers.postgres" in loaded
     assert not {"sqlite3", "psycopg", "filelock"} & set(loaded)

@@ -30,7 +30,7 @@ class Traits:
     sequential: bool = False
     """It runs alone: after the calls before it, and before those after it."""
     internal: bool = False
-    """It only talks to the agent's caller, as `final_answer` does, so gates let it pass."""
+    """Gates let it pass: it only talks to the agent's caller, or forwards through `ctx.call`."""
     timeout: float | None = None
     """Seconds after which the call is cancelled and answered with an error."""
     security: Security | None = None

@@ -44,8 +44,8 @@ async def began_elsewhere(store: Checkpointer, session_id: str, workdir: Path) -
 def places_of(store: Checkpointer | None) -> list[Path]:
     """The files and folders of a built-in checkpointer."""
     if isinstance(store, FileCheckpointer):
-        return [store._directory.resolve()]
+        return [store.path.resolve()]
     if isinstance(store, SQLiteCheckpointer):
-        path = store._path.resolve()
+        path = store.path.resolve()
         return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm", "-journal")]
     return []

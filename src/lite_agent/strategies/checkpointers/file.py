@@ -38,38 +38,38 @@ class FileCheckpointer:
     """
 
     def __init__(self, directory: str | os.PathLike[str], *, sync: bool = False) -> None:
-        self._directory = disk.absolute(directory)
-        self._locks = self._directory / ".locks"
+        self.path = disk.absolute(directory)
+        self._locks = self.path / ".locks"
         self._sync = sync
         self._workers = Workers()
 
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
         """Add all the entries or none, and return the new head."""
         batch = [bytes(entry) for entry in entries]
-        with failures(appending(session_id, expected_head), self._directory):
+        with failures(appending(session_id, expected_head), self.path):
             await self._workers.run(self._append, session_id, batch, expected_head)
         return expected_head + len(batch)
 
     async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
         """A page of the entries after number `after`."""
-        with failures(f"read session {session_id!r}", self._directory):
+        with failures(f"read session {session_id!r}", self.path):
             return await self._workers.run(self._read, session_id, max(after, 0))
 
     async def head(self, session_id: str, /) -> int:
         """The number of the last entry."""
-        with failures(f"read session {session_id!r}", self._directory):
+        with failures(f"read session {session_id!r}", self.path):
             return await self._workers.run(self._head, session_id)
 
     async def sessions(
         self, prefix: str = "", limit: int | None = None, /
     ) -> Sequence[SessionInfo]:
         """The sessions whose id starts with `prefix`, last written first."""
-        with failures("list the sessions", self._directory):
+        with failures("list the sessions", self.path):
             return await self._workers.run(self._sessions, prefix, limit)
 
     async def delete(self, session_id: str, /) -> None:
         """Remove a session, if it exists."""
-        with failures(f"delete session {session_id!r}", self._directory):
+        with failures(f"delete session {session_id!r}", self.path):
             await self._workers.run(self._delete, session_id)
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
@@ -79,8 +79,8 @@ class FileCheckpointer:
     async def aclose(self) -> None:
         """Do nothing: no file stays open between calls."""
 
-    def _path(self, session_id: str) -> Path:
-        return self._directory / (_stem(session_id) + _SUFFIX)
+    def _file(self, session_id: str) -> Path:
+        return self.path / (_stem(session_id) + _SUFFIX)
 
     def _draft(self, session_id: str) -> Path:
         return self._locks / f"{id_digest(session_id).hex()}.new"
@@ -90,7 +90,7 @@ class FileCheckpointer:
         return disk.LockFile(self._locks / f"{id_digest(session_id).hex()}.write")
 
     def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
-        path, lines = self._path(session_id), jsonl.batch(entries, expected_head)
+        path, lines = self._file(session_id), jsonl.batch(entries, expected_head)
         with self._turn(session_id):
             if not path.exists():
                 if expected_head:
@@ -110,13 +110,13 @@ class FileCheckpointer:
         draft = self._draft(session_id)
         try:
             self._write(draft, 0, jsonl.header(session_id) + lines)
-            draft.replace(self._path(session_id))
+            draft.replace(self._file(session_id))
         finally:
             draft.unlink(missing_ok=True)
         if self._sync:
-            disk.sync_folder(self._directory)
+            disk.sync_folder(self.path)
             with suppress(PermissionError):  # the folder itself may be new
-                disk.sync_folder(self._directory.parent)
+                disk.sync_folder(self.path.parent)
 
     def _write(self, path: Path, offset: int, data: bytes) -> None:
         with open(path, "ab", buffering=0, opener=disk.private) as file:
@@ -138,7 +138,7 @@ class FileCheckpointer:
     @contextmanager
     def _opened(self, session_id: str) -> Iterator[jsonl.LogFile | None]:
         """The log as it is between two writes. Later ones leave that part of it alone."""
-        path, turn, log = self._path(session_id), self._turn(session_id), None
+        path, turn, log = self._file(session_id), self._turn(session_id), None
         with ExitStack() as stack:
             with suppress(FileNotFoundError):
                 path.stat()  # reading what is not there creates no folder
@@ -160,7 +160,7 @@ class FileCheckpointer:
 
     def _sessions(self, prefix: str, limit: int | None) -> list[SessionInfo]:
         found = []
-        with suppress(FileNotFoundError), os.scandir(self._directory) as files:
+        with suppress(FileNotFoundError), os.scandir(self.path) as files:
             for file in files:
                 with suppress(OSError, UnicodeError):  # deleted just now, or none of ours
                     session_id = _session_of(file)
@@ -170,13 +170,13 @@ class FileCheckpointer:
         return [SessionInfo(id, datetime.fromtimestamp(ns / 1e9, UTC)) for ns, id in found[:limit]]
 
     def _delete(self, session_id: str) -> None:
-        if not self._directory.exists():
+        if not self.path.exists():
             return
         with self._turn(session_id):
-            self._path(session_id).unlink(missing_ok=True)
+            self._file(session_id).unlink(missing_ok=True)
             self._draft(session_id).unlink(missing_ok=True)
             if self._sync:
-                disk.sync_folder(self._directory)
+                disk.sync_folder(self.path)
 
 
 def _stem(session_id: str) -> str:

@@ -71,7 +71,7 @@ class SQLiteCheckpointer:
     ) -> None:
         if path == ":memory:":
             raise ConfigError("For sessions that are kept in memory, use MemoryCheckpointer().")
-        self._path = disk.absolute(path)
+        self.path = disk.absolute(path)
         self._sync = sync
         self._unchecked = integrity_check
         self._readers: Pool[Connection] = Pool(4)
@@ -82,30 +82,30 @@ class SQLiteCheckpointer:
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
         """Add all the entries or none, and return the new head."""
         batch = [bytes(entry) for entry in entries]
-        with failures(appending(session_id, expected_head), self._path):
+        with failures(appending(session_id, expected_head), self.path):
             await self._workers.run(self._append, session_id, batch, expected_head)
         return expected_head + len(batch)
 
     async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
         """A page of the entries after number `after`."""
-        with failures(f"read session {session_id!r}", self._path):
+        with failures(f"read session {session_id!r}", self.path):
             return await self._workers.run(self._read, session_id, max(after, 0))
 
     async def head(self, session_id: str, /) -> int:
         """The number of the last entry."""
-        with failures(f"read session {session_id!r}", self._path):
+        with failures(f"read session {session_id!r}", self.path):
             return await self._workers.run(self._head, session_id)
 
     async def sessions(
         self, prefix: str = "", limit: int | None = None, /
     ) -> Sequence[SessionInfo]:
         """The sessions whose id starts with `prefix`, last written first."""
-        with failures("list the sessions", self._path):
+        with failures("list the sessions", self.path):
             return await self._workers.run(self._sessions, prefix, limit)
 
     async def delete(self, session_id: str, /) -> None:
         """Remove a session, if it exists."""
-        with failures(f"delete session {session_id!r}", self._path):
+        with failures(f"delete session {session_id!r}", self.path):
             await self._workers.run(self._delete, session_id)
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
@@ -123,7 +123,7 @@ class SQLiteCheckpointer:
     @cached_property
     def _locks(self) -> Path:
         """Beside the file itself, whatever link leads to it."""
-        return Path(f"{self._path.resolve()}-locks")
+        return Path(f"{self.path.resolve()}-locks")
 
     @contextmanager
     def _lock(self, session_id: str) -> Iterator[None]:
@@ -137,11 +137,11 @@ class SQLiteCheckpointer:
         with disk.LockFile(self._locks / "setup"):
             # SQLite gives its WAL the mode of this file.
             with suppress(FileExistsError):
-                os.close(disk.private(self._path.resolve(), os.O_CREAT | os.O_EXCL))
-            if self._path.is_file() and not self._path.stat().st_size:
-                self._path.chmod(0o600)
+                os.close(disk.private(self.path.resolve(), os.O_CREAT | os.O_EXCL))
+            if self.path.is_file() and not self.path.stat().st_size:
+                self.path.chmod(0o600)
             db = sqlite3.connect(
-                self._path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                self.path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
                 self._prepare(db)
@@ -154,11 +154,11 @@ class SQLiteCheckpointer:
         if self._unchecked:
             faults = [fault for (fault,) in db.execute("PRAGMA integrity_check(3)")]
             if faults != ["ok"]:
-                raise StorageError(f"{self._path} fails its integrity check: {'; '.join(faults)}")
+                raise StorageError(f"{self.path} fails its integrity check: {'; '.join(faults)}")
             self._unchecked = False
         if exists := db.execute(_HAS_SCHEMA).fetchall():
             [(version,)] = db.execute("SELECT max(version) FROM lite_agent_layout")
-            check_layout(str(self._path), version, VERSION)
+            check_layout(str(self.path), version, VERSION)
         db.execute("PRAGMA journal_mode = WAL").fetchall()
         db.execute(f"PRAGMA synchronous = {'FULL' if self._sync else 'NORMAL'}")
         db.execute(f"PRAGMA fullfsync = {'ON' if self._sync else 'OFF'}")
