@@ -2,11 +2,13 @@
 
 import os
 import re
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
 from lite_agent.testing import check_conformance
-from lite_agent.testing.conformance.checkpointer import SUITE
+from lite_agent.testing.conformance.checkpointer import SUITE, machine
 from tests.conformance.checkpointers import broken, correct, shipped
 
 slow = pytest.mark.slow
@@ -105,6 +107,14 @@ def test_the_state_machine_shrinks_what_it_finds():
     [result] = check_conformance("checkpointer", broken.DeleteRaises, rules="model").failures
     [call] = result.failure.reproduction.splitlines()[2:]
     assert ".delete(" in call
+
+
+@pytest.mark.parametrize("calls", [457, 561, 639])
+def test_a_backend_so_slow_that_the_search_is_cut_short_conforms(calls, monkeypatch):
+    """After so many calls, Hypothesis is repeating the start of an earlier sequence."""
+    clock = count(step=machine._SECONDS / calls)
+    monkeypatch.setattr(machine, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    assert conforms(correct.Dicts, rules="model") == set()
 
 
 def test_the_sessions_that_were_written_are_deleted():

@@ -8,7 +8,7 @@ import re
 import threading
 import unicodedata
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from datetime import datetime
+from datetime import UTC, datetime
 
 import anyio
 
@@ -510,6 +510,29 @@ class LocksAllSessions(Locking):
         return super().lock("all")
 
 
+@breaks("lock.scope")
+class DeletesTheLockToo(Locking):
+    async def delete(self, id):
+        self.shared.held.discard(id)
+        await super().delete(id)
+
+
+@breaks("race.following")
+class ReadsTheHeadAfterWriting(Dicts):
+    async def append(self, id, entries, head):
+        await super().append(id, entries, head)
+        await anyio.sleep(0.001)
+        return self.count(id)
+
+
+@breaks("race.recreated")
+class DeletesInTwoSteps(Dicts):
+    async def delete(self, id):
+        self.logs.pop(id, None)
+        await anyio.sleep(0.001)
+        self.times.pop(id, None)
+
+
 @breaks("lease.exclusive")
 class CannotRenew(Leasing):
     async def lease(self, id, holder):
@@ -632,6 +655,20 @@ class WritesALinePerEntry(Files):
         with open(self.path(id), "ab") as file:
             for entry in entries:
                 file.write(self.line(id, [entry]) + b"\n")
+
+
+@breaks("durable.deleting")
+class DeletesWithoutATransaction(Tables):
+    async def delete(self, id):
+        for table in (self.entries, self.heads):
+            self.db.execute(f"DELETE FROM {table} WHERE id = ?", [id])
+
+
+@breaks("durable.zone")
+class CallsLocalTimeUTC(Tables):
+    def advance(self, id, head):
+        at = datetime.now().replace(tzinfo=UTC).timestamp()
+        self.db.execute(f"REPLACE INTO {self.heads} VALUES (?, ?, ?)", [id, head, at])
 
 
 @breaks("durable.lock")

@@ -205,6 +205,23 @@ def caches_the_first_tools(self, request):
     return replace(request, tools=vars(self).setdefault("tools", request.tools))
 
 
+@breaks("tool-schemas", "body", Plain)
+def sends_chosen_keys_of_a_schema(self, request):
+    body = Plain.body(self, request)
+    for function in (tool["function"] for tool in body.get("tools", ())):
+        schema, keys = function["parameters"], ("type", "properties", "required")
+        function["parameters"] = {key: schema[key] for key in keys if key in schema}
+    return body
+
+
+@breaks("arguments-returned", "messages", Plain)
+def writes_arguments_with_str(self, request):
+    for message in Plain.messages(self, request):
+        for function in (call["function"] for call in message.get("tool_calls") or ()):
+            function["arguments"] = str(json.loads(function["arguments"])).replace("'", '"')
+        yield message
+
+
 @breaks("no-tools", "body", Plain)
 def sends_an_empty_list_of_tools(self, request):
     return {"tools": []} | Plain.body(self, request)

@@ -1,17 +1,19 @@
 """Rules that need several processes.
 
-Races and kills are not left to chance: an append is stopped before one line of the backend's own
+Races and kills are not left to chance: a call is stopped before one line of the backend's own
 code after another, and at each is overtaken by another process, or killed.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from itertools import cycle, islice
 
 import anyio
 
 from lite_agent.testing.conformance.checkpointer.leases import Leases, with_leases
+from lite_agent.testing.conformance.checkpointer.listing import expect_recent
 from lite_agent.testing.conformance.checkpointer.locks import expect_busy, expect_freed, lockers
 from lite_agent.testing.conformance.checkpointer.processes import Other
 from lite_agent.testing.conformance.checkpointer.storage import (
@@ -73,6 +75,24 @@ async def _shared(case: Case) -> None:
     case.equal(await p.call("head", "s"), 3, "the head")
     await p.call("delete", "s")
     await a.expect_log("s", [])
+
+
+@rule(
+    "durable.zone",
+    "`updated_at` is right in a process that has another time zone, whichever process wrote.",
+    hint="Store UTC or seconds since 1970. `replace(tzinfo=UTC)` does not convert a local time.",
+    durable=True,
+)
+async def _zone(case: Case) -> None:
+    if not hasattr(time, "tzset"):
+        case.skip("this system cannot set a process's time zone")
+    a, p = await _with_other(case)
+    await p.move_to("EST5" if time.localtime().tm_gmtoff > 0 else "JST-9")
+    await p.call("append", "s", [b"{}"], 0)
+    for info in await p.call("sessions", "", None):
+        expect_recent(case, info.updated_at)
+    for info in await a.sessions():
+        expect_recent(case, info.updated_at)
 
 
 @rule(
@@ -142,7 +162,7 @@ async def _acknowledged(case: Case) -> None:
     "durable.killed",
     "SIGKILL in mid-append leaves all of the batch or none, and the session takes the next append.",
     hint="Commit entries and head together. In a file, mark a batch's end, ignore a torn tail and "
-    "overwrite it. Use only locks that die with their process.",
+    "overwrite it. Replace a file by renaming. Use only locks that die with their process.",
     durable=True,
 )
 async def _killed(case: Case) -> None:
@@ -173,6 +193,35 @@ async def _killed(case: Case) -> None:
     passed = await p.call("traced_append", await new_session(), long, 1)
     for share in (0.5, 0.8, 0.97) if passed else ():
         await kill_at(passed[int(share * len(passed))], long)
+
+
+@rule(
+    "durable.deleting",
+    "SIGKILL in mid-delete leaves all of the session or none, and it takes the next append.",
+    hint="Delete in one transaction, or first remove or rename the one thing that makes the "
+    "session exist. What is left over must not come back with the next append.",
+    durable=True,
+)
+async def _deleting(case: Case) -> None:
+    (a, p), old, new = await _with_other(case), numbered(1, 3, "old"), numbered(1, 1, "new")
+
+    async def new_session() -> str:
+        a.storage.start_over()
+        session_id = f"s{len(a.storage.written)}"
+        await a.append(session_id, old, 0)
+        await p.call("head", session_id)
+        return session_id
+
+    for place in _places(case, await p.call("traced_delete", await new_session())):
+        session_id = await new_session()
+        await p.begin("traced_delete", session_id, stop_at=place)
+        await p.receive()
+        await p.kill()
+        left = old if await a.head(session_id) else []
+        await a.expect_log(session_id, left)
+        await a.append(session_id, new, len(left))
+        await a.expect_log(session_id, left + new)
+        await p.start()
 
 
 @rule(

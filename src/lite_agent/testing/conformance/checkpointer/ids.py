@@ -83,7 +83,7 @@ async def _wildcards(case: Case) -> None:
     "ids.separators",
     "Separators, quotes, dots and spaces in an id are kept, and make it a different id.",
     hint="Escape ids in a way that can be undone, or hash them and store the id. Never replace or "
-    "strip characters. Pass ids to SQL as parameters.",
+    "strip characters, or read an id as a number. Pass ids to SQL as parameters.",
 )
 async def _separators(case: Case) -> None:
     await _groups(
@@ -100,7 +100,7 @@ async def _separators(case: Case) -> None:
 @rule(
     "ids.unicode",
     "Ids outside ASCII are kept, and are not normalised.",
-    hint="Encode ids as UTF-8, and compare the bytes.",
+    hint="Encode ids as UTF-8, and compare the bytes. A range that ends at `\\uffff` misses emoji.",
 )
 async def _unicode(case: Case) -> None:
     await _groups(

@@ -61,7 +61,11 @@ async def _all(case: Case) -> None:
 async def _time(case: Case) -> None:
     a = await one(case)
     await _create(a, "s")
-    at = (await _times(a)).get("s")
+    expect_recent(case, (await _times(a)).get("s"))
+
+
+def expect_recent(case: Case, at: object) -> None:
+    """This is a time with a zone, near the present."""
     if not isinstance(at, datetime) or at.utcoffset() is None:
         case.fail("a datetime with a time zone", show(at))
     if abs(at - datetime.now(UTC)) > _SKEW:

@@ -144,9 +144,10 @@ async def _released(case: Case) -> None:
 
 @rule(
     "lock.scope",
-    "Optional: a lock holds one session, does not create it, and stops no read, append or delete.",
+    "Optional: a lock holds one session, does not create it, and stops no read, append or delete. "
+    "It outlasts a delete.",
     hint="Key the lock by the whole id, apart from the data and from what guards an append: others "
-    "append to a held session to steer or abort its run.",
+    "append to a held session to steer or abort its run. `delete` must not remove the lock.",
 )
 async def _scope(case: Case) -> None:
     (a, b), log = await lockers(case), numbered(1, 2)
@@ -159,5 +160,6 @@ async def _scope(case: Case) -> None:
         await a.expect_log("a/b", log)
         await expect_busy(b, "a/b")
         await a.delete("a/b")
+        await expect_busy(b, "a/b")
     await expect_freed(b, "a/b", within=0)
     await b.expect_listed([])

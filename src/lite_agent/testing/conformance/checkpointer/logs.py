@@ -168,7 +168,8 @@ async def _repeated(case: Case) -> None:
 @rule(
     "entries.large",
     "An entry of 10 MB is kept whole.",
-    hint="A tool's result can be that large. `ChunkedCheckpointer` wraps a backend with a limit.",
+    hint="A tool's result can be that large. A page holds at least one entry, whatever its size. "
+    "`ChunkedCheckpointer` wraps a backend with a limit.",
 )
 async def _large(case: Case) -> None:
     a = await one(case)

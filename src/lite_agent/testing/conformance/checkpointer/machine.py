@@ -10,6 +10,7 @@ import hypothesis
 from anyio import from_thread
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
+from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from lite_agent.testing.conformance.checkpointer.storage import Storage
@@ -104,7 +105,9 @@ class Search:
         machine: Any = hypothesis.seed(self.case.trial.seed)(lambda: _Machine(self))
         set_hypothesis_home_dir(self.case.directory())  # or it leaves a cache in the user's folder
         try:
-            with suppress(_Stop):
+            # A stop inside a sequence whose start it has tried before looks flaky to Hypothesis.
+            # Nothing else can: what it draws does not depend on the backend.
+            with suppress(_Stop, Flaky):
                 run_state_machine_as_test(machine, settings=_SETTINGS)
         finally:
             set_hypothesis_home_dir(None)

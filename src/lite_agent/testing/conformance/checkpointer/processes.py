@@ -118,7 +118,7 @@ class Other:
     async def begin(
         self, method: str, *arguments: Any, stop_at: worker.Place | None = None
     ) -> None:
-        """Start a call. `traced_append` stops at the place, or returns all that it passed."""
+        """Start a call. A `traced_` one stops at the place, or returns all that it passed."""
         name, shown = method.removeprefix("traced_"), ", ".join(map(show, arguments))
         note = f"process {self._label}"
         if stop_at:
@@ -127,13 +127,22 @@ class Other:
         self._case.step(f"await {self._label}.{name}({shown})  # {note}", kind=name)
         if name == "append":
             self._storage.written.add(arguments[0])
-        await self.send((method, arguments if name == method else (stop_at, *arguments)))
+        await self.send(
+            (name, arguments) if name == method else ("traced", (name, stop_at, *arguments))
+        )
         await self.receive()
 
     async def call(self, method: str, *arguments: object) -> Any:
         """Make a call."""
         await self.begin(method, *arguments)
         return await self.result()
+
+    async def move_to(self, zone: str) -> None:
+        """Set the process's local time zone."""
+        self._case.step(f"# process {self._label} runs with TZ={zone}")
+        await self.send(("move_to", (zone,)))
+        await self.receive()
+        await self.result()
 
     async def kill(self) -> None:
         """End the process that has the checkpointer, with no chance to tidy up."""

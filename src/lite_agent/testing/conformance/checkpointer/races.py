@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -138,6 +139,61 @@ async def _delete(case: Case) -> None:
             case.step("# then:")
             await a.expect_log(session_id, [])
             await a.expect_listed([])
+
+
+async def _on_the_heels(
+    first: Callable[[], Awaitable[None]], b: Handle, session_id: str, batch: list[bytes], head: int
+) -> None:
+    """Append as soon as `first` has made this the head, which may be before it returns."""
+    ended = anyio.Event()
+
+    async def lead() -> None:
+        try:
+            await first()
+        finally:
+            ended.set()
+
+    async def follow() -> None:
+        while not ended.is_set():
+            if await b.raw.head(session_id) == head and await b.attempt(session_id, batch, head):
+                return
+            await checkpoint()
+        await b.append(session_id, batch, head)
+
+    b.case.step(f"# these at once, the second as soon as the head is {head}:")
+    await together([lead, follow])
+    b.case.step("# then:")
+
+
+@rule(
+    "race.following",
+    "An append returns the head that it made, also when the next one follows at once.",
+    hint="Return `expected_head + len(entries)`: a head that is read afterwards may be another's.",
+)
+async def _following(case: Case) -> None:
+    (a, b), log = await two(case), numbered(1, 4)
+    for number, follower in enumerate([a, b]):
+        a.storage.start_over()
+        session_id = f"s{number}"
+        first = partial(a.append, session_id, log[:2], 0)
+        await _on_the_heels(first, follower, session_id, log[2:], 2)
+        await a.expect_log(session_id, log)
+
+
+@rule(
+    "race.recreated",
+    "A session that is made again while its delete is ending is whole, and listed.",
+    hint="Remove the entries, the head and the place in the list in one step.",
+)
+async def _recreated(case: Case) -> None:
+    (a, b), new = await two(case), numbered(1, 2, "new")
+    for number, follower in enumerate([a, b]):
+        a.storage.start_over()
+        session_id = f"s{number}"
+        await a.append(session_id, numbered(1, 3, "old"), 0)
+        await _on_the_heels(partial(a.delete, session_id), follower, session_id, new, 0)
+        await a.expect_log(session_id, new)
+        await a.expect_listed([session_id], session_id)
 
 
 @rule(

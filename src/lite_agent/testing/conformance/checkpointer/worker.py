@@ -12,6 +12,7 @@ import pickle
 import runpy
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from importlib import import_module
@@ -26,7 +27,9 @@ from lite_agent.testing.conformance.checkpointer.interleaving import own_code
 from lite_agent.testing.conformance.kit.running import describe
 
 Place = tuple[str, int, int]
-"""A file, a line, and how often the append had come to that line before."""
+"""A file, a line, and how often the call had come to that line before."""
+
+_LISTS = ("read", "sessions")
 
 
 class _Channel:
@@ -80,7 +83,7 @@ class _Server:
             try:
                 own = getattr(self, f"_do_{method}", None)
                 result = await (own or getattr(self._checkpointer, method))(*arguments)
-                self._channel.send("result", list(result) if method == "read" else result)
+                self._channel.send("result", list(result) if method in _LISTS else result)
             except ConflictError:
                 self._channel.send("conflict")
             except Exception as error:
@@ -89,11 +92,15 @@ class _Server:
     async def _do_lock(self, session_id: str) -> None:
         await self._stack.enter_async_context(self._checkpointer.lock(session_id))
 
-    async def _do_traced_append(self, stop_at: Place | None, *arguments: object) -> list[Place]:
+    async def _do_move_to(self, zone: str) -> None:
+        os.environ["TZ"] = zone
+        time.tzset()
+
+    async def _do_traced(self, method: str, stop_at: Place | None, *given: object) -> list[Place]:
         passed: list[Place] = []
         self._stop_at, self._visits, self._passed = stop_at, {}, passed
         try:
-            await self._checkpointer.append(*arguments)
+            await getattr(self._checkpointer, method)(*given)
         finally:
             self._passed = None
         return [] if stop_at else passed

@@ -95,7 +95,8 @@ class Isolated:
             except BaseException as error:  # SystemExit and a stray cancellation are failures too
                 self._settle(error)
             self._settle(None)
-            await self._case.tidy()
+            with suppress(BaseException):  # the SystemExit that ends a clean-up which hangs
+                await self._case.tidy()
             tasks.cancel_scope.cancel()
 
     async def _cancel_when_given_up(self, scope: anyio.CancelScope) -> None:

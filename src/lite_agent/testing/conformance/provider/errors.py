@@ -103,7 +103,7 @@ async def _details(bench: Bench) -> None:
 @rule(
     "retry-after",
     "`retry_after` is the server's wait in seconds, from a number or a date. Nonsense is None.",
-    hint="Read the Retry-After header, and leave the waiting to the Retry middleware.",
+    hint="Read Retry-After as seconds or as a date, and leave the waiting to the Retry middleware.",
 )
 async def _retry_after(bench: Bench) -> None:
     limited = ProviderError(_PER_MINUTE, "rate_limit")

@@ -64,7 +64,8 @@ async def _shape(bench: Bench) -> None:
 @rule(
     "text",
     "The response holds the reply's text, character for character, however long.",
-    hint="Join the pieces as they are. Split lines at CR and LF only: `splitlines` knows more.",
+    hint="Join the pieces as they are. Split lines at CR and LF only: `splitlines` knows more. "
+    "Only an event whose whole data is `[DONE]` ends a stream.",
     live=live.text,
 )
 async def _text(bench: Bench) -> None:

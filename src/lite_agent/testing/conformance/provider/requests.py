@@ -108,6 +108,21 @@ async def _tools(bench: Bench) -> None:
 
 
 @rule(
+    "tool-schemas",
+    "What a schema keeps under `$defs` is sent, there or in place of each `$ref`.",
+    hint="Send the whole schema, not chosen keys of it: a nested model's fields are in `$defs`.",
+)
+async def _tool_schemas(bench: Bench) -> None:
+    tool = tools()[0]
+    place = {"type": "object", "properties": {"postcode": {"type": "string", "enum": ["EC1A"]}}}
+    tool.schema["$defs"] = {"Place": place}
+    tool.schema["properties"]["near"] = {"type": "array", "items": {"$ref": "#/$defs/Place"}}
+    sent = json.dumps(await bench.send(asking(tools=[tool])))
+    lost = [word for word in ("near", "postcode", "EC1A") if word not in sent]
+    bench.case.equal(lost, [], "what is left out")
+
+
+@rule(
     "no-tools",
     "A request without tools has no `tools` and no `tool_choice`.",
     hint="Leave the fields out: vendors refuse an empty list.",
@@ -143,6 +158,23 @@ async def _results(bench: Bench) -> None:
             bench.case.equal(sent, ids, f"the ids of the {role}s")
     elif has_ids and ids[0] not in text_of(body):
         bench.case.fail(f"the vendor's id {ids[0]!r} goes back", "it is left out")
+
+
+@rule(
+    "arguments-returned",
+    "A call's arguments go back as the same JSON: quotes, nesting, `true` and `null` too.",
+    hint="Send the object, or `json.dumps(dict(call.arguments))`: `str()` does not write JSON.",
+)
+async def _arguments_returned(bench: Bench) -> None:
+    arguments = {"city": 'L\'Aquila "è" \\\n', "options": {"days": [0, 2.5, True, None], "a": ""}}
+    call = ToolCall("call_1", "get_weather", arguments)
+    body = await bench.send(asking("Hello.", *answered(AssistantMessage((call,)))))
+    if bench.format == "other":
+        if "Aquila" not in text_of(body):
+            bench.case.fail("the call's arguments", "they are left out")
+        return
+    sent = [it.text for it in conversation(body) if it.role == "call"]
+    bench.case.equal(sent, [f"get_weather {json.dumps(arguments, sort_keys=True)}"], "the calls")
 
 
 @rule(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 
@@ -64,4 +65,6 @@ def _block(role: str, block: Mapping[str, Any]) -> Said:
 
 
 def _call(id: str, name: str, arguments: str) -> Said:
-    return Said("call", f"{name} {json.dumps(json.loads(arguments), sort_keys=True)}", id)
+    with suppress(ValueError):  # what is no JSON is shown as it was sent
+        arguments = json.dumps(json.loads(arguments), sort_keys=True)
+    return Said("call", f"{name} {arguments}", id)
