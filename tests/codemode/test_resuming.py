@@ -1,3 +1,5 @@
+import json
+
 import anyio
 import pytest
 
@@ -234,3 +236,40 @@ async def test_code_with_effects_of_its_own_is_never_run_again(shop, tmp_path, r
         text = (await approve(agent, waiting)).text
     assert (tmp_path / "trace").read_text() == "x\n"
     assert ("is not run again" in text, shop.effects) == (restart, [] if restart else [1])
+
+
+async def test_a_crash_after_any_entry_repeats_no_effect(shop):
+    code = """async def chain(name):
+    await note(await note(name) + '2')
+await asyncio.gather(chain(x + 'a'), chain(x + 'b'))
+print(await note('end'))"""
+    whole = MemoryCheckpointer()
+    async with coder(shop.tools, store=whole) as agent:
+        await run(agent, "x = '>'")
+        first = await whole.head("s")
+        await run(agent, code)
+    lines, endings = await whole.read("s"), set()
+    for cut in range(first + 2, len(lines)):
+        entries = [json.loads(it) for it in lines[:cut]]
+        made = {it["call"]["id"]: it["call"] for it in entries if it["kind"] == "nested"}
+        started = [made.get(it["call_id"]) for it in entries if it["kind"] == "started"]
+        store, again = MemoryCheckpointer(), Shop()
+        await store.append("s", lines[:cut], 0)
+        async with coder(again.tools, store=store) as agent:
+            text = (await agent.send(session_id="s", take_over=True)).text
+        effects = [it["arguments"]["text"] for it in started if it] + again.effects
+        assert len(effects) == len(set(effects)) and "departed" not in text, cut
+        assert text != "end" or sorted(effects) == sorted(shop.effects), cut
+        endings.add("unknown" if "outcome unknown" in text else text)
+    assert {"end", "unknown"} <= endings
+
+
+async def test_an_abort_ends_the_program_and_the_session_goes_on(boot):
+    async with boot() as agent:
+        await run(agent, "x = 1")
+        async with agent.run("await note('a')\nwhile True:\n    pass", session_id="s") as running:
+            async for event in running:
+                if event.type == "tool_result":
+                    running.abort()
+            assert (await running.result()).stop_reason == "aborted"
+        assert await run(agent, "print(2)") == "[The variables of earlier programs were lost.]\n2"

@@ -18,13 +18,14 @@ from lite_agent.codemode.driver import Driver, Stopped
 from lite_agent.codemode.executor import Ended, Executor, Interpreter, Program
 from lite_agent.codemode.notes import Journal, Status
 from lite_agent.codemode.shelf import Shelf, Variables
-from lite_agent.core import Pending, Text, ToolContext, ToolMessage, ToolOutcome
+from lite_agent.core import Pending, Text, ToolContext, ToolError, ToolMessage, ToolOutcome
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
 _LOST = "[The variables of earlier programs were lost.]"
 _NOW_LOST = "[All variables were lost.]"
 _UNAWAITED = "[A coroutine was printed, and did not run. Call functions with `await`.]"
 _MAX_ERROR = 4000
+_STARTING_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +171,10 @@ class Entry:
         if variables.interpreter is None:
             saved, variables.saved = variables.saved, None
             names = setting.catalog.names
-            variables.interpreter = await setting.executor.open(names, setting.timeout, saved)
+            with anyio.move_on_after(patience := max(setting.timeout, _STARTING_SECONDS)):
+                variables.interpreter = await setting.executor.open(names, setting.timeout, saved)
+            if variables.interpreter is None:
+                raise ToolError(f"The interpreter did not start in {patience:g} s.")
         return variables.interpreter
 
     async def _note_saved(self, saved: bytes) -> None:

@@ -30,7 +30,8 @@ class MontyExecutor:
 
     description = (
         "A subset of Python: no yield, return_exceptions, packages or network; open() reaches "
-        "scratch files only. Modules: asyncio, json, re, math, datetime, random, collections, itertools."
+        "scratch files only. Modules: asyncio, json, re, math, datetime, random, collections, "
+        "itertools."
     )
     permits_effects = False
     security = Security(network="none", filesystem="none", effects="none")
