@@ -21,6 +21,9 @@ def executor(request):
     return executor_named(request.param)
 
 
+any_executor = pytest.mark.parametrize("executor", ["monty"], indirect=True)
+
+
 @pytest.fixture
 def shop():
     return Shop()
@@ -67,6 +70,7 @@ finally:
     assert "".join(it["text"] for it in heard.custom("code_output")) == "a\npaid\nb\n"
 
 
+@any_executor
 async def test_a_refusal_is_an_exception_and_an_edit_holds(boot, shop):
     assert "denied" in await restarted(boot, "await pay(9)", decision=False)
     await restarted(boot, "await pay(9)", decision=Approve(arguments={"amount": 2}))
@@ -139,6 +143,7 @@ await note('end')"""
         "await asyncio.gather(pay(1), f())",
     ],
 )
+@any_executor
 async def test_a_program_that_departs_is_stopped_before_any_effect(boot, shop, code):
     def extra(): ...
 
@@ -158,6 +163,7 @@ async def test_a_waiting_program_gets_its_earlier_variables_back(boot, shop):
     assert shop.effects == [7]
 
 
+@any_executor
 async def test_without_them_it_is_stopped(boot, shop, monkeypatch):
     monkeypatch.setattr("lite_agent.codemode.notes.MAX_SAVED_BYTES", 10)
     text = await restarted(boot, "x = 1", "await pay(1)\nawait note(str(x))")
@@ -171,6 +177,7 @@ async def test_variables_outlast_a_wait_in_one_process(boot):
         assert await run(agent, "print(x, y)") == "1 paid"
 
 
+@any_executor
 async def test_variables_belong_to_one_line_of_history(boot):
     async with boot() as agent:
         await run(agent, "x = [1]")
@@ -186,6 +193,7 @@ async def test_variables_belong_to_one_line_of_history(boot):
         assert "lost" in text and "NameError" in text
 
 
+@any_executor
 async def test_after_a_restart_the_model_is_told_once(boot):
     async with boot() as agent:
         await run(agent, "x = 1")
@@ -215,6 +223,7 @@ async def test_a_turns_programs_keep_their_order_across_a_wait(shop):
     assert shop.effects == [1, "paid"]
 
 
+@any_executor
 async def test_a_question_in_a_program_is_answered_later(boot):
     @tool(resumable=True)
     async def ask(ctx: ToolContext):
