@@ -20,6 +20,7 @@ PIECES = [
     *"{}[]\"'\\<`,: \n",
     *["\r\n", "```", "```json\n", "word", "é😀", "\\ud83d", "\\ude00", "\\n", "null", "5", "**"],
     *["<parameter=text>", "</parameter>", "echo>", "add", "[ARGS]", "<tool", " " * 45, "x" * 190],
+    *["functools[", "[add(", "[now()]", "a=1", ")]", '"echo">', '<parameter name="text">'],
     *["Thought:", "\nAction: ", "\nAction Input: ", "\nObservation:", "Final Answer: "],
     *[ADD, '{"name": ', '{"type": "final", "text": "', '"}', '{"type": "tool_calls", "calls": ['],
 ]

@@ -45,6 +45,16 @@ ACTION = 'Action: add\nAction Input: {"a": 1, "b": 2}'
         f"<tool_calls>\n{HERMES}\n</tool_calls>",
         f"<function_call>{ADD}</function_call>",
         f"<|tool_call|>[{ADD}]",
+        f"<TOOLCALL>[{ADD}]</TOOLCALL>",
+        f" functools[{ADD}]",
+        '<function name="add"><parameter name="a">1</parameter>\n'
+        "<parameter name='b' type='int'>2</parameter></function>",
+        '<tool_call>\n<function name="add">{"a": 1, "b": 2}</function></tool_call>',
+        f'{{"role": "assistant", "content": null, "tool_calls": [{{"function": {ADD}}}]}}',
+        "[add(a=1, b=2)]",
+        "<think>So.</think>\n[add(a = '1',\n b=2,)]<|eot_id|>",
+        "<|python_start|>[add(a=1, b=2)]<|python_end|>",
+        "<TOOLCALL>[add(a=1, b=2)]</TOOLCALL>",
         f"<tools>\n{ADD}\n</tools>",
         f'{{"tool_call": {ADD}}}',
         f'{{"function_call": {ADD}}}',
@@ -107,6 +117,33 @@ async def test_an_action_with_one_parameter_or_none_needs_no_json(reply, expecte
     assert (await play(ReActCodec(), reply, "Done.")).calls == [expected]
 
 
+async def test_calls_in_the_style_of_python_take_literals():
+    reply = """[now(), echo(text='f(x=1)] "'), store(key="k", items=[1, -2], flag=True)]"""
+    assert (await play(TaggedCodec(), reply, "Done.")).calls == [
+        ("now", {}),
+        ("echo", {"text": 'f(x=1)] "'}),
+        ("store", {"key": "k", "items": [1, -2], "flag": True}),
+    ]
+
+
+@pytest.mark.parametrize(
+    "reply", ["[add(1, 2)]", "[add(a=x, b=2)]", "[add(a=now(), b=2)]", "[add(a=1]", "[add(a=1, b=2"]
+)
+async def test_any_other_call_in_the_style_of_python_is_repaired(reply):
+    played = await play(TaggedCodec(), reply, "Done.")
+    assert (played.calls, played.streamed, len(played.requests)) == ([], "Done.", 2)
+
+
+@pytest.mark.parametrize("text", ["[add(a=1, b=2)]", "<TOOLCALL>[add(a=1, b=2)]</TOOLCALL>"])
+async def test_a_result_in_the_style_of_python_is_no_call_when_repeated(text):
+    def repeat(request):
+        return request.messages[-1].text.splitlines()[1]
+
+    played = await play(TaggedCodec(), written(TaggedCodec(), call("echo", text=text)), repeat)
+    assert played.calls == [("echo", {"text": text})]
+    assert "add(a=1" in played.result.text
+
+
 async def test_values_in_xml_are_typed_by_the_schema():
     values = {"key": "123", "value": "null", "items": "[1, 2]", "flag": "True"}
     body = "".join(f"<parameter={key}>{value}</parameter>" for key, value in values.items())
@@ -142,6 +179,13 @@ async def test_prose_before_calls_is_kept(codec):
         "Use the `Action:` label, or the `Final Answer:` label.",
         f"A call looks like `{HERMES}`, or like `{ADD}`.",
         "The <think> tag holds reasoning, and <tool_response> blocks follow a <tool_call> tag.",
+        '{"role": "assistant", "content": "Hi."}',
+        '{"type": "answer", "text": "Paris", "votes": 3}',
+        '<function name="main"><parameter name="argv"/></function>',
+        "functools has partial, and functools[0] is an error.",
+        "[print(end=1)]",
+        "[add(a=n, b=1) for n in numbers]",
+        "Write [add(a=1, b=2)] for that.",
         "They are listed in <tools> and </tools>.",
         '{"name": "add", "parameters": {"type": "object", "properties": {"a": {}}}}',
     ],
@@ -159,6 +203,7 @@ async def test_an_ordinary_answer_is_text(codec, answer):
         (JSONCodec(), "{'answer': 'It is \"3\".', 'type': 'final'}"),
         (ReActCodec(), 'Thought: I know.\nFinal Answer: It is "3".\n'),
         (JSONCodec(), 'Here: `{"type": "final", "text": "It is \\"3\\"."}`'),
+        (JSONCodec(), '{"type": "answer", "text": "It is \\"3\\"."}'),
         (JSONCodec(), '{"type": "Final", "text": "It is \\"3\\"."}'),
         (ReActCodec(), 'Thought: So.\nAction: N/A\nFinal Answer: It is "3".'),
         (ReActCodec(), 'Thought: So.\nAction: None\nAction Input: None\nFinal Answer: It is "3".'),

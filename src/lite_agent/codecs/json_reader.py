@@ -91,7 +91,7 @@ class JSONReader(Reader):
             if (yield from loose_json.closed_early(self._cursor)):
                 calls = [self._forms.malformed(raw)]
             self._add(calls or self._forms.declared(value, raw))
-        elif form in _FINAL_TYPES or form in _RESULT_TYPES:
+        elif form in _FINAL_TYPES or form in _RESULT_TYPES or _is_bare_answer(value):
             if not self._draft.calls:
                 self._answer(value)
             yield from self._drop_rest()
@@ -110,6 +110,13 @@ class JSONReader(Reader):
             self._draft.begin_answer()
             is_text = isinstance(texts[0], str)
             self._draft.verbatim(texts[0] if is_text else json.dumps(texts[0], ensure_ascii=False))
+
+
+def _is_bare_answer(value: object) -> bool:
+    """`answer` is a type in ordinary JSON too, so it counts only with a text and nothing else."""
+    if not isinstance(value, dict) or str(value.get("type")).lower() != "answer":
+        return False
+    return len(value) == 2 and any(isinstance(value.get(key), str) for key in _TEXT_KEYS)
 
 
 def _is_envelope(value: object) -> bool:

@@ -10,7 +10,7 @@ from lite_agent.strategies.plaintext.call_forms import ARGUMENT_KEYS, LIST_KEYS
 from lite_agent.strategies.providers.wire.encoding import document_text, flagged_content, titled
 
 _TAG = (
-    r"<(?=\||\uff5c|/?(?:tool|function|parameter|think|(?:start|end)_of_turn|s>))"
+    r"<(?=\||\uff5c|/?(?:tool|TOOLCALL|function|parameter|think|(?:start|end)_of_turn|s>))"
     r"|\[(?=/?(?:TOOL_|THINK|INST|ARGS|AVAILABLE_TOOLS|SYSTEM_PROMPT))"
 )
 _LABEL = (
@@ -18,10 +18,11 @@ _LABEL = (
     r"(?i:(?=(?:thought|action|action input|observation|final answer)[ \d*_]{0,6}:))."
 )
 _CALL_KEY = rf"""\b(?:{"|".join([*ARGUMENT_KEYS, *LIST_KEYS])})["']\s*+:|["']final["']"""
+_LIST_OF_CALLS = r"\A\s*+(?:functools\[|\[[\w.-]++\()"
 
 _TAGS = re.compile(_TAG)
 _MARKS = re.compile(f"{_TAG}|{_LABEL}")
-_SUSPECT = re.compile(f"{_TAG}|{_LABEL}|{_CALL_KEY}")
+_SUSPECT = re.compile(f"{_TAG}|{_LABEL}|{_CALL_KEY}|{_LIST_OF_CALLS}")
 # An escape is matched whole, so that its letter is never taken for the start of a label.
 _IN_STRING = re.compile(rf"\\(?:u....|.)|{_TAG}|{_LABEL}|\{{(?= *')")
 

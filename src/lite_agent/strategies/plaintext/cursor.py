@@ -10,7 +10,7 @@ Invariants:
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeAlias, TypeVar
 
 from lite_agent.strategies.plaintext.marks import Marks
@@ -95,6 +95,18 @@ class Cursor:
             yield
         self.skip(text)
         return True
+
+    def opens_with(self, texts: Sequence[str]) -> Steps[bool]:
+        """Whether one of `texts` comes next, unread, after at most 40 characters of white space."""
+        length = 1
+        while len(ahead := (yield from self.peek(length))) == length:
+            words = ahead.lstrip()
+            if words in texts:
+                return True
+            if length - len(words) > 40 or not any(text.startswith(words) for text in texts):
+                break
+            length += 1
+        return False
 
     def run(self, characters: re.Pattern[str] = _SPACE) -> Steps[str]:
         """Read a run of `characters`, a pattern such as `[a-z]*`; by default, white space."""

@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from lite_agent.core import AssistantPart, DeltaSink, Tool, ToolCall
-from lite_agent.strategies.plaintext import loose_json
+from lite_agent.strategies.plaintext import loose_json, python_calls
 from lite_agent.strategies.plaintext.call_forms import (
     ARGUMENT_KEYS,
     IDLE_KEYS,
@@ -35,13 +35,15 @@ from lite_agent.strategies.plaintext.tagged_calls import (
     FUNCTION,
     LLAMA,
     MISTRAL,
+    NEMOTRON,
     WORD,
+    XML_FUNCTION,
     TaggedCalls,
 )
 
 THINKS = (THINK, "<thinking>", "[THINK]")
 END_THINKS = (END_THINK, "</thinking>", "[/THINK]")
-CALLS = (CALL, FUNCTION, MISTRAL, LLAMA)
+CALLS = (CALL, FUNCTION, XML_FUNCTION, MISTRAL, LLAMA, NEMOTRON, "<|python_start|>")
 RESULTS = ("<tool_response>", "<tool_result>", "[TOOL_RESULTS]")
 TAGS = (*THINKS, *END_THINKS, *CALLS, *RESULTS, END_CALL, END_FUNCTION, "<|eom_id|>", "<|eot_id|>")
 OPENINGS = (FENCE, "<tool_calls>", "<function_call>", "<|tool_call|>", "<tools>")
@@ -58,7 +60,9 @@ _THINKING = Marks([*THINKS, *END_THINKS])
 _END_OF_CODE = Marks(["`", "\n"])
 _NOUN = re.compile(r" (?:tag|token|block|element|marker)s?\W")
 _FIRST_KEY = re.compile(r"""[\[{\s]+["'](\w*)\W""")
-_CALL_KEYS = frozenset([*NAME_KEYS, *ARGUMENT_KEYS, *LIST_KEYS, *IDLE_KEYS])
+_CALL_KEYS = frozenset([*NAME_KEYS, *ARGUMENT_KEYS, *LIST_KEYS, *IDLE_KEYS, "role", "content"])
+_XML_NAME = re.compile(rf"""{XML_FUNCTION}["']?([\w.-]++)["'>]""")
+_PHI = "functools"
 
 
 class Reader:
@@ -88,8 +92,10 @@ class Reader:
         self._forms = CallForms(tools)
         self._tagged = TaggedCalls(self._cursor, self._forms)
         self._marks = self.MARKS if calls else _THINKING
+        self._reads_calls = calls
         self._say: Take = self._draft.text
         self._has_thought = self._fenced = False
+        self._elements = 0  # open `<function>` elements that are no calls
         self._steps = self._read()
 
     def feed(self, chunk: str, /) -> None:
@@ -106,9 +112,23 @@ class Reader:
     def _read(self) -> Steps[None]:
         if self.thinking:
             yield from self._think()
-        yield from self._begin()
+        yield from self._start()
         while mark := (yield from self._cursor.until(self._marks, self._say)):
             yield from self._at(mark)
+
+    def _start(self) -> Steps[None]:
+        """Phi's and Llama's lists look like code, so they are calls only as the first words."""
+        cursor = self._cursor
+        if self._reads_calls and self._draft.blank:
+            if (yield from cursor.opens_with([f"{_PHI}[{it}" for it in "{ \r\n"])):
+                yield from cursor.run()
+                self._add((yield from self._tagged.after(cursor.skip(_PHI))))
+            elif (yield from cursor.opens_with(python_calls.openings(self._forms))):
+                self._say((yield from cursor.run()))
+                raw, calls = yield from self._tagged.pythonic()
+                self._add(calls)
+                self._say(raw)  # which is dropped if it was a call
+        yield from self._begin()
 
     def _begin(self) -> Steps[None]:
         """Read what only the start of a reply, or of what follows its thinking, can hold."""
@@ -128,6 +148,12 @@ class Reader:
             (draft.hold if self._fenced else self._say)(opening)
         elif mark in OPENINGS:
             draft.hold(cursor.skip(mark))
+        elif mark == XML_FUNCTION and not (yield from self._names_a_tool()):
+            self._elements += 1
+            self._say(cursor.skip(mark))
+        elif mark == END_FUNCTION and self._elements:
+            self._elements -= 1
+            self._say(cursor.skip(mark))
         elif mark not in TAGS:
             self._say(cursor.skip(mark))
             if draft.calls:
@@ -138,6 +164,11 @@ class Reader:
     def _is_in_code(self) -> bool:
         """Whether a sentence has just opened inline code, where a form is only shown."""
         return self._cursor.previous == " `" and not self._draft.blank and not self._draft.calls
+
+    def _names_a_tool(self) -> Steps[bool]:
+        """Whether the `<function name=` that comes next is a call, and not a document's XML."""
+        found = yield from self._cursor.match(_XML_NAME, 150)
+        return found is not None and found[1] in self._forms.schemas
 
     def _is_quoted(self, tag: str) -> Steps[bool]:
         """Go past a tag. It is only mentioned between backticks, or as in "the <think> tag"."""
@@ -161,7 +192,7 @@ class Reader:
             yield from self._drop_rest()
         elif tag in THINKS:
             yield from self._think()
-            yield from self._begin()
+            yield from self._start()
         elif tag in END_THINKS and not self._has_thought:
             yield from self._restart(tag)
         else:
@@ -182,7 +213,7 @@ class Reader:
         self._draft.restart(self._cursor.so_far().removesuffix(tag).strip())
         self._has_thought, self._fenced, self.problem = True, False, ""
         self._say = self._draft.text
-        yield from self._begin()
+        yield from self._start()
 
     def _drop_rest(self) -> Steps[None]:
         """Read to the end, unless a lone closing tag shows that this was still thinking."""

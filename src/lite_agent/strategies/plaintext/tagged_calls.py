@@ -5,21 +5,23 @@ from __future__ import annotations
 import re
 
 from lite_agent.core import ToolCall
-from lite_agent.strategies.plaintext import loose_json
+from lite_agent.strategies.plaintext import loose_json, python_calls
 from lite_agent.strategies.plaintext.call_forms import CallForms
 from lite_agent.strategies.plaintext.cursor import Cursor, Steps
 from lite_agent.strategies.plaintext.marks import CALL, END_CALL, END_THINK, Marks
 
 FUNCTION, END_FUNCTION = "<function=", "</function>"
 PARAMETER, END_PARAMETER = "<parameter=", "</parameter>"
-MISTRAL, LLAMA = "[TOOL_CALLS]", "<|python_tag|>"
+XML_FUNCTION, XML_PARAMETER = "<function name=", "<parameter name="
+MISTRAL, LLAMA, NEMOTRON = "[TOOL_CALLS]", "<|python_tag|>", "<TOOLCALL>"
 FENCE = "```"
 
 WORD = re.compile(r"[\w.-]*")
 _TAG_NAME = re.compile(r"[^<>\n]*")
+_QUOTED = re.compile(r"""\s*+(["'])(.*?)\1""")
 _BETWEEN = re.compile(r"[\s,;]*")
 _END_OF_CALL = Marks([CALL, END_CALL, END_FUNCTION, END_THINK, MISTRAL])
-_END_OF_VALUE = Marks([PARAMETER, END_PARAMETER])
+_END_OF_VALUE = Marks([PARAMETER, XML_PARAMETER, END_PARAMETER])
 
 
 class TaggedCalls:
@@ -32,13 +34,16 @@ class TaggedCalls:
     def after(self, tag: str) -> Steps[list[ToolCall]]:
         """The calls that `tag` opens."""
         cursor = self._cursor
-        if tag == FUNCTION:
+        if tag in (FUNCTION, XML_FUNCTION):
             return [(yield from self._function())]
         yield from self.skip_opening()
         while (yield from cursor.accept(tag)):  # small models stammer
             yield from self.skip_opening()
-        if (yield from cursor.accept(FUNCTION)):
+        if (yield from cursor.accept(FUNCTION)) or (yield from cursor.accept(XML_FUNCTION)):
             return [(yield from self._function())]
+        if (yield from cursor.opens_with(python_calls.openings(self._forms))):
+            raw, found = yield from self.pythonic()
+            return found or [self._forms.malformed(raw)]
         if (yield from cursor.peek()) not in ("{", "["):
             return [(yield from self._named())]
         calls: list[ToolCall] = []
@@ -70,6 +75,13 @@ class TaggedCalls:
         except ValueError:
             return [self._forms.malformed(raw)]
 
+    def pythonic(self) -> Steps[tuple[str, list[ToolCall]]]:
+        """The Python list that begins here, and its calls."""
+        pieces: list[str] = []
+        yield from loose_json.scan(self._cursor, pieces.append)
+        raw = "".join(pieces)
+        return raw, python_calls.calls_in(raw, self._forms)
+
     def arguments(self, name: str) -> Steps[ToolCall]:
         """A call of `name` with the JSON object that begins here."""
         pieces: list[str] = []
@@ -98,7 +110,7 @@ class TaggedCalls:
         yield from cursor.run()
         if (yield from cursor.peek()) == "{":
             return (yield from self.arguments(name))
-        while (yield from cursor.accept(PARAMETER)):
+        while (yield from cursor.accept(PARAMETER)) or (yield from cursor.accept(XML_PARAMETER)):
             key, pieces = (yield from self._tag_name()), list[str]()
             mark = yield from cursor.until(_END_OF_VALUE, pieces.append)
             if mark != END_PARAMETER:
@@ -114,7 +126,8 @@ class TaggedCalls:
     def _tag_name(self) -> Steps[str]:
         name = yield from self._cursor.run(_TAG_NAME)
         yield from self._cursor.accept(">")
-        return name.strip(" \"'")
+        quoted = _QUOTED.match(name)  # other attributes may follow
+        return quoted[2].strip() if quoted else name.strip(" \"'")
 
     def _broken(self, name: str, raw: str) -> Steps[ToolCall]:
         pieces = [raw]
