@@ -103,6 +103,18 @@ async def test_any_order_with_retry_and_fallback(order):
     assert model.requests[-1].messages == result.messages[:-1]
 
 
+async def test_a_smaller_fallback_further_in_keeps_its_window_to_itself():
+    busy = ProviderError("Busy.", "overloaded")
+    model = Windowed([*fetching(30), busy, busy, *fetching(30), "Done.", "Fine."], 50_000)
+    spare = Windowed(fetching(1), model="spare")
+    agent = agent_on(model, ContextEngine(), Fallback(spare))
+    result, events = await watch(agent, "Fetch.", session_id="s")
+    _, later = await watch(agent, "And?", session_id="s")
+    assert (result.text, len(spare.requests), model.summaries) == ("Done.", 1, [])
+    assert [it.reason for it in of_type([*events, *later], "compaction")] == ["overflow"]
+    assert {it.window for it in of_type([*events, *later], "context_status")} == {None}
+
+
 async def test_a_fallback_with_a_larger_window_gets_the_prompt_that_cannot_fit():
     small, large = Windowed([]), Windowed(["Read."], 50_000, model="large")
     assert (
@@ -336,6 +348,17 @@ async def test_roles_still_alternate_for_the_templates_that_demand_it(name):
     assert ("user", "user") in pairwise(it.role for it in request.messages)
     roles = [it["role"] for it in accepted("openai-chat", request, model=name)["messages"]]
     assert all(a != b for a, b in pairwise(roles))
+
+
+async def test_a_prompt_after_a_failed_turn_extends_the_request_that_failed():
+    """This is why adjacent messages of the user are not merged."""
+    model = Windowed([ProviderError("Busy.", "overloaded"), "Done."])
+    agent = agent_on(model, Compaction())
+    with pytest.raises(ProviderError):
+        await agent.send("One.", session_id="s")
+    await agent.send("Two.", session_id="s")
+    failed, later = (accepted("openai-chat", it)["messages"] for it in model.requests)
+    assert later == [*failed, {"role": "user", "content": "Two."}]
 
 
 async def test_without_pressure_the_request_is_untouched():

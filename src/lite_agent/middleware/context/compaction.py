@@ -27,10 +27,10 @@ from lite_agent.core import (
     ToolMessage,
     TurnRequest,
 )
-from lite_agent.core.events import Diagnostic
+from lite_agent.core.events import Diagnostic, Event
 from lite_agent.core.pairing import repair_history
 from lite_agent.core.resources import close_all
-from lite_agent.middleware.context import pins, views
+from lite_agent.middleware.context import pins, spares, views
 from lite_agent.middleware.context.gauge import Gauge
 from lite_agent.middleware.context.reading import PAGE_TOKENS, ReadSpilled
 from lite_agent.middleware.retry import Retry
@@ -112,6 +112,10 @@ class Compaction:
         if news := pins.news(ctx):
             ctx.steer(news)
 
+    def on_event(self, ctx: Context[Any], event: Event) -> None:
+        """See which model is asked."""
+        spares.notice(ctx, event)
+
     async def wrap_model_call(
         self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
@@ -121,7 +125,7 @@ class Compaction:
             return await call_next(self._refreshed(ctx, request, gauge))
         gauge = self._gauge(ctx, request.model)
         await gauge.find_window(ctx)
-        before = ctx.messages
+        before, refuser = ctx.messages, gauge
         try:
             request = await self._prepared(ctx, self._refreshed(ctx, request, gauge), gauge)
             for _ in range(_RECOVERIES):
@@ -131,16 +135,20 @@ class Compaction:
                     if error.kind != "context_overflow":
                         raise
                     size = estimate_tokens(request.messages)
-                    await gauge.find_window(ctx)
-                    gauge.refused(ctx, size, error)
-                    request = await self._made_to_fit(ctx, request, gauge, "overflow", error)
+                    refuser = self._gauge_of_asked(ctx, request, gauge)
+                    await refuser.find_window(ctx)
+                    refuser.refused(ctx, size, str(error))
+                    if refuser is not gauge and (own := spares.hidden_overflow(ctx, gauge.model)):
+                        gauge.refused(ctx, size, own)
+                    request = await self._made_to_fit(ctx, request, refuser, "overflow", error)
                     if estimate_tokens(request.messages) >= size:
-                        raise _cannot_fit(gauge, size, error) from error
+                        raise _cannot_fit(refuser, size, error) from error
             return await self._send(ctx, request, gauge, call_next)
         except ProviderError as error:
             if error.kind == "context_overflow":
                 await views.rewrite(ctx, before, "restored")
-                del ctx.scratch[self, request.model.model]
+                for name in {gauge.model.model, refuser.model.model}:
+                    del ctx.scratch[self, name]
             raise
 
     async def aclose(self) -> None:
@@ -152,6 +160,11 @@ class Compaction:
         if gauge is None:
             gauge = ctx.scratch[self, model.model] = Gauge(ctx, model, self._window)
         gauge.model = model
+        return gauge
+
+    def _gauge_of_asked(self, ctx: Context[Any], request: TurnRequest, first: Gauge) -> Gauge:
+        gauge = self._gauge(ctx, spares.asked(ctx, first.model))
+        gauge.read(request)
         return gauge
 
     def _refreshed(self, ctx: Context[Any], request: TurnRequest, gauge: Gauge) -> TurnRequest:
@@ -276,6 +289,7 @@ class Compaction:
         self, ctx: Context[Any], request: TurnRequest, gauge: Gauge, call_next: NextModelCall
     ) -> ModelResponse:
         response = await call_next(request)
+        gauge = self._gauge_of_asked(ctx, request, gauge)
         gauge.accepted(ctx, estimate_tokens(request.messages), response)
         return response
 

@@ -18,7 +18,6 @@ from lite_agent.core import (
     History,
     ModelProvider,
     ModelResponse,
-    ProviderError,
     TurnRequest,
     UserMessage,
     VendorBlock,
@@ -127,9 +126,9 @@ class Gauge:
                 return
         self._calibrate(ctx, size, response.usage.input_tokens)
 
-    def refused(self, ctx: Context[Any], size: int, error: ProviderError) -> None:
+    def refused(self, ctx: Context[Any], size: int, complaint: str) -> None:
         """Learn from an overflow. Afterwards `room` is less than `size`."""
-        window, used = stated(str(error))
+        window, used = stated(complaint)
         if used:
             self._calibrate(ctx, size, used)
         if window and window != self.window:
