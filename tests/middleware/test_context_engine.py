@@ -14,7 +14,7 @@ from lite_agent.strategies import (
     SQLiteCheckpointer,
 )
 from lite_agent.strategies.compactors import tokens
-from lite_agent.testing import RawReply, ScriptedServer, call
+from lite_agent.testing import FakeProvider, RawReply, ScriptedServer, call
 from tests.middleware.test_compaction import agent_on, read_back
 from tests.strategies.providers.validity import encoded
 from tests.support import of_type, results, texts, watch
@@ -93,6 +93,34 @@ async def test_an_overflow_under_any_status_is_compacted_and_not_retried_unchang
             assert (await agent.send("Fetch.")).text == "Done."
     refused, accepted = (len(str(it.body)) for it in server.requests[-2:])
     assert accepted < refused * 0.8
+
+
+async def test_no_summary_is_asked_for_in_a_room_too_small_for_one():
+    overflow = ProviderError("too long: 213462 tokens > 200000 maximum", "context_overflow")
+    model = FakeProvider([*fetching(5), overflow, "Done."])
+    assert (await agent_on(model, ContextEngine()).send("Fetch.")).text == "Done."
+    assert len(model.requests) == 7
+
+
+@pytest.mark.parametrize(
+    "useless",
+    ["", ["Next one.", call("fetch", n=0)], ProviderError("No."), "Next one." * 9000],
+    ids=["empty", "a call", "an error", "endless"],
+)
+async def test_a_useless_summary_leaves_the_run_able_to_finish(useless):
+    engine = ContextEngine(window=2000, summariser=FakeProvider([useless] * 99))
+    model = Windowed([*fetching(40), "Done."])
+    result = await agent_on(model, engine).send("Fetch.")
+    assert (result.text, model.refused) == ("Done.", [])
+    assert not any(it.endswith("\nNext one.") for it in texts(result.messages))
+
+
+@pytest.mark.parametrize(("size", "share"), [(600, 0.9), (5000, 0.75), (60_000, 0.9)])
+async def test_the_share_of_requests_that_extend_the_last(size, share):
+    model = Windowed([*fetching(100, size=size), "Done."], 8000)
+    await agent_on(model, ContextEngine(window=8000)).send("Fetch.")
+    extended = extending([encoded("openai-chat", it) for it in model.requests])
+    assert sum(extended) / len(extended) >= share
 
 
 async def test_a_limit_on_tokens_a_minute_compacts_nothing():

@@ -74,7 +74,7 @@ async def _spilled(ctx: Context[Any], result: ToolResult, limit: int) -> ToolRes
         return result
     texts = [part for part in result.content if isinstance(part, Text)]
     media = [part for part in result.content if not isinstance(part, Text)]
-    return replace(result, content=(*await cut(ctx, texts, min(limit // 2, 1000)), *media))
+    return replace(result, content=(*await cut(ctx, texts, min(limit // 4, 1000)), *media))
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,8 @@ _BREAKER_FAILURES = 2
 _BREAKER_SECONDS = 600
 _MOST_CALLS = 8
 _USUAL_ROOM = 100_000
+_LEAST_ROOM = 1000
+"""In less, a call is spent on its instructions and the summary so far, and reads very little."""
 
 
 class Summarise:
@@ -69,12 +71,15 @@ class Summarise:
         if estimate_tokens(history) <= budget or ((broken or ctx.stopping) and not job.by_hand):
             return []
         room = max(_USUAL_ROOM if job.room is None else job.room, 400)
+        if room < _LEAST_ROOM and not job.by_hand:
+            return []
         size = min(max(budget // 3, 500 if job.by_hand else 100), room // 6, 2000)
-        gone = oldest_turns(history, budget - size - text_tokens(_HEADING) - 5, 1, job.keep)
+        whole = size + text_tokens(_HEADING) + 5
+        gone = oldest_turns(history, budget - whole, 1, job.keep)
         messages = messages_of(history, gone)
         if all(is_note(message, "summary", "gap") for message in messages):
             return []
-        if estimate_tokens(messages) <= size and not job.by_hand:
+        if estimate_tokens(messages) <= whole and not job.by_hand:
             return []
         task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
         try:
@@ -110,6 +115,8 @@ class Summarise:
             response = await (job.retry(ctx, request, ask) if job.retry else ask(request))
             ctx.spend(model.model, replace(response.usage, model_calls=1))
             summary = clipped(response.message.text.strip(), size)
+            if response.message.calls:
+                raise ProviderError(f"{model.model} went on with the task, and wrote no summary.")
             if not summary or response.finish_reason == "refusal":
                 raise ProviderError(f"{model.model} wrote no summary ({response.finish_reason}).")
         return summary
