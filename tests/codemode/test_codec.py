@@ -53,6 +53,8 @@ async def test_an_action_is_run_and_written_back_as_the_model_wrote_it():
         "<think>```python\nprint(4)\n```</think>```json\n" + action("print(5)") + "\n```",
         action("print(5)", response="It is 6.") + '\n{"output": "6"}',
         "{'thinking': 'x', 'code': 'print(5)',}",
+        'I will run {"code": "print(5)"}',
+        'It gave {"code": "E42"}, so again:\n```python\nprint(5)\n```',
     ],
 )
 async def test_the_first_program_of_a_reply_is_run(reply):
@@ -61,7 +63,15 @@ async def test_the_first_program_of_a_reply_is_run(reply):
     assert result.messages[1].text == ""
 
 
-@pytest.mark.parametrize("reply", ['{"code": 404}', "Type:\n```sh\nls\n```"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"code": 404}',
+        "Type:\n```sh\nls\n```",
+        'The shop said {"code": "E42", "message": "sold out"}, so I stopped.',
+        'It replied `{"response": "ok"}`, and the order is placed.',
+    ],
+)
 async def test_other_text_is_an_answer(reply):
     assert (await talk([reply]))[0].text == reply
 

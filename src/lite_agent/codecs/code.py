@@ -36,7 +36,9 @@ from lite_agent.strategies.plaintext.draft import announcement
 _KEYS = ("thinking", "code", "response")
 _FINAL = "final_answer"
 _REMINDERS = 3
-_ACTION = re.compile(r"""\{\s*["']?(?:thinking|code|response)["']?\s*:""")
+_KEY = re.compile(r"""["']?\b(thinking|code|response)["']?\s*:""")
+_ACTION = re.compile(rf"\{{\s*{_KEY.pattern}")
+_WORDS = re.compile(r"\w[^{]*\s`?")
 _OPENING = re.compile(r"^([ \t]*)(`{3,}|~{3,})[ \t]*([\w+-]*)[^\n`]*\n", re.MULTILINE)
 _LANGUAGES = ("python", "python3", "py", "tool_code")
 _BROKEN = "It is not one complete and valid JSON object."
@@ -219,12 +221,22 @@ def _without_thoughts(text: str, *, opened: bool) -> tuple[str, str]:
 def _read(text: str, *, may_run: bool) -> tuple[str, str, str]:
     """The thinking, the code and the response; or `ValueError`."""
     action, fence = _ACTION.search(text), _OPENING.search(text)
+    while action and (end := _end_of_quoting_line(text, action.start())):
+        action = _ACTION.search(text, end)
     in_code = action and fence and fence.start() < action.start() and fence[3].lower() in _LANGUAGES
     if action and not in_code:
         return _read_action(text[action.start() :], text)
     if may_run and (block := _first_program(text)):
         return *block, ""
     return "", "", text
+
+
+def _end_of_quoting_line(text: str, at: int) -> int | None:
+    """An object with just one of the keys, in the middle of a sentence, is only being quoted."""
+    before, rest = text[text.rfind("\n", 0, at) + 1 : at], text[at:].partition("\n")[0]
+    inside, closed, after = rest.rpartition("}")
+    is_inside = closed and after.strip() and _WORDS.fullmatch(before.lstrip("-* "))
+    return at + len(rest) if is_inside and len(set(_KEY.findall(inside))) == 1 else None
 
 
 def _read_action(written: str, whole: str) -> tuple[str, str, str]:
