@@ -1,3 +1,9 @@
+import gc
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
 import anyio
 import pytest
 
@@ -91,6 +97,74 @@ async def test_a_call_without_await_is_not_silently_dropped():
         assert "line 2: write `await pay(...)`" in await run(agent, "await note('a')\npay(1)")
         assert "with `await`" in await run(agent, "print(pay(1))")
     assert shop.effects == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "async def main():\n    await pay(1)\nmain()\nprint('done')",
+        "receipt = pay(1)\nprint('done')",
+        "[pay(n) for n in (1, 2)]\nprint('done')",
+        "if not pay(1):\n    print('failed')",
+        "import asyncio\nasyncio.gather(pay(1), pay(2))\nprint('done')",
+    ],
+)
+async def test_a_coroutine_that_nothing_could_await_is_refused(code):
+    shop = Shop()
+    async with coder(shop.tools) as agent:
+        assert "write `await " in await run(agent, f"await note('a')\n{code}")
+    assert shop.effects == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "later = [pay(n) for n in [1]]\nawait asyncio.gather(*later)",
+        "async def main():\n    await pay(1)\njob = main()\nasyncio.run(job)",
+        "def each(note):\n    note('a')\neach(len)\nawait pay(1)",
+    ],
+)
+async def test_a_call_that_is_awaited_later_or_is_no_tools_runs(code):
+    shop = Shop()
+    async with coder(shop.tools) as agent:
+        await run(agent, code)
+    assert shop.effects == [1]
+
+
+async def test_the_model_is_told_of_calls_that_were_not_made(executor):
+    shop = Shop()
+    async with coder(shop.tools, ask=["pay"], executor=executor) as agent:
+        assert "with `await`" in await run(agent, "print(note('a')[0])")
+        text = await run(agent, "asyncio.create_task(pay(1))\nprint(await note('paid'))")
+        assert text == "paid\n[Not awaited to the end, and not made: pay]"
+    assert shop.effects == ["paid"]
+
+
+@both_loops
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+@pytest.mark.parametrize("code", ["x = await note('a')", "await pay(1)"])
+async def test_an_agent_that_is_dropped_leaves_no_process(executor, code, anyio_backend):
+    def children():
+        """Those that run: Monty may reap a dead worker only when it starts the next."""
+        found = set()
+        for path in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                state, parent = (path / "stat").read_text().rpartition(")")[2].split()[:2]
+                if state != "Z" and int(parent) == os.getpid():
+                    found.add(path.name)
+        return found
+
+    before, agent = children(), coder(Shop().tools, ask=["pay"], executor=executor)
+    await run(agent, code)
+    started = children() - before
+    assert started
+    del agent
+    for _ in range(100):  # under a deadline, asyncio would keep the run's cancelled timers
+        await anyio.sleep(0.05)
+        gc.collect()
+        if not started & children():
+            break
+    assert not started & children()
 
 
 @both_loops

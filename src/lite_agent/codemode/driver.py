@@ -54,6 +54,11 @@ class Driver:
         """Whether the program has calls to be made."""
         return isinstance(self._step, Waiting)
 
+    @property
+    def unmade(self) -> list[str]:
+        """Once it has ended: the functions of the calls that it left waiting for a person."""
+        return [call.function for call in self._open.values() if call.number not in self._ready]
+
     async def start(self, program: Program, journal: Journal) -> None:
         """Take the first step."""
         self._took(await self._interpreter.start(program, self._write), journal)

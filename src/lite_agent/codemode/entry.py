@@ -6,6 +6,7 @@ run again only if it can have no effects of its own, and has the variables that 
 
 from __future__ import annotations
 
+import re
 import secrets
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +24,8 @@ from lite_agent.strategies.sandboxes.output import OutputBuffer
 
 _LOST = "[The variables of earlier programs were lost.]"
 _NOW_LOST = "[All variables were lost.]"
-_UNAWAITED = "[A coroutine was printed, and did not run. Call functions with `await`.]"
+_UNAWAITED = "[A coroutine did not run. Call functions with `await`.]"
+_COROUTINE = re.compile(r"Error: .*('coroutine'|(type|not) coroutine)")
 _MAX_ERROR = 4000
 _STARTING_SECONDS = 60
 
@@ -210,11 +212,14 @@ class Entry:
         if is_alive:
             await self._shelve(left)
 
+        unmade = ", ".join(driver.unmade) if driver and status != "stopped" else ""
         lines = [
             _LOST if self._lost and is_alive else "",
             output.removesuffix("\n") or ("" if error else "(nothing was printed)"),
             _UNAWAITED if "<coroutine " in output else "",
             error,
+            _UNAWAITED if error and _COROUTINE.search(error) else "",
+            _bounded(f"[Not awaited to the end, and not made: {unmade}]", 1000) if unmade else "",
             _bounded(f"[Files: {', '.join(paths)}]", 1000) if paths else "",
             "" if is_alive else _NOW_LOST,
         ]

@@ -6,13 +6,14 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from lite_agent.core import ToolError
 
 _FENCED = re.compile(r"\s*```[\w]*[ \t]*\n(.*?)\s*```\s*", re.DOTALL)
 _REFLECTIVE = {"globals", "locals", "vars", "eval", "exec"}
+_AWAITABLE = ("asyncio.gather", "asyncio.sleep", "asyncio.wait_for")
 _SIMPLE = (
     *(ast.Assign, ast.Import, ast.ImportFrom),
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef),
@@ -54,35 +55,62 @@ def read(code: str, functions: Container[str]) -> Source:
         words = set(re.findall(r"[^\W\d]\w*", code))
         return Source(words, words)
     source, settled = Source(), set[str]()
-    dropped: list[tuple[int, str]] = []
+    unused: list[tuple[ast.Call, str | None]] = []
+    loaded, hidden, own = set[str](), set[str](), set[str]()
     for statement in statements:
         reads, binds = set[str](), set[str]()
         for node in ast.walk(statement):
-            if isinstance(node, ast.Name):
-                (binds if isinstance(node.ctx, ast.Store) else reads).add(node.id)
-            elif isinstance(node, ast.Call):
-                if (name := _called(node)) in functions:
+            match node:
+                case ast.Name():
+                    (binds if isinstance(node.ctx, ast.Store) else reads).add(node.id)
+                case ast.Constant() | ast.expr_context():  # most nodes; they need no more tests
+                    pass
+                case ast.Call() if (name := _called(node)) in functions:
                     source.calls.add(name.partition(".")[0])
-            elif isinstance(node, ast.Expr):
-                if isinstance(node.value, ast.Call) and (name := _called(node.value)) in functions:
-                    dropped.append((node.lineno, name))
-            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                reads.add(node.target.id)
-            elif isinstance(node, ast.alias):
-                binds.add((node.asname or node.name).partition(".")[0])
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                binds.add(node.name)
-                source.defines.add(node.name)
-            elif isinstance(node, ast.MatchAs | ast.MatchStar) and node.name:
-                binds.add(node.name)
+                case ast.Expr() | ast.Assign() | ast.If() | ast.While() | ast.Assert():
+                    unused += _unused(node)
+                case ast.arg():
+                    hidden.add(node.arg)
+                case ast.AugAssign(target=ast.Name(id=name)):
+                    reads.add(name)
+                case ast.alias():
+                    binds.add((node.asname or node.name).partition(".")[0])
+                case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                    binds.add(node.name)
+                    source.defines.add(node.name)
+                case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
+                    binds.add(name)
         source.reads |= reads - settled
         source.binds |= binds
+        loaded |= reads
+        if isinstance(statement, ast.AsyncFunctionDef) and not statement.decorator_list:
+            binds = binds - {statement.name}
+            own.add(statement.name)
+        hidden |= binds
         if isinstance(statement, _SIMPLE):
             settled |= _surely_bound(statement, binds)
-    for line, name in dropped:
-        if name.partition(".")[0] not in source.binds and name != "print":
-            raise ToolError(f"Nothing was run. line {line}: write `await {name}(...)`.")
+    for call, variable in unused:
+        name = _called(call)
+        is_async = (name in functions or name in own) and name.partition(".")[0] not in hidden
+        if (is_async or name in _AWAITABLE) and variable not in loaded:
+            raise ToolError(f"Nothing was run. line {call.lineno}: write `await {name}(...)`.")
     return source
+
+
+def _unused(statement: ast.stmt) -> Iterator[tuple[ast.Call, str | None]]:
+    """The calls whose results it drops or only tests, or else puts in the variable named."""
+    variable: str | None
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=variable)], value=value):
+            pass
+        case ast.Expr(value=value) | ast.If(value) | ast.While(value) | ast.Assert(value):
+            variable = None
+        case _:
+            return
+    while isinstance(value, ast.ListComp | ast.UnaryOp):
+        value = value.elt if isinstance(value, ast.ListComp) else value.operand
+    if isinstance(value, ast.Call):
+        yield value, variable
 
 
 def _called(call: ast.Call) -> str:

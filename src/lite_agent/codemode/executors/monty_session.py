@@ -31,6 +31,16 @@ _TARGETS = re.compile(r"\bfor\b([\w\s,()\[\]*]{1,200}?)\bin\b")
 _GRACE_SECONDS = 2  # the host stops a step first; this is for a host that has died
 
 
+class _Printer:
+    """Monty holds this where the garbage collector cannot see, so between steps it is empty."""
+
+    def __init__(self) -> None:
+        self.write: Callable[[str], object] = len
+
+    def __call__(self, stream: str, text: str) -> None:
+        self.write(text)
+
+
 class Session:
     """Monty has no exception classes of a program's own, so `ToolError` is `RuntimeError`."""
 
@@ -57,6 +67,8 @@ class Session:
         self._repl = stack.enter_context(checkout)
         self._functions = list(functions)
         self._world = World()
+        self._write: Callable[[str], object] = len
+        self._printer = _Printer()
         if saved is None or self._restore(saved) != self._functions:
             self._repl.feed_run(_prelude(functions))
         self.pid = self._repl.worker_pid
@@ -96,9 +108,7 @@ class Session:
     def start(self, program: Program, write: Callable[[str], object]) -> Step:
         """Take a program's first step."""
         self._begin(program)
-
-        def printed(stream: str, text: str) -> None:
-            write(text)
+        self._write = write
 
         def feed() -> monty.SyncSnapshot:
             lines = [f"{name} = __provided__[{name!r}]" for name in program.rebind]
@@ -107,7 +117,7 @@ class Session:
                 lines.append(f"import random as __random__\n__random__.seed({program.seed})")
             if lines:
                 self._repl.feed_run("\n".join(lines))
-            return self._repl.feed_start(program.code, print_callback=printed)
+            return self._repl.feed_start(program.code, print_callback=self._printer)
 
         return self._drive(feed)
 
@@ -123,6 +133,16 @@ class Session:
         return self._drive(lambda: blocked.resume(results) if results else blocked)
 
     def _drive(self, proceed: Callable[[], monty.SyncSnapshot]) -> Step:
+        self._printer.write = self._write
+        try:
+            step = self._advance(proceed)
+        finally:
+            self._printer.write = len
+        if isinstance(step, Ended):
+            self._write = len
+        return step
+
+    def _advance(self, proceed: Callable[[], monty.SyncSnapshot]) -> Step:
         calls: list[Call] = []
         try:
             at = proceed()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import weakref
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
@@ -112,6 +113,7 @@ class PythonExecutor:
             if ready["error"] is not None:
                 raise ValueError(f"The saved state cannot be restored: {ready['error']}")
             interpreter.stack = stack.pop_all()
+        weakref.finalize(interpreter, held.abandon)
         return interpreter
 
     def _environment(self) -> dict[str, str]:
@@ -134,6 +136,7 @@ class _Held:
         self._scope = anyio.CancelScope()
         self._opened, self._ended = anyio.Event(), anyio.Event()
         self._outcome: RunningCommand | Exception = SandboxError("The event loop is ending.")
+        self._loop: Any = current_token().native_token
         self._task = spawn(partial(self._hold, opening), "interpreter")
 
     async def _hold(self, opening: AbstractAsyncContextManager[RunningCommand]) -> None:
@@ -154,6 +157,12 @@ class _Held:
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return self._outcome
+
+    def abandon(self) -> None:
+        """Have the block left soon. The garbage collector calls this, in any thread."""
+        soon = getattr(self._loop, "call_soon_threadsafe", None) or self._loop.run_sync_soon
+        with suppress(RuntimeError):  # the loop has ended, and the process with it
+            soon(self._scope.cancel)
 
     async def aclose(self) -> None:
         self._scope.cancel()
