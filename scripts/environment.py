@@ -49,7 +49,7 @@ def install(extra: str = "") -> None:
         pins = _torch()
     else:
         say(f"Installing {target} in .venv: under 100 MB to download.")
-    command = [str(PYTHON), "-m", "pip", "install", "--editable", target, *pins]
+    command = [str(PYTHON), "-m", "pip", "install", "--no-compile", "--editable", target, *pins]
     if subprocess.call(command, cwd=ROOT, stdout=2) != 0:
         sys.exit("pip failed, for the reason above. It is safe to run the command again.")
     stamp.write_text(wanted)

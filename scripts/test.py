@@ -1,7 +1,7 @@
 """Sets up .venv, and runs the tests: `python3 scripts/test.py [PYTEST ARGUMENTS]`.
 
-Tests marked `slow` are left out; `-m slow -n 0` runs them instead, one at a time, as a model takes
-every core. Paths count from the checkout.
+Tests marked `slow` are left out; `-m slow` runs them instead. Add `-n 0` for those in tests/real,
+as a model takes every core. Paths count from the checkout.
 """
 
 import os
@@ -15,6 +15,8 @@ def main() -> int:
     install("dev")
     options = ["-m", "not slow", "--numprocesses=logical", "--maxprocesses=8", "--dist=worksteal"]
     activated = os.environ | {"PATH": os.pathsep.join([str(PYTHON.parent), *os.get_exec_path()])}
+    # Many tests start an interpreter, and each would compile the same modules again.
+    activated.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [str(PYTHON), "-m", "pytest", *options, *sys.argv[1:]]
     return subprocess.call(command, cwd=ROOT, env=activated)
 

@@ -18,6 +18,7 @@ def command(*arguments):
     return subprocess.run(words, cwd=environment.ROOT, capture_output=True, encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_quick_run_gives_a_figure_in_every_workload():
     done = command("--quick", "--only", "lite_agent", "lite_agent_memory", "httpx_floor")
     assert done.returncode == 0, done.stderr

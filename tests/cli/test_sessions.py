@@ -131,3 +131,8 @@ def test_an_export_of_no_known_version_is_refused(cli, version):
 def test_an_empty_export_is_called_that(cli):
     Path("empty.jsonl").write_text("\n")
     assert "it is empty" in cli("sessions", "import", "empty.jsonl", code=1)
+
+
+def test_a_misspelt_store_is_not_made(cli, project):
+    assert "no store" in cli("sessions", "list", "--store", "typo.db", code=2)
+    assert not (project / "typo.db").exists()

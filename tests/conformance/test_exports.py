@@ -30,8 +30,8 @@ NO_STRATEGIES = """
     SpillStore Store bash_command check_model_call estimate_tokens file_path hidden_paths
     open_command pin platform_sandbox resolve_model run_command unpin
 """
-# It speaks no wire, so the provider's suite has no way to script its replies.
-OUT_OF_REACH = {"TransformersProvider"}
+# One speaks no wire for the suite to script; the other carries no call but that of `run_code`.
+OUT_OF_REACH = {"TransformersProvider", "CodeCodec"}
 
 
 def test_each_exported_strategy_is_in_a_suite():

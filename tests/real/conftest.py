@@ -1,4 +1,4 @@
-"""Real models and real installs. Each module here is marked `slow`."""
+"""Real models. Each module here is marked `slow`."""
 
 import os
 import shutil

@@ -66,6 +66,9 @@ def execute(options: argparse.Namespace) -> Exit:
 
     async def main() -> None:
         store = open_store(options)
+        path = getattr(store, "path", None)
+        if options.store and path and not path.exists() and options.action is not _import:
+            raise ConfigError(f"There is no store at {path}.")
         try:
             await options.action(Sessions(store), options)
         finally:

@@ -87,3 +87,11 @@ async def test_a_link_to_the_file_shares_its_locks(path, tmp_path):
 def test_memory_is_pointed_to_its_own_checkpointer():
     with pytest.raises(ConfigError, match="MemoryCheckpointer"):
         SQLiteCheckpointer(":memory:")
+
+
+@pytest.mark.parametrize("content", [b"x", b"some notes of mine, which are no database"])
+async def test_a_file_that_is_no_database_is_left_as_it_is(content, tmp_path):
+    (tmp_path / "notes").write_bytes(content)
+    with pytest.raises(StorageError, match="not a database"):
+        await SQLiteCheckpointer(tmp_path / "notes").append("s", [b"1"], 0)
+    assert (tmp_path / "notes").read_bytes() == content

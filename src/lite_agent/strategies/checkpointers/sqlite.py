@@ -140,6 +140,8 @@ class SQLiteCheckpointer:
                 os.close(disk.private(self.path.resolve(), os.O_CREAT | os.O_EXCL))
             if self.path.is_file() and not self.path.stat().st_size:
                 self.path.chmod(0o600)
+            if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite takes it for empty
+                raise StorageError(f"{self.path} is not a database.")
             db = sqlite3.connect(
                 self.path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )

@@ -12,7 +12,7 @@ from tests.components import missing
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 
 
 def run(*command, cwd):
