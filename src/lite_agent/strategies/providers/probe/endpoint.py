@@ -77,6 +77,8 @@ class Endpoint:
 
     async def _send(self, url: str, body: bytes | None, take: Callable[[bytes], object]) -> None:
         headers = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
+        # llama.cpp offers keep-alive and then hangs up, which would pass for a missing ability.
+        headers["connection"] = "close"
         if self.api_key:
             headers |= {"authorization": f"Bearer {self.api_key}", "x-api-key": self.api_key}
         method = "GET" if body is None else "POST"
