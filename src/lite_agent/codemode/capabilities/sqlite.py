@@ -96,7 +96,7 @@ class SQLiteBackend:
 
     def _open(self, session_id: str) -> sqlite3.Connection:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        db = sqlite3.connect(self.path(session_id), self._timeout, isolation_level=None)
+        db = sqlite3.connect(self.path(session_id), timeout=self._timeout, isolation_level=None)
         try:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version == 0:
