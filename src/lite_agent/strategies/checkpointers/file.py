@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,15 +14,13 @@ from urllib.parse import unquote_to_bytes
 from lite_agent.core import SessionInfo
 from lite_agent.strategies.checkpointers import disk, jsonl
 from lite_agent.strategies.checkpointers.contract import (
-    appending,
     conflict,
-    failures,
     id_bytes,
     id_digest,
     id_text,
     page_of,
 )
-from lite_agent.strategies.checkpointers.workers import Workers
+from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 
 _SUFFIX = ".jsonl"
 _LONGEST_STEM = 128
@@ -30,7 +28,7 @@ _LONGEST_STEM = 128
 _TO_ESCAPE = re.compile(rb"[^a-z0-9_-]|\A(?=(?:con|prn|aux|nul|com\d|lpt\d)\Z).")
 
 
-class FileCheckpointer:
+class FileCheckpointer(ThreadedCheckpointer):
     """Keeps each session in a JSON Lines file. Processes on one machine can share the folder.
 
     An append survives a killed process. With `sync`, it waits for the disk and survives a power
@@ -38,39 +36,9 @@ class FileCheckpointer:
     """
 
     def __init__(self, directory: str | os.PathLike[str], *, sync: bool = False) -> None:
-        self.path = disk.absolute(directory)
+        super().__init__(disk.absolute(directory))
         self._locks = self.path / ".locks"
         self._sync = sync
-        self._workers = Workers()
-
-    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
-        """Add all the entries or none, and return the new head."""
-        batch = [bytes(entry) for entry in entries]
-        with failures(appending(session_id, expected_head), self.path):
-            await self._workers.run(self._append, session_id, batch, expected_head)
-        return expected_head + len(batch)
-
-    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
-        """A page of the entries after number `after`."""
-        with failures(f"read session {session_id!r}", self.path):
-            return await self._workers.run(self._read, session_id, max(after, 0))
-
-    async def head(self, session_id: str, /) -> int:
-        """The number of the last entry."""
-        with failures(f"read session {session_id!r}", self.path):
-            return await self._workers.run(self._head, session_id)
-
-    async def sessions(
-        self, prefix: str = "", limit: int | None = None, /
-    ) -> Sequence[SessionInfo]:
-        """The sessions whose id starts with `prefix`, last written first."""
-        with failures("list the sessions", self.path):
-            return await self._workers.run(self._sessions, prefix, limit)
-
-    async def delete(self, session_id: str, /) -> None:
-        """Remove a session, if it exists."""
-        with failures(f"delete session {session_id!r}", self.path):
-            await self._workers.run(self._delete, session_id)
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
         """Hold the session inside the block."""

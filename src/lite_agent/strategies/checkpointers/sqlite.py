@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -15,16 +15,14 @@ from lite_agent.core import ConfigError, SessionInfo, StorageError
 from lite_agent.strategies.checkpointers import disk
 from lite_agent.strategies.checkpointers.contract import (
     WAIT_SECONDS,
-    appending,
     check_layout,
     conflict,
-    failures,
     id_bytes,
     id_text,
     page_of,
 )
 from lite_agent.strategies.checkpointers.pool import Pool
-from lite_agent.strategies.checkpointers.workers import Workers
+from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -59,7 +57,7 @@ ORDER BY updated_ns DESC LIMIT ?
 """
 
 
-class SQLiteCheckpointer:
+class SQLiteCheckpointer(ThreadedCheckpointer):
     """Keeps sessions in a SQLite file. Processes on one machine can share it.
 
     An append survives a killed process. With `sync`, it waits for the disk and survives a power
@@ -71,42 +69,12 @@ class SQLiteCheckpointer:
     ) -> None:
         if path == ":memory:":
             raise ConfigError("For sessions that are kept in memory, use MemoryCheckpointer().")
-        self.path = disk.absolute(path)
+        super().__init__(disk.absolute(path))
         self._sync = sync
         self._unchecked = integrity_check
         self._readers: Pool[Connection] = Pool(4)
         # SQLite has one writer at a time, and sleeps where this queues.
         self._writer: Pool[Connection] = Pool(1)
-        self._workers = Workers()
-
-    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
-        """Add all the entries or none, and return the new head."""
-        batch = [bytes(entry) for entry in entries]
-        with failures(appending(session_id, expected_head), self.path):
-            await self._workers.run(self._append, session_id, batch, expected_head)
-        return expected_head + len(batch)
-
-    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
-        """A page of the entries after number `after`."""
-        with failures(f"read session {session_id!r}", self.path):
-            return await self._workers.run(self._read, session_id, max(after, 0))
-
-    async def head(self, session_id: str, /) -> int:
-        """The number of the last entry."""
-        with failures(f"read session {session_id!r}", self.path):
-            return await self._workers.run(self._head, session_id)
-
-    async def sessions(
-        self, prefix: str = "", limit: int | None = None, /
-    ) -> Sequence[SessionInfo]:
-        """The sessions whose id starts with `prefix`, last written first."""
-        with failures("list the sessions", self.path):
-            return await self._workers.run(self._sessions, prefix, limit)
-
-    async def delete(self, session_id: str, /) -> None:
-        """Remove a session, if it exists."""
-        with failures(f"delete session {session_id!r}", self.path):
-            await self._workers.run(self._delete, session_id)
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
         """Hold the session inside the block."""
