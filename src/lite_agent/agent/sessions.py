@@ -28,7 +28,6 @@ from lite_agent.core.entries import AbortRequested, Entry, Noted, Prompted, Queu
 from lite_agent.core.holding import hold
 from lite_agent.core.replica import Replica, Replicas, random_id, storage_errors
 from lite_agent.core.results import snapshot
-from lite_agent.core.state import State
 from lite_agent.core.storedform import decode, encode
 
 
@@ -260,7 +259,7 @@ def _as_new_log(source: Replica, lines: Sequence[bytes]) -> list[bytes]:
     """A copy under a log id of its own, that owes nothing to the original's approvals or runs."""
     log_id, writer = random_id(), random_id(6)
     old, new = f'"{source.log_id}"'.encode(), f'"{log_id}"'.encode()
-    running = State(source.state.entries[: len(lines)]).running is not None
+    running = source.state.as_of(len(lines)).running is not None
     copied = [line.replace(old, new, 1) for line in lines]
     return copied + [encode(entry, log_id, writer) for entry in fresh_start(running=running)]
 

@@ -77,7 +77,7 @@ async def admit(rt: Runtime) -> None:
     for event in events:
         rt.emit(event)
     for record in closed:
-        closing.announce(rt, [record], crashed=record in crashed)
+        closing.announce(rt, record, crashed=record in crashed)
 
 
 def _seed(rt: Runtime) -> tuple[list[Entry], list[str]]:
@@ -128,7 +128,7 @@ def _making_way(state: State, records: list[CallRecord]) -> list[Entry]:
     entries: list[Entry] = []
     for record in records:
         cut = closing.INTERRUPTED if state.is_waiting(record) else closing.CRASHED
-        entries += closing.last_words([record], closing.SUPERSEDED, cut)
+        entries.append(closing.last_words(record, closing.SUPERSEDED, cut))
     return entries + [Delivered(at) for at, queued in state.inbox.items() if not queued.follow_up]
 
 

@@ -22,30 +22,26 @@ SUPERSEDED = "The call was not run, because a new prompt came first."
 _CALLS_REPORTED = 50
 
 
-def last_words(records: list[CallRecord], not_run: str, cut: str) -> list[Finished]:
-    """Results for calls that will get no other: `cut` if they had started, else `not_run`."""
-    return [
-        Finished(with_work_done(record, record.call.error(cut if record.started else not_run)))
-        for record in records
-    ]
+def last_words(record: CallRecord, not_run: str, cut: str) -> Finished:
+    """The result of a call that will get no other: `cut` if it had started, else `not_run`."""
+    return Finished(with_work_done(record, record.call.error(cut if record.started else not_run)))
 
 
 async def close_calls(rt: Runtime, not_run: str) -> None:
     """Give a result to each open call, but for those that wait for a decision."""
     await rt.log.append()  # a result may be on its way to the log
     records = [record for record in rt.state.open_calls if not rt.state.is_waiting(record)]
-    closed = last_words(records, not_run, INTERRUPTED)
-    await rt.log.append(*closed)
-    announce(rt, records)
-
-
-def announce(rt: Runtime, records: list[CallRecord], *, crashed: bool = False) -> None:
-    """Emit the results of calls that were closed."""
+    await rt.log.append(*[last_words(record, not_run, INTERRUPTED) for record in records])
     for record in records:
-        if crashed and record.started:
-            rt.emit(ToolRecovered(record.call, "unknown"))
-        if record.result is not None:
-            rt.emit(ToolResultEvent(record.call, record.result))
+        announce(rt, record)
+
+
+def announce(rt: Runtime, record: CallRecord, *, crashed: bool = False) -> None:
+    """Emit the result of a call that was closed."""
+    if crashed and record.started:
+        rt.emit(ToolRecovered(record.call, "unknown"))
+    if record.result is not None:
+        rt.emit(ToolResultEvent(record.call, record.result))
 
 
 async def keep_partial_reply(rt: Runtime) -> None:
