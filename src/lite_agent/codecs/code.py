@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lite_agent.codecs.code_reader import KEYS, Preview, read, without_thoughts
 from lite_agent.codecs.decoding import Unread
 from lite_agent.codecs.prompted import PromptedCodec, choice_of
 from lite_agent.codecs.quoting import as_json, as_string
@@ -22,7 +21,6 @@ from lite_agent.core import (
     ModelResponse,
     ModelSettings,
     Reasoning,
-    ReasoningDelta,
     Text,
     TextDelta,
     Tool,
@@ -30,18 +28,10 @@ from lite_agent.core import (
     ToolMessage,
     UserMessage,
 )
-from lite_agent.strategies.plaintext import loose_json
 from lite_agent.strategies.plaintext.draft import announcement
 
-_KEYS = ("thinking", "code", "response")
 _FINAL = "final_answer"
 _REMINDERS = 3
-_KEY = re.compile(r"""["']?\b(thinking|code|response)["']?\s*:""")
-_ACTION = re.compile(rf"\{{\s*{_KEY.pattern}")
-_WORDS = re.compile(r"\w[^{]*\s`?")
-_OPENING = re.compile(r"^([ \t]*)(`{3,}|~{3,})[ \t]*([\w+-]*)[^\n`]*\n", re.MULTILINE)
-_LANGUAGES = ("python", "python3", "py", "tool_code")
-_BROKEN = "It is not one complete and valid JSON object."
 
 
 class _NothingRan(CodecError):
@@ -114,65 +104,81 @@ class CodeCodec(PromptedCodec):
             return request.settings
         schema = {
             "type": "object",
-            "properties": {key: {"type": "string"} for key in _KEYS},
-            "required": list(_KEYS),
+            "properties": {key: {"type": "string"} for key in KEYS},
+            "required": list(KEYS),
             "additionalProperties": False,
         }
         return replace(request.settings, response_schema=schema)
 
 
 class _Decoder:
-    """Text is held until the reply is whole: only then is it known to be an answer."""
-
     def __init__(self, codec: CodeCodec, request: ModelRequest, sink: DeltaSink) -> None:
         self._codec, self._request, self._sink = codec, request, sink
+        self._runner = _runner(request.tools)
+        self._may_run = self._runner is not None and choice_of(request) != "none"
+        may_answer = self._objection("") is None
+        self._preview = Preview(sink, thinking=codec.thinking, may_answer=may_answer)
 
     def feed(self, delta: Delta, /) -> None:
-        if not isinstance(delta, TextDelta):
+        if isinstance(delta, TextDelta):
+            self._preview.feed(delta.text)
+        else:
             self._sink(delta)
 
     def finish(self, response: ModelResponse, /) -> ModelResponse:
-        message, runner = response.message, _runner(self._request.tools)
-        thought, text = _without_thoughts(message.text, opened=self._codec.thinking)
-        choice = choice_of(self._request)
-        may_run = runner is not None and choice != "none"
+        message, runner = response.message, self._runner
+        thought, text = without_thoughts(message.text, opened=self._codec.thinking)
         is_judged = response.finish_reason == "stop" and not message.calls
         try:
-            thinking, code, answer = _read(text, may_run=may_run)
+            thinking, code, answer = read(text, may_run=self._may_run)
         except ValueError as error:
             if is_judged:
                 raise CodecError(str(error), Unread(message.text)) from None
-            thinking, code, answer = "", "", text  # what was cut short is never run
+            thinking, code, answer = _salvaged(text)
         if is_judged:
-            self._judge(code, answer, runner if may_run else None, Unread(message.text))
+            self._judge(code, answer, Unread(message.text))
 
         parts: list[AssistantPart] = [
             it for it in message.parts if not isinstance(it, Text | ToolCall)
         ]
         if thinking := "\n".join(filter(None, [thought, thinking])):
             parts.append(Reasoning(thinking))
-            self._sink(ReasoningDelta(thinking))
         if runner and code and not message.calls:  # a response beside it could only be a guess
             parts.append(call := ToolCall("", runner.name, {"code": code}))
+            self._preview.complete(thinking, "")
             self._sink(announcement(0, call))
-        elif answer:
-            parts.append(Text(answer))
-            self._sink(TextDelta(answer))
+        else:
+            parts += [Text(answer)] if answer else []
+            self._preview.complete(thinking, answer)
         return replace(response, message=replace(message, parts=(*parts, *message.calls)))
 
-    def _judge(self, code: str, answer: str, runner: Tool | None, raw: str) -> None:
-        if code and runner is None:
+    def _judge(self, code: str, answer: str, raw: str) -> None:
+        if code and not self._may_run:
             raise CodecError('No code can be run now. Answer in "response".', raw)
         if not code and not answer.strip():
             raise CodecError("It has neither code nor a response.", raw)
-        if code or runner is None:
-            return
-        if choice_of(self._request) in ("required", runner.name):
-            raise CodecError("You must run code now.", raw)
-        if self._codec.require_execution and not _has_run(self._request, runner.name):
-            raise _NothingRan(
+        if not code and (objection := self._objection(raw)):
+            raise objection
+
+    def _objection(self, raw: str) -> CodecError | None:
+        """Why no answer can be accepted now."""
+        if self._runner is None or not self._may_run:
+            return None
+        if choice_of(self._request) in ("required", self._runner.name):
+            return CodecError("You must run code now.", raw)
+        if self._codec.require_execution and not _has_run(self._request, self._runner.name):
+            return _NothingRan(
                 "The model answered without one successful execution, despite the reminders.", raw
             )
+        return None
+
+
+def _salvaged(text: str) -> tuple[str, str, str]:
+    """A reply that was cut short keeps its words. Its code is never run."""
+    preview = Preview(lambda delta: None, thinking=False, may_answer=False)
+    preview.feed(text)
+    thinking, code, answer = preview.so_far() or ("", "", text)
+    return thinking, "", "" if code.strip() else answer
 
 
 def _runner(tools: Sequence[Tool]) -> Tool | None:
@@ -207,63 +213,4 @@ def _has_run(request: ModelRequest, name: str) -> bool:
 
 
 def _action(*values: str) -> str:
-    return as_json(dict(zip(_KEYS, values, strict=True)))
-
-
-def _without_thoughts(text: str, *, opened: bool) -> tuple[str, str]:
-    text = text.removeprefix("\ufeff").strip()
-    if not opened and not text.startswith("<think>"):
-        return "", text
-    thought, _, rest = text.removeprefix("<think>").partition("</think>")
-    return thought.strip(), rest.strip()
-
-
-def _read(text: str, *, may_run: bool) -> tuple[str, str, str]:
-    """The thinking, the code and the response; or `ValueError`."""
-    action, fence = _ACTION.search(text), _OPENING.search(text)
-    while action and (end := _end_of_quoting_line(text, action.start())):
-        action = _ACTION.search(text, end)
-    in_code = action and fence and fence.start() < action.start() and fence[3].lower() in _LANGUAGES
-    if action and not in_code:
-        return _read_action(text[action.start() :], text)
-    if may_run and (block := _first_program(text)):
-        return *block, ""
-    return "", "", text
-
-
-def _end_of_quoting_line(text: str, at: int) -> int | None:
-    """An object with just one of the keys, in the middle of a sentence, is only being quoted."""
-    before, rest = text[text.rfind("\n", 0, at) + 1 : at], text[at:].partition("\n")[0]
-    inside, closed, after = rest.rpartition("}")
-    is_inside = closed and after.strip() and _WORDS.fullmatch(before.lstrip("-* "))
-    return at + len(rest) if is_inside and len(set(_KEY.findall(inside))) == 1 else None
-
-
-def _read_action(written: str, whole: str) -> tuple[str, str, str]:
-    try:
-        try:  # what follows the first action is the model's guess at what comes next
-            value = json.JSONDecoder(strict=False).raw_decode(written)[0]
-        except ValueError:
-            value = loose_json.parse(written[: written.rfind("}") + 1])
-    except (ValueError, RecursionError):
-        raise ValueError(_BROKEN) from None
-    thinking, code, response = (value.get(key) for key in _KEYS)
-    if not isinstance(code, str | None) or not ({"thinking", "response"} & set(value) or code):
-        return "", "", whole  # such as {"code": 404}, which is an answer
-    if not isinstance(response, str | None):
-        response = as_json(response)
-    return str(thinking or ""), code if code and code.strip() else "", response or ""
-
-
-def _first_program(text: str) -> tuple[str, str] | None:
-    """The words before the first block of Python, and its code."""
-    at = 0
-    while opening := _OPENING.search(text, at):
-        closing = re.compile(rf"^[ \t]*{opening[2]}+[ \t\r]*$|{opening[2]}\Z", re.MULTILINE)
-        end = closing.search(text, opening.end())
-        if opening[3].lower() in _LANGUAGES:
-            if end is None:
-                raise ValueError("Its block of code is not closed.")
-            return text[: opening.start()].strip(), text[opening.end() : end.start()].rstrip()
-        at = end.end() if end else len(text)
-    return None
+    return as_json(dict(zip(KEYS, values, strict=True)))
