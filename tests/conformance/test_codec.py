@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 
 from lite_agent import ModelResponse, ModelSettings, Text, ToolCall, UserMessage
-from lite_agent.codecs import JSONCodec, NativeCodec, ReActCodec, TaggedCodec
+from lite_agent.codecs import CodeCodec, JSONCodec, NativeCodec, ReActCodec, TaggedCodec
 from lite_agent.core import History, TextDelta
 from tests.conformance.roles import Bugs, Connection, unpassed
 
@@ -18,6 +18,7 @@ SHIPPED = {
     NativeCodec: [{}, {"rescue": True}],
     JSONCodec: [{}, {"constrain": True}],
     ReActCodec: [{}],
+    CodeCodec: [{}, {"constrain": False}],
     TaggedCodec: [{"dialect": it} for it in ("hermes", "qwen", "mistral", "llama")],
 }
 
@@ -26,8 +27,9 @@ SHIPPED = {
     ("kind", "options"), [(kind, it) for kind, options in SHIPPED.items() for it in options]
 )
 def test_a_shipped_codec_conforms(kind, options):
-    left = {"close", "decode.cut"} if kind is NativeCodec else {"close"}
-    assert unpassed("codec", partial(kind, **options)) == left
+    left = {NativeCodec: {"decode.cut"}, CodeCodec: {"decode.parallel"}}.get(kind, set())
+    form = {"sole_argument": "code"} if kind is CodeCodec else {}
+    assert unpassed("codec", partial(kind, **options), **form) == {"close", *left}
 
 
 class Lines:
@@ -126,6 +128,7 @@ class NeedsAnArgument(Lines):
 
 
 @BUGS.of("decode.arguments", "the calls")
+@BUGS.of("decode.arguments", "the calls", sole_argument="code")
 class StopsAtTheFirstBrace(Lines):
     def calls(self, text):
         return [self.call(*it) for it in re.findall(r"^CALL (\S+) (\{.*?\})", text, re.M)]

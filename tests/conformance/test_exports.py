@@ -30,8 +30,7 @@ NO_STRATEGIES = """
     SpillStore Store bash_command check_model_call estimate_tokens file_path hidden_paths
     open_command pin platform_sandbox resolve_model run_command unpin
 """
-# One speaks no wire for the suite to script; the other carries no call but that of `run_code`.
-OUT_OF_REACH = {"TransformersProvider", "CodeCodec"}
+OUT_OF_REACH = {"TransformersProvider"}  # it speaks no wire for the suite to script
 
 
 def test_each_exported_strategy_is_in_a_suite():

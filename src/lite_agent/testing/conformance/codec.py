@@ -33,14 +33,24 @@ from lite_agent.core import (
     repair_history,
 )
 from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.staging import AWKWARD_TEXT, Prop, add_close_rule, method
+from lite_agent.testing.conformance.staging import (
+    AWKWARD_TEXT,
+    Prop,
+    add_close_rule,
+    method,
+    option,
+)
 from lite_agent.testing.fake import FakeProvider
 
-SUITE = Suite("codec", "`factory()` returns a `ToolCallCodec`.")
+SUITE = Suite(
+    "codec",
+    "`factory()` returns a `ToolCallCodec`. Option: `sole_argument`, if its form is one call to "
+    "one tool with one string, as `CodeCodec`'s is: the name of that string.",
+    ("sole_argument",),
+)
 
 _PROMPT = "Where do herons nest?"
 _ANSWER = "They nest in tall trees, near water."
-_CALL = ToolCall("call_1", "look_up", {"query": "herons and their nests", "limit": 3})
 _USAGE = Usage(11, 7)
 _MOST_REPAIRS = 100
 _NOISE = (
@@ -49,13 +59,27 @@ _NOISE = (
 )
 
 
-def _request(*later: Message) -> ModelRequest:
+def _sole(case: Case) -> str | None:
+    argument: str | None = option(case, "sole_argument")
+    return argument
+
+
+def _call(case: Case, query: str = "herons and their nests", id: str = "call_1") -> ToolCall:
+    sole = _sole(case)
+    return ToolCall(id, "look_up", {sole: query} if sole else {"query": query, "limit": 3})
+
+
+def _request(case: Case, *later: Message) -> ModelRequest:
+    sole = _sole(case)
     kinds = {"query": "string", "limit": "integer", "filters": "object"}
-    schema = {"type": "object", "properties": {it: {"type": kind} for it, kind in kinds.items()}}
+    fields = {it: {"type": kind} for it, kind in ({sole: "string"} if sole else kinds).items()}
+    look_up = Prop(
+        "look_up", None, "Searches the almanac.", {"type": "object", "properties": fields}
+    )
     return ModelRequest(
         messages=History([UserMessage.of(_PROMPT), *later]),
         system="Speak like a birdwatcher.",
-        tools=[Prop("look_up", None, "Searches the almanac.", schema), Prop("tell_time")],
+        tools=[look_up] if sole else [look_up, Prop("tell_time")],
         settings=ModelSettings(max_tokens=321, temperature=0.25, extra={"metadata": {}}),
     )
 
@@ -79,17 +103,17 @@ def _sent(request: ModelRequest) -> list[object]:
 
 def _written(case: Case, codec: Any, *later: Message) -> list[AssistantMessage]:
     """The replies among `later`, as the codec shows them to the model. Its examples are not."""
-    base = _encode(case, codec, _request()).messages
+    base = _encode(case, codec, _request(case)).messages
     case.steps.pop()
-    encoded = _encode(case, codec, _request(*later)).messages
+    encoded = _encode(case, codec, _request(case, *later)).messages
     replies = [it for it in encoded if isinstance(it, AssistantMessage) and it not in base]
     if not replies:
         case.skip("it puts no reply in an assistant's message, so the kit cannot learn its form")
     return replies
 
 
-def _written_call(case: Case, codec: Any, call: ToolCall = _CALL) -> Sequence[AssistantPart]:
-    return _written(case, codec, *_turn(call))[0].parts
+def _written_call(case: Case, codec: Any, call: ToolCall | None = None) -> Sequence[AssistantPart]:
+    return _written(case, codec, *_turn(call or _call(case)))[0].parts
 
 
 def _written_answer(case: Case, codec: Any, text: str = _ANSWER) -> Sequence[AssistantPart]:
@@ -133,7 +157,7 @@ class _Read:
 class _Reading:
     def __init__(self, case: Case, codec: Any) -> None:
         self._case, self._shown = case, list[Delta]()
-        self.decoder = method(case, codec, "decoder")(_request(), self._shown.append)
+        self.decoder = method(case, codec, "decoder")(_request(case), self._shown.append)
 
     def finish(self, parts: Sequence[AssistantPart], **more: Any) -> _Read:
         raw = ModelResponse(AssistantMessage(tuple(parts), "fake"), usage=_USAGE, **more)
@@ -168,9 +192,10 @@ def _decode_or_refuse(case: Case, codec: Any, text: str) -> _Read | None:
 )
 async def _complete(case: Case) -> None:
     image = Image("https://example.org/nest.png")
-    request = _request(*_turn(_CALL, result=["In heronries.", image]))
+    request = _request(case, *_turn(_call(case), result=["In heronries.", image]))
     sent = str(_sent(_encode(case, await case.make(), request)))
-    tools = ("look_up", "Searches the almanac.", "filters", "tell_time")
+    names = [sole] if (sole := _sole(case)) else ["look_up", "filters", "tell_time"]
+    tools = ("Searches the almanac.", *names)
     for wanted in (request.system, _PROMPT, *tools, "their nests", "In heronries.", image.url):
         if wanted not in sent:
             case.fail(f"a request with {wanted!r} in it", show(sent))
@@ -182,7 +207,7 @@ async def _complete(case: Case) -> None:
     hint="Use `dataclasses.replace` on the request and on its settings, not a new one.",
 )
 async def _settings(case: Case) -> None:
-    settings = _encode(case, await case.make(), _request()).settings
+    settings = _encode(case, await case.make(), _request(case)).settings
     case.equal((settings.max_tokens, settings.temperature), (321, 0.25), "max_tokens, temperature")
 
 
@@ -194,8 +219,8 @@ async def _settings(case: Case) -> None:
 async def _paired(case: Case) -> None:
     codec, second = await case.make(), ToolCall("call_2", "tell_time")
     cut = ToolCall("call_3", "look_up", malformed='{"query": ')
-    for later in (_turn(_CALL, second), _turn(_CALL, result=None), _turn(cut)):
-        if faults := repair_history(_encode(case, codec, _request(*later)).messages)[1]:
+    for later in (_turn(_call(case), second), _turn(_call(case), result=None), _turn(cut)):
+        if faults := repair_history(_encode(case, codec, _request(case, *later)).messages)[1]:
             case.fail("a history that needs no repair", " ".join(faults))
 
 
@@ -205,7 +230,7 @@ async def _paired(case: Case) -> None:
     hint="Copy what you change, and put no clock or random id in the prompt: it breaks the cache.",
 )
 async def _pure(case: Case) -> None:
-    codec, request = await case.make(), _request(*_turn(replace(_CALL, arguments={"limit": 1})))
+    codec, request = await case.make(), _request(case, *_turn(_call(case)))
     before, first = _sent(request), _sent(_encode(case, codec, request))
     case.equal(_sent(request), before, "the given request afterwards")
     case.equal(_sent(_encode(case, codec, request)), first, "the second encoding")
@@ -217,8 +242,8 @@ async def _pure(case: Case) -> None:
     hint="The model imitates its earlier turns: write them in the form that the decoder reads.",
 )
 async def _calls(case: Case) -> None:
-    codec = await case.make()
-    for call in (_CALL, ToolCall("call_1", "tell_time")):
+    codec, bare = await case.make(), [] if _sole(case) else [ToolCall("call_1", "tell_time")]
+    for call in (_call(case), *bare):
         read = _decode(case, codec, _written_call(case, codec, call))
         case.equal(read.calls, [(call.name, call.arguments)], "the calls")
 
@@ -230,9 +255,11 @@ async def _calls(case: Case) -> None:
 )
 async def _arguments(case: Case) -> None:
     codec = await case.make()
-    nested = {"filters": {"years": [1, {"from": None}], "rare": False}}
-    for arguments in (nested, {"query": "a } b { c }} d"}, {"query": AWKWARD_TEXT}):
-        parts = _written_call(case, codec, replace(_CALL, arguments=arguments))
+    nested: dict[str, Any] = {"filters": {"years": [1, {"from": None}], "rare": False}}
+    tried = [] if _sole(case) else [nested]
+    tried += [{_sole(case) or "query": it} for it in ("a } b { c }} d", AWKWARD_TEXT)]
+    for arguments in tried:
+        parts = _written_call(case, codec, replace(_call(case), arguments=arguments))
         case.equal(_decode(case, codec, parts).calls, [("look_up", arguments)], "the calls")
 
 
@@ -242,7 +269,9 @@ async def _arguments(case: Case) -> None:
     hint="Read on after the first call; or write each call of a turn as a reply of its own.",
 )
 async def _parallel(case: Case) -> None:
-    codec, calls = await case.make(), (_CALL, ToolCall("call_2", "look_up", {"query": "storks"}))
+    if _sole(case):
+        case.not_offered("its form has one call")
+    codec, calls = await case.make(), (_call(case), _call(case, "storks", "call_2"))
     replies = _written(case, codec, *_turn(*calls))
     read = [call for it in replies for call in _decode(case, codec, it.parts).calls]
     case.equal(read, [(it.name, it.arguments) for it in calls], "the calls")
@@ -380,11 +409,11 @@ async def _converse(case: Case, codec: Any) -> None:
         return "In heronries."
 
     script = [list(_written_call(case, codec)), list(_written_answer(case, codec))]
-    tool = Prop("look_up", look_up, schema=_request().tools[0].schema)
+    tool = Prop("look_up", look_up, schema=_request(case).tools[0].schema)
     case.step(f"await Agent(FakeProvider({show(script)}), codec=codec, tools=...).send(...)")
     result = await Agent(FakeProvider(script), codec=codec, tools=[tool]).send(_PROMPT)
     case.equal(
-        (ran, result.text.strip()), ([_CALL.arguments], _ANSWER), "the calls run, the answer"
+        (ran, result.text.strip()), ([_call(case).arguments], _ANSWER), "the calls run, the answer"
     )
 
 
