@@ -136,7 +136,8 @@ async def test_the_model_is_told_of_calls_that_were_not_made(executor):
     async with coder(shop.tools, ask=["pay"], executor=executor) as agent:
         assert "with `await`" in await run(agent, "print(note('a')[0])")
         text = await run(agent, "asyncio.create_task(pay(1))\nprint(await note('paid'))")
-        assert text == "paid\n[Not awaited to the end, and not made: pay]"
+        said = text.splitlines()  # between these, CPython also names the task
+        assert (said[0], said[-1]) == ("paid", "[Not awaited to the end, and not made: pay]")
     assert shop.effects == ["paid"]
 
 

@@ -41,6 +41,7 @@ from time import time as wall_time
 from typing import Any
 
 MAX_LISTED = 5000
+MAX_TASKS_TOLD = 10
 
 
 class ToolError(RuntimeError):
@@ -59,6 +60,7 @@ class Channel:
         os.dup2(far_end, 2)
         self._decoder = getincrementaldecoder("utf-8")(errors="replace")
         self._lock = threading.Lock()
+        self.last_printed = ""
         threading.Thread(target=self._pump, daemon=True).start()
 
     def receive(self) -> Any:
@@ -73,6 +75,16 @@ class Channel:
             self._forward()
             self._put(message)
 
+    def remark(self, text: str, value: str | None) -> None:
+        """End the output with lines of our own. Any output hides the `value`, so that comes too."""
+        with self._lock:
+            self._forward()
+            if self.last_printed:
+                lead = "" if self.last_printed.endswith("\n") else "\n"
+            else:
+                lead = "" if value is None else f"{value}\n"
+            self._put({"output": f"{lead}{text}\n"})
+
     def _pump(self) -> None:
         while select.select([self._printed], [], []):
             with self._lock, contextlib.suppress(MemoryError):
@@ -80,7 +92,8 @@ class Channel:
 
     def _forward(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._put({"output": self._decoder.decode(os.read(self._printed, 2**16))})
+            self.last_printed = self._decoder.decode(os.read(self._printed, 2**16))
+            self._put({"output": self.last_printed})
 
     def _put(self, message: object) -> None:
         self._outgoing.write(dumps(message).encode() + b"\n")
@@ -116,7 +129,38 @@ class Selector(selectors.DefaultSelector):
 
 
 class Loop(asyncio.SelectorEventLoop):
-    """Its timers go by the real clock."""
+    """Its timers go by the real clock, and it knows of the program's tasks that came to nothing."""
+
+    def __init__(self, selector: Selector) -> None:
+        super().__init__(selector)
+        self._origins: dict[asyncio.Task[Any], tuple[str, int]] = {}
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        """Remember which line of the program made it."""
+        task = super().create_task(coro, **options)
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            if frame.f_code.co_filename.startswith("<program "):
+                self._origins[task] = frame.f_code.co_filename, line
+                task.add_done_callback(self._settle)
+                break
+        return task
+
+    def _settle(self, task: asyncio.Task[Any]) -> None:
+        if not has_unseen_error(task):
+            self._origins.pop(task, None)
+
+    def take_neglected(self, current: str) -> list[str]:
+        """Words for each task that is unfinished, or has failed with nobody to see it."""
+        origins, self._origins, told = self._origins, {}, []
+        for task, spot in origins.items():
+            if has_unseen_error(task) and (error := task.exception()):
+                fate = f"failed with {summary(error)[:500]}"
+            elif not task.done() and not task.cancelling():
+                fate = "was cancelled unfinished when the program ended"
+            else:
+                continue
+            told.append(f"[A task that was not awaited {fate}. It is from {place(*spot, current)}]")
+        return list(dict.fromkeys(told))[:MAX_TASKS_TOLD]
 
     def time(self) -> float:
         """Not recorded."""
@@ -201,6 +245,7 @@ class Worker:
         name, before = f"<program {next(self._programs)}>", dict(self._listing())
         linecache.cache[name] = (len(code), None, code.split("\n"), name)
         self._clock, self._numbers = Clock(readings, self._limits["readings"]), itertools.count(1)
+        self._channel.last_printed = ""
         random.seed(seed)
         self._ids.seed(f"ids {seed}")
         self._variables.update({it: self._provided[it] for it in rebind})
@@ -215,7 +260,13 @@ class Worker:
                 self._variables.clear()
             if not isinstance(raised, SystemExit) or raised.code:
                 error = describe(raised, name)
+        neglected, unmade = self._loop.take_neglected(name), [it[1] for it in self._unsent]
         self._end_tasks()
+        if neglected and error is None:
+            if unmade:
+                neglected.append(f"[Calls not made: {', '.join(unmade)[:1000]}]")
+            neglected.append("[Await each task. Calls that had begun are not taken back.]")
+            self._channel.remark("\n".join(neglected), value)
         self._channel.send(ended=[error, value], files=self._changed(before), spent=spent)
 
     def _evaluate(self, code: str, name: str) -> object:
@@ -346,18 +397,30 @@ def plain(value: Any) -> object:
     raise TypeError(f"An argument must be JSON data, not {type(value).__name__}.")
 
 
+def has_unseen_error(task: asyncio.Task[Any]) -> bool:
+    """asyncio has no public way to ask this, and tells only when the task is garbage collected."""
+    return bool(getattr(task, "_log_traceback", False))
+
+
+def summary(error: BaseException) -> str:
+    """An error's type and message."""
+    return "".join(traceback.format_exception_only(error)).strip().removeprefix("__main__.")
+
+
+def place(program: str, line: int, current: str) -> str:
+    """A line of the model's code, with its number."""
+    where = "" if program == current else " of an earlier program"
+    return f"line {line}{where}: {linecache.getline(program, line).strip()[:200]}"
+
+
 def describe(error: BaseException, current: str) -> str:
     """An error, after the lines of the model's own code that led to it."""
     spots = [(it.f_code.co_filename, line) for it, line in traceback.walk_tb(error.__traceback__)]
-    said = "".join(traceback.format_exception_only(error)).strip().removeprefix("__main__.")
+    said = summary(error)
     if isinstance(error, SyntaxError) and error.filename == current:
         spots.append((current, error.lineno or 1))
         said = f"{type(error).__name__}: {error.msg}"
-    places = []
-    for name, line in spots:
-        if name.startswith("<program "):
-            where = "" if name == current else " of an earlier program"
-            places.append(f"line {line}{where}: {linecache.getline(name, line).strip()[:200]}")
+    places = [place(name, line, current) for name, line in spots if name.startswith("<program ")]
     if len(places) > 8:
         places[4:-4] = ["..."]
     return "\n".join([*places, said[: 2**20]])
