@@ -7,54 +7,30 @@ Each note has `v`, `note` (which of these it is), `tool` and `id`, the execution
   open. It is staged before the calls that depend on it, so it is stored if they are.
 - `ended`: `status`, `output`, `error`, `files`, and `left`: null if there are no variables, or
   else a random name for the interpreter's state, which no fork or rewind can mistake for its own.
+
+Under the kind `codemode.file` is each change that a capability made to a file for an execution:
+`v`, `id`, `place` (the absolute path), `file` (as in `ended`; null once it is deleted), and `kept`:
+how many bytes of content the execution's notes of this kind hold so far.
 """
 
 from __future__ import annotations
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.codemode.executor import File
-from lite_agent.core import Context, SessionState, StorageError
+from lite_agent.core import Context, StorageError
 
 KIND = "codemode"
+FILES = "codemode.file"
 VERSION = 1
 MAX_SAVED_BYTES = 2**20
 """How large an interpreter's state may be, compressed, to be put in the log."""
 
 Status: TypeAlias = Literal["ok", "error", "stopped", "unfinished"]
-
-
-@dataclass(frozen=True, slots=True)
-class Execution:
-    """One program of a session. It is `unfinished` if it runs, waits, or was interrupted."""
-
-    call_id: str
-    """The id of its `run_code` call: the `parent_id` of the calls that it made."""
-    code: str
-    status: Status = "unfinished"
-    output: str = ""
-    error: str | None = None
-    files: tuple[File, ...] = ()
-
-
-def executions(session: SessionState | Context[Any]) -> list[Execution]:
-    """A session's executions, oldest first: `executions(await agent.state(session_id))`."""
-    found: dict[str, Execution] = {}
-    for note in map(_checked, session.entries(KIND)):
-        if note["note"] == "began":
-            found[note["id"]] = Execution(note["call_id"], note["code"])
-        elif note["note"] == "ended":
-            files = tuple(
-                File(it["path"], it["size"], None if it["data"] is None else b64decode(it["data"]))
-                for it in note["files"]
-            )
-            told = {key: note[key] for key in ("status", "output", "error")}
-            found[note["id"]] = replace(found[note["id"]], files=files, **told)
-    return list(found.values())
 
 
 @dataclass(slots=True)
@@ -97,9 +73,20 @@ class Journal:
         )
 
 
+def readable(notes: Iterable[Any]) -> Iterator[Any]:
+    """The notes, or `StorageError` at one of another version."""
+    return map(_checked, notes)
+
+
 def stored(files: Iterable[File]) -> list[dict[str, object]]:
     """Files as a note has them."""
     return [{"path": it.path, "size": it.size, "data": _text(it.content)} for it in files]
+
+
+def restored(file: Mapping[str, Any]) -> File:
+    """One of the files that `stored` was given."""
+    content = None if file["data"] is None else b64decode(file["data"])
+    return File(file["path"], file["size"], content)
 
 
 def packed(state: bytes | None) -> str | None:

@@ -15,6 +15,7 @@ from lite_agent.codemode.capabilities.parts import (
     rooted,
 )
 from lite_agent.codemode.capability import Capability
+from lite_agent.codemode.written import note_change
 from lite_agent.core import Image, Tool, ToolContext
 from lite_agent.sdk.files import FileError, Files
 from lite_agent.sdk.files.matching import Match
@@ -82,7 +83,7 @@ def _looks(files: Files) -> dict[str, Tool]:
 
 class _Functions:
     def __init__(self, files: Files) -> None:
-        self._operations = files.operations
+        self._files, self._operations = files, files.operations
 
     async def read(
         self, path: str, offset: Count = 1, limit: Count | None = None, encoding: str | None = None
@@ -105,7 +106,9 @@ class _Functions:
 
     async def write(self, ctx: ToolContext[Any], path: str, content: str) -> bool:
         """Create or replace a file. True if it is new."""
-        return await self._operations.write(ctx, path, content)
+        is_new = await self._operations.write(ctx, path, content)
+        await note_change(ctx, self._files, path)
+        return is_new
 
     async def edit(
         self,
@@ -116,11 +119,14 @@ class _Functions:
         encoding: str | None = None,
     ) -> int:
         """Replace text that is in the file exactly once. Gives its line number."""
-        return await self._operations.edit(ctx, path, old_text, new_text, encoding)
+        line = await self._operations.edit(ctx, path, old_text, new_text, encoding)
+        await note_change(ctx, self._files, path)
+        return line
 
     async def delete(self, ctx: ToolContext[Any], path: str) -> None:
         """Delete a file."""
         await self._operations.delete(ctx, path)
+        await note_change(ctx, self._files, path)
 
     async def glob(
         self, ctx: ToolContext[Any], pattern: str, path: str = ".", limit: Limit | None = None
