@@ -25,6 +25,10 @@ def web_for(site, **options):
     return web_capability(allow_domains=["*.test", site.address], **defaults | options)
 
 
+def labelled(charset):
+    return {"Content-Type": f"text/html; charset={charset}"}
+
+
 async def test_a_page_comes_as_markdown(site):
     site.redirect("/old", "/docs/new")
     site.html(
@@ -51,8 +55,24 @@ async def test_a_page_comes_as_markdown(site):
         ({"Content-Type": "application/json"}, b'{"a_b": 1}', '{"a_b": 1}'),
         ({"Content-Encoding": "gzip"}, gzip.compress(b"<i>tea</i>", mtime=0), "*tea*"),
         ({"Content-Type": "text/html"}, b"<div>" * 1500 + b"deep", "deep"),
+        (labelled("gb2312"), "朱镕基".encode("gbk"), "朱镕基"),
+        (labelled("x-sjis"), "①髙".encode("cp932"), "①髙"),
+        (labelled("euc-kr"), "똠방".encode("cp949"), "똠방"),
+        (labelled("windows-874"), "ไทย".encode("cp874"), "ไทย"),
+        (labelled("utf-7"), b"a+b-c", "a+b-c"),
+        ({}, b"<meta charset=utf-16>thin", "thin"),
+        ({}, b"<p>" + b" " * 5000 + b"<meta charset=cp1251>\xf7\xe0\xe9", "чай"),
+        ({}, "\ufeff<h1>чай</h1>".encode(), "# чай"),
+        ({}, "чай".encode() + b"\xff", "чай\ufffd"),
+        ({}, b"th\xe9", "thé"),
+        (
+            {"Content-Type": "application/rss+xml"},
+            b"<?xml encoding='cp1251'?>\xf7",
+            "<?xml encoding='cp1251'?>ч",
+        ),
+        ({"Content-Type": "application/octet-stream"}, b"a,b", "a,b"),
     ],
-    ids=range(7),
+    ids=lambda it: it[:12] if isinstance(it, str) else "",
 )
 async def test_bodies_are_read_as_a_browser_would(site, headers, body, text):
     site.pages["/"] = 200, headers, body
@@ -69,6 +89,7 @@ async def test_bodies_are_read_as_a_browser_would(site, headers, body, text):
         ((200, {"Content-Encoding": "br"}, b"x"), "encoding 'br'"),
         ((200, {"Content-Length": 99}, b"cut"), "cannot be read"),
         ((200, {"Content-Type": "image/png"}, b"x"), "image/png"),
+        ((200, {}, b"\x89PNG\0"), "binary data"),
         ((404, {}, b""), "status 404"),
         ((302, {"Location": "/"}, b""), "more than 5 times"),
         ((302, {"Location": "file:///absent"}, b""), "no URL"),
@@ -79,6 +100,19 @@ async def test_limits_and_failures_are_named(site, page, why):
     site.pages["/"] = page
     with pytest.raises(ToolError, match=why):
         await web_for(site, max_bytes=2000).call("scrape", url=site.url)
+
+
+@one_loop
+async def test_a_cookie_lasts_through_redirects_to_its_own_host_and_no_longer(site):
+    other = site.url.replace("site", "other")
+    site.pages["/"] = 302, {"Location": "/in", "Set-Cookie": "a=1"}, b""
+    site.pages["/in"] = 302, {"Location": "/on", "Set-Cookie": "b=é"}, b""
+    site.redirect("/on", f"{other}/out")
+    site.html("/out", "out")
+    web = web_for(site)
+    for _ in range(2):
+        await web.call("scrape", url=site.url)
+    assert [headers["Cookie"] for _, headers in site.requests] == [None, "a=1", "a=1", None] * 2
 
 
 async def test_a_server_that_stalls_is_left(site):

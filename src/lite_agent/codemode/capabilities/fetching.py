@@ -95,7 +95,7 @@ class Fetched:
 
 @dataclass(frozen=True)
 class Fetcher:
-    """Makes GET requests, with no cookies, no credentials and no proxy."""
+    """Makes GET requests, with no credentials and no proxy. Cookies last for one `get`."""
 
     guard: Guard
     max_bytes: int
@@ -109,24 +109,24 @@ class Fetcher:
 
     async def get(self, address: str) -> Fetched:
         """Follow redirects to a body, or raise `ToolError`."""
-        url = web_url(address)
+        url, cookies = web_url(address), httpx.Cookies()
         with anyio.move_on_after(self.timeout):
             for _ in range(self.max_redirects + 1):
-                answer = await self._hop(url)
+                answer = await self._hop(url, cookies)
                 if isinstance(answer, Fetched):
                     return answer
                 url = answer
             raise ToolError(f"The page redirects more than {self.max_redirects} times.")
         raise ToolError(f"{url.host} did not send the page within {self.timeout:g} s.")
 
-    async def _hop(self, url: httpx.URL) -> Fetched | httpx.URL:
+    async def _hop(self, url: httpx.URL, cookies: httpx.Cookies) -> Fetched | httpx.URL:
         if url.userinfo:
             raise ToolError("A URL with a user name or a password is not fetched.")
         addresses = await self.guard.addresses(url)
         problem: Exception | None = None
         for address in addresses:
             try:
-                return await self._request(url, address, self.timeout / len(addresses))
+                return await self._request(url, cookies, address, self.timeout / len(addresses))
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 problem = error
             except (httpx.HTTPError, ssl.SSLError, zlib.error) as error:
@@ -134,11 +134,14 @@ class Fetcher:
                 break
         raise ToolError(f"{url.host} cannot be read: {_reason(problem)}")
 
-    async def _request(self, url: httpx.URL, address: str, patience: float) -> Fetched | httpx.URL:
+    async def _request(
+        self, url: httpx.URL, cookies: httpx.Cookies, address: str, patience: float
+    ) -> Fetched | httpx.URL:
+        named = httpx.Request("GET", url, headers=_HEADERS, cookies=cookies)
         request = httpx.Request(
             "GET",
             url.copy_with(host=address),
-            headers={**_HEADERS, "Host": url.netloc.decode()},
+            headers=named.headers,
             extensions={"sni_hostname": url.raw_host.decode(), "timeout": {"connect": patience}},
         )
         async with (
@@ -146,12 +149,21 @@ class Fetcher:
             aclosing(await transport.handle_async_request(request)) as response,
         ):
             if response.has_redirect_location:
+                response.request = named  # cookies belong to the name, not to the address
+                _keep_cookies(response, cookies)
                 return web_url(response.headers["location"], url)
             if not response.is_success:
                 raise ToolError(f"{url.host} answered with the status {response.status_code}.")
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
             body = await read_body(response, self.max_bytes)
             return Fetched(str(url), media_type, response.charset_encoding, body)
+
+
+def _keep_cookies(response: httpx.Response, cookies: httpx.Cookies) -> None:
+    cookies.extract_cookies(response)
+    for it in list(cookies.jar):
+        if not f"{it.name}{it.value}".isascii():  # which httpx cannot send
+            cookies.jar.clear(it.domain, it.path, it.name)
 
 
 def _reason(error: BaseException | None) -> str:

@@ -46,7 +46,7 @@ def web_capability(
     ssl_context: ssl.SSLContext | None = None,
 ) -> Capability:
     """`scrape`, and with an `engine`, `search`. A private address must be listed to be reached."""
-    require_extra("web", "markdownify", "bs4")
+    require_extra("web", "markdownify", "bs4", "lxml", "webencodings")
     if not (max_bytes > 0 and timeout > 0 and max_redirects >= 0):
         raise ConfigError("max_bytes= and timeout= must be over 0, and max_redirects= 0 or more.")
     if engine is not None and not hasattr(engine, "search"):
@@ -60,7 +60,9 @@ def web_capability(
         from lite_agent.codemode.capabilities.scraping import readable
 
         page = await fetcher.get(url)
-        title, markdown = await anyio.to_thread.run_sync(readable, page, abandon_on_cancel=True)
+        title, markdown = await anyio.to_thread.run_sync(
+            readable, page, anyio.from_thread.check_cancelled, abandon_on_cancel=True
+        )
         return WebPage(page.url, title, markdown)
 
     @tool(name="web_search", idempotent=True, security=_REACH, timeout=timeout)
