@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import threading
 
 import pytest
 
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.slow
 FORM = """<title>Form</title><form action=/done><input name=q></form>
 <a href=/done target=_blank>Next</a><p id=out></p>
 <button onclick="alert(1); out.innerText = 'Thé ' + (document.cookie = 'a=1')">Go</button>"""
+SVG = b"<svg xmlns='http://www.w3.org/2000/svg'><text>tea</text></svg>"
 
 
 @pytest.fixture
@@ -53,6 +55,8 @@ async def test_a_session_uses_a_page_of_its_own(browser, site, tmp_path):
     assert await browser.call("text") == "?q=a%26b"
     assert await browser.call("screenshot", path="shots/a.png") == "shots/a.png"
     assert (tmp_path / "shots/a.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(ToolError, match=r"end with \.png"):
+        await browser.call("screenshot", path="a.jpg")
     await browser.call("close")
     with pytest.raises(ToolError, match="No page is open"):
         await browser.call("text")
@@ -82,7 +86,12 @@ async def test_a_page_reaches_no_private_address_and_no_file(browser, site, priv
         assert await browser.call("text", selector="#end") == "tried"
         with pytest.raises(BlockingIOError):
             udp.recv(1)
-    for url in (private.url, f"{site.url}/away"):
+    site.html("/link", f"<a href={private.url}>In</a>")
+    await browser.call("open", url=f"{site.url}/link")
+    with pytest.raises(ToolError, match="private"):
+        await browser.call("click", selector="a")
+    site.redirect("/tls", private.url.replace("http", "https"))
+    for url in (private.url, f"{site.url}/tls", f"{site.url}/away"):
         with pytest.raises(ToolError, match="private"):
             await browser.call("open", url=url)
     with pytest.raises(ToolError, match="no URL"):
@@ -112,3 +121,29 @@ async def test_a_page_that_hangs_is_replaced_and_keeps_its_cookies(browser, site
         await browser.call("click", selector="button")
     assert (await browser.call("open", url=site.url))["status"] == 200
     assert site.requests[-1][1]["Cookie"] == "a=1"
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_an_action_tells_where_it_led(browser, site, monkeypatch):
+    monkeypatch.setattr("lite_agent.codemode.capabilities.navigation._MAX_LOAD_SECONDS", 0.1)
+    done = threading.Event()
+    site.pages["/stalls"] = lambda handler: done.wait(30)
+    site.pages["/zip"] = 200, {"Content-Type": "application/zip"}, b"PK"
+    site.pages["/xml"] = 200, {"Content-Type": "image/svg+xml"}, SVG
+    site.html("/", "<script>location = '/shop'</script>")
+    site.html(
+        "/shop",
+        """<title>Shop</title><img src=/stalls><p hidden>Buy</p><a href=/zip>Zip</a>
+        <select id=size><option>Small<option value=l>Large</select>
+        <button onclick="document.title = size.value">Buy</button>""",
+    )
+    assert (await browser.call("open", url=f"{site.url}/absent"))["status"] == 404
+    opened = await browser.call("open", url=site.url)
+    assert opened == {"url": f"{site.url}/shop", "title": "Shop", "status": 200}
+    await browser.call("type", selector="select", text="Large")
+    assert (await browser.call("click", selector="text=Buy"))["title"] == "l"
+    done.set()
+    with pytest.raises(ToolError, match="is a download"):
+        await browser.call("click", selector="a")
+    await browser.call("open", url=f"{site.url}/xml")
+    assert await browser.call("text") == "tea"

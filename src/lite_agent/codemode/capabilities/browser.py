@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.codemode.capabilities.chromium import Chromium, Launch
+from lite_agent.codemode.capabilities.chromium import Chromium, Launch, Location, Opened
 from lite_agent.codemode.capabilities.fetching import Guard, web_url
 from lite_agent.codemode.capabilities.parts import (
     Workspace,
@@ -24,7 +23,7 @@ from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
 
 if TYPE_CHECKING:
-    from playwright.async_api import Page
+    from playwright.async_api import Locator, Page
 
 MAX_CHARACTERS = 4_000_000
 
@@ -33,21 +32,6 @@ _LOOKS = Security(network="none", filesystem="none", effects="none")
 _SAVES = Security(network="none", filesystem="workspace", effects="workspace")
 # A link that asks for a new tab opens in the one page that there is.
 _SAME_TAB = "it => it.closest('a, form')?.setAttribute('target', '_self')"
-
-
-@dataclass(frozen=True, slots=True)
-class Location:
-    """Where the page is now."""
-
-    url: str
-    title: str
-
-
-@dataclass(frozen=True, slots=True)
-class Opened(Location):
-    """Where the page is now, and the HTTP status that it came with."""
-
-    status: int | None
 
 
 def browser_capability(
@@ -73,7 +57,7 @@ def browser_capability(
     program = None if executable is None else os.fspath(executable)
     chromium = Chromium(Launch(guard, program, timeout, max_pages, sandbox))
     files = None if workspace is None else as_files(workspace)
-    it = _Functions(chromium, guard, files)
+    it = _Functions(chromium, guard, files, timeout)
     screenshot = tool(
         it.screenshot, name="browser_screenshot", security=_SAVES if files else _LOOKS
     )
@@ -98,54 +82,54 @@ def _owner(ctx: ToolContext[Any]) -> tuple[str, str, str | None]:
 
 
 class _Functions:
-    def __init__(self, chromium: Chromium, guard: Guard, files: Files | None) -> None:
-        self._chromium, self._guard, self._files = chromium, guard, files
+    def __init__(
+        self, chromium: Chromium, guard: Guard, files: Files | None, timeout: float
+    ) -> None:
+        self._chromium, self._guard, self._files, self._timeout = chromium, guard, files, timeout
 
     async def open(self, ctx: ToolContext[Any], url: str) -> Opened:
         """Go to a URL."""
         target = web_url(url)
         await self._guard.addresses(target)  # for a plain refusal; the proxy is what enforces it
-
-        async def action(page: Page) -> Opened:
-            response = await page.goto(str(target))
-            return Opened(page.url, await page.title(), response.status if response else None)
-
-        opened = await self._chromium.use(_owner(ctx), action, create=True)
-        if opened.status in (403, 502):  # which may be the proxy's answer to a redirect
-            await self._guard.addresses(web_url(opened.url))
-        return opened
+        return await self._follow(
+            ctx, lambda page: page.goto(str(target), wait_until="commit"), create=True
+        )
 
     async def click(self, ctx: ToolContext[Any], selector: str) -> Location:
-        """Click an element, and wait for any page that this loads."""
+        """Click a visible element, and wait for any page that this loads."""
 
-        async def action(page: Page) -> Location:
-            element = page.locator(selector).first
+        async def action(page: Page) -> None:
+            element = await _find(page, selector, visible=True)
             await element.evaluate(_SAME_TAB)
             await element.click()
-            return await _location(page)
 
-        return await self._chromium.use(_owner(ctx), action)
+        now = await self._follow(ctx, action)
+        return Location(now.url, now.title)
 
     async def type(
         self, ctx: ToolContext[Any], selector: str, text: str, submit: bool = False
     ) -> Location:
-        """Replace a field's text. With submit, press Enter."""
+        """Replace a field's text, or choose that option of a select. With submit, press Enter."""
 
-        async def action(page: Page) -> Location:
-            element = page.locator(selector).first
-            await element.fill(text)
+        async def action(page: Page) -> None:
+            element = await _find(page, selector, visible=True)
             if submit:
                 await element.evaluate(_SAME_TAB)
+            if await element.evaluate("it => (it.control ?? it).localName") == "select":
+                await element.select_option(text)
+            else:
+                await element.fill(text)
+            if submit:
                 await element.press("Enter")
-            return await _location(page)
 
-        return await self._chromium.use(_owner(ctx), action)
+        now = await self._follow(ctx, action)
+        return Location(now.url, now.title)
 
-    async def text(self, ctx: ToolContext[Any], selector: str = "body") -> str:
+    async def text(self, ctx: ToolContext[Any], selector: str = ":root") -> str:
         """Get an element's visible text."""
         return await self._read(ctx, selector, "it.innerText ?? it.textContent")
 
-    async def html(self, ctx: ToolContext[Any], selector: str = "html") -> str:
+    async def html(self, ctx: ToolContext[Any], selector: str = ":root") -> str:
         """Get an element's HTML, as scripts have left it."""
         return await self._read(ctx, selector, "it.outerHTML")
 
@@ -155,6 +139,8 @@ class _Functions:
         """Take a PNG. With a path, save it there and give the path."""
         if path is not None and self._files is None:
             raise ToolError("This browser has no workspace to save in. Leave out the path.")
+        if path is not None and not path.lower().endswith(".png"):
+            raise ToolError("The picture is a PNG, so its path must end with .png.")
         png = await self._chromium.use(_owner(ctx), lambda it: it.screenshot(full_page=full_page))
         if path is not None and self._files:
             await self._files.operations.write(ctx, path, png)
@@ -167,16 +153,42 @@ class _Functions:
         """Close the page, and forget its cookies."""
         await self._chromium.release(_owner(ctx))
 
-    async def _read(self, ctx: ToolContext[Any], selector: str, expression: str) -> str:
-        script = f"it => ({expression}).slice(0, {MAX_CHARACTERS + 1})"
-        text = await self._chromium.use(
-            _owner(ctx), lambda page: page.locator(selector).first.evaluate(script)
+    async def _follow(
+        self,
+        ctx: ToolContext[Any],
+        action: Callable[[Page], Awaitable[object]],
+        *,
+        create: bool = False,
+    ) -> Opened:
+        from lite_agent.codemode.capabilities.navigation import follow
+
+        return await self._chromium.use(
+            _owner(ctx),
+            lambda page: follow(page, lambda: action(page), self._guard, self._timeout),
+            create=create,
         )
+
+    async def _read(self, ctx: ToolContext[Any], selector: str, expression: str) -> str:
+        async def action(page: Page) -> str:
+            element = await _find(page, selector, visible=False)
+            return str(
+                await element.evaluate(f"it => ({expression}).slice(0, {MAX_CHARACTERS + 1})")
+            )
+
+        text = await self._chromium.use(_owner(ctx), action)
         if len(text) > MAX_CHARACTERS:
             raise ToolError(f"That is over {MAX_CHARACTERS:,} characters. Select a smaller part.")
-        return str(text)
+        return text
 
 
-async def _location(page: Page) -> Location:
-    await page.wait_for_load_state()
-    return Location(page.url, await page.title())
+async def _find(page: Page, selector: str, *, visible: bool) -> Locator:
+    from playwright.async_api import TimeoutError as PageTimeout
+
+    matches = page.locator(selector)
+    element = (matches.locator("visible=true") if visible else matches).first
+    try:
+        await element.wait_for(state="attached")
+    except PageTimeout:
+        what = "visible element" if visible else "element"
+        raise ToolError(f"No {what} matches {selector[:200]!r}.") from None
+    return element

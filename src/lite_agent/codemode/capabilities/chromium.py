@@ -43,6 +43,21 @@ _NO_PAGE = "No page is open: it was closed, or was lost in a restart. Call open 
 
 
 @dataclass(frozen=True, slots=True)
+class Location:
+    """Where the page is now."""
+
+    url: str
+    title: str
+
+
+@dataclass(frozen=True, slots=True)
+class Opened(Location):
+    """Where the page is now, and the HTTP status that it came with."""
+
+    status: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     """How Chromium is run."""
 
@@ -135,6 +150,8 @@ class _Tab:
                     return await action(self._page)
             except Error as error:
                 problem = error.message[:600].strip()
+            except ToolError as error:  # a page that is stuck has no elements to find either
+                problem = str(error)
             except TimeoutError:
                 problem = f"That took over {self._timeout:g} s."
             if not await _answers(self._page):
