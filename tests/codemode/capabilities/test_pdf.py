@@ -81,8 +81,13 @@ async def test_a_document_reads_back_and_fetches_nothing(tmp_path, site, fonts):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("markdown", "why"),
-    [("茶", r"U\+8336"), ("> " * 99 + "a", "nests"), ("a" * 500_001, "over")],
-    ids=["no font", "deep", "long"],
+    [
+        ("茶", r"U\+8336"),
+        ("> " * 99 + "a", "nests"),
+        ("*" * 2000 + "a" + "*" * 2000, "nests"),
+        ("a" * 500_001, "over"),
+    ],
+    ids=["no font", "deep", "deep styles", "long"],
 )
 async def test_nothing_is_dropped_silently(tmp_path, fonts, markdown, why):
     with pytest.raises(ToolError, match=why):
@@ -111,3 +116,37 @@ async def test_right_to_left_words_are_drawn_from_the_right(tmp_path, fonts):
         "\u05d2\u05d1\u05d0",
         "end",
     ]
+
+
+async def read_back(folder, markdown):
+    """The pages, and how far from the left each piece of text on the first one starts."""
+    from pypdf import PdfReader
+
+    await pdf_capability(folder).call("create", markdown=markdown, path="a.pdf")
+    pages, lefts = PdfReader(folder / "a.pdf").pages, {}
+    pages[0].extract_text(visitor_text=lambda text, _, at, *__: lefts.update({text.strip(): at[4]}))
+    return pages, lefts
+
+
+@pytest.mark.slow
+async def test_what_is_in_a_list_or_a_quotation_is_indented(tmp_path, fonts):
+    markdown = "plain\n\n> quoted\n\n1. one\n\n   more\n2. ```\n   code\n   ```"
+    (page,), lefts = await read_back(tmp_path, markdown)
+    assert lefts["plain"] < lefts["quoted"] == lefts["more"]
+    assert page.extract_text().split()[-2:] == ["2.", "code"]
+
+
+@pytest.mark.slow
+async def test_a_table_fits_its_contents_and_runs_over_pages(tmp_path, fonts):
+    rows = ["N | Text", "- | -", f"[1](https://site.test/) | a<br>{'word ' * 900}", "2 | last"]
+    pages, _ = await read_back(tmp_path, "\n".join(f"| {it} |" for it in rows))
+    texts = [it.extract_text() for it in pages]
+    assert len(pages) == 2 and "".join(texts).count("word") == 900  # halves would take three
+    assert texts[0].startswith("N Text\n1 a\nword")
+    assert pages[0]["/Annots"][0].get_object()["/A"]["/URI"] == "https://site.test/"
+
+
+def test_scripts_whose_vowels_move_are_shaped():
+    from lite_agent.codemode.capabilities.typesetting import needs_shaping
+
+    assert needs_shaping("किताब") and not needs_shaping("thé 茶")

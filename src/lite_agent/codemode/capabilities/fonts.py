@@ -43,14 +43,16 @@ def choose(text: str, given: Sequence[Path]) -> Fonts:
     }
     preferred = [installed[name] for name in _TEXT if name in installed]
     others = sorted(installed.values(), key=lambda it: "regular" not in it.stem.lower())
-    wanted = {it for it in text if unicodedata.category(it) not in ("Cc", "Cf")} | set("a•1.")
+    wanted = {it for it in text if unicodedata.category(it) not in ("Cc", "Cf")} | set(
+        "a•0123456789.\xa0"
+    )
     chosen: list[Path] = []
     for path in (*given, *preferred, *others):
         if found := wanted & _characters(path):
             chosen.append(path)
             if not (wanted := wanted - found):
                 code = next((installed[it] for it in _CODE if it in installed), chosen[0])
-                return Fonts(chosen[0], code, chosen)
+                return Fonts(chosen[0], code, chosen[1:])
     listed = ", ".join(f"{it!r} (U+{ord(it):04X})" for it in sorted(wanted)[:10])
     raise ToolError(
         f"No font here has {listed}. Write without them, or have the host install a font that "

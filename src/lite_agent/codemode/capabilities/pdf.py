@@ -55,8 +55,9 @@ def pdf_capability(
 
         if len(markdown) > MAX_CHARACTERS:
             raise ToolError(f"The Markdown is over {MAX_CHARACTERS:,} characters.")
+        check = anyio.from_thread.check_cancelled
         data, pages = await anyio.to_thread.run_sync(
-            typeset, markdown, title, given, paper, abandon_on_cancel=True
+            typeset, markdown, title, given, paper, check, abandon_on_cancel=True
         )
         await files.operations.write(ctx, path, data)
         return Pdf(path, pages, len(data))
