@@ -2,9 +2,11 @@
 
 import asyncio
 import email.policy
+import socket
 import ssl
 from contextlib import ExitStack
 
+import anyio
 import pytest
 import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
@@ -133,7 +135,7 @@ async def test_tls_is_checked_and_never_skipped(office):
         ({"to": "eve@example.test.other.test"}, "not an allowed"),
         ({"bcc": ["eve@other.test"]}, "not an allowed"),
         ({"to": []}, "1 to 50"),
-        ({"to": "gone@example.test"}, "No such user"),
+        ({"to": "gone@example.test"}, "gone@example.test (550 No such user)"),
         ({"attachment_paths": ["../outside"]}, "outside"),
         ({"attachment_paths": ["absent"]}, "cannot be attached"),
         ({"attachment_paths": ["key"]}, "guards"),
@@ -156,8 +158,62 @@ async def test_what_is_refused_is_not_sent(office, tmp_path, change, why):
         {"allow_recipients": "*@example.test"},
         {"allow_recipients": ["*example.test"]},
         {"sender": "nobody"},
+        {"sender": "a@host.test, b@host.test"},
+        {"timeout": 0},
     ],
 )
 def test_unsafe_settings_are_refused(options):
     with pytest.raises(ConfigError):
         email_capability("127.0.0.1", **BASIC | options)
+
+
+@one_loop
+@pytest.mark.parametrize(
+    "subject",
+    [
+        "чай пить " * 20 + "чай",
+        "Re: Grüße aus Köln und München, schöne Grüße für die Übergabe über Öl",
+        "plain words " * 20 + "end",
+    ],
+    ids=range(3),
+)
+async def test_a_long_subject_keeps_its_spaces(office, subject):
+    await office.capability().call("send", **LETTER | {"subject": subject})
+    assert office.letters[0][1]["Subject"] == subject
+
+
+@one_loop
+async def test_domains_in_any_script_reach_their_own_servers(office):
+    mail = office.capability(sender="Büro <b@bücher.test>", allow_recipients=["*@Straße.test"])
+    await mail.call("send", **LETTER | {"to": "a@straße.test"})
+    ((recipients, message),) = office.letters
+    assert (recipients, message["From"]) == (
+        ["a@xn--strae-oqa.test"],
+        "Büro <b@xn--bcher-kva.test>",
+    )
+    with pytest.raises(ToolError, match="not an allowed"):
+        await mail.call("send", **LETTER | {"to": "a@strasse.test"})
+
+
+@one_loop
+async def test_one_copy_or_one_file_needs_no_list(office, tmp_path):
+    (tmp_path / "a.csv").write_bytes("чай".encode())
+    mail = office.capability(workspace=tmp_path)
+    await mail.call("send", **LETTER, cc="bo@example.test", bcc=None, attachment_paths="a.csv")
+    ((recipients, message),) = office.letters
+    assert recipients == ["ada@example.test", "bo@example.test"]
+    assert [it.get_content() for it in message.iter_attachments()] == ["чай"]
+
+
+async def test_a_send_that_is_cancelled_while_it_connects_sends_nothing():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(10)
+        mail = email_capability(*server.getsockname(), tls="none", **BASIC)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: mail.call("send", **LETTER))
+            client, _ = await anyio.to_thread.run_sync(server.accept)
+            tasks.cancel_scope.cancel()
+        with client:
+            client.settimeout(10)
+            client.sendall(b"220 Ready\r\n")
+            assert client.recv(100) == b""

@@ -5,9 +5,13 @@ from __future__ import annotations
 import mimetypes
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from email.header import Header
 from email.message import EmailMessage
 from email.policy import SMTP
-from email.utils import formatdate
+from email.utils import formataddr, formatdate, getaddresses
+
+import idna
 
 from lite_agent.core import ToolError
 
@@ -19,34 +23,58 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|=\?[^?]*\?[
 _MAX_HEADER = 900
 
 
+def in_ascii(text: str) -> str:
+    """An address or a pattern with its domain as DNS spells it, if it has such a spelling."""
+    local, at, domain = text.strip(" ").rpartition("@")
+    with suppress(UnicodeError):
+        # Python's own codec has the rules of 2003, by which straße.de is another's strasse.de.
+        labels = [
+            it if it.isascii() else idna.encode(it, uts46=True).decode() for it in domain.split(".")
+        ]
+        domain = ".".join(labels).lower()
+    return f"{local}{at}{domain}"
+
+
+def checked_sender(text: str) -> tuple[str, str]:
+    """The `From` header and the bare address of one sender, or `ToolError`."""
+    found = getaddresses([_one_line("sender", text)])
+    if len(found) != 1:
+        raise ToolError(f"{text!r} is not one sender. Put a name with a comma in double quotes.")
+    name, address = found[0][0], checked_address(found[0][1])
+    return formataddr((name, address)), address
+
+
 def checked_address(text: str) -> str:
     """One bare address with its domain in ASCII, or `ToolError`."""
-    local, _, domain = text.strip(" ").rpartition("@")
-    try:
-        address = f"{local}@{domain.encode('idna').decode().lower()}"
-    except UnicodeError:
-        address = ""
+    address = in_ascii(text)
     if len(address) > 254 or not _ADDRESS.fullmatch(address):
         raise ToolError(f"{text[:300]!r} is not one plain address, such as ada@example.com.")
     return address
 
 
 def compose(
-    headers: Mapping[str, str | Sequence[str]], body: str, attachments: Sequence[tuple[str, bytes]]
+    headers: Mapping[str, str], subject: str, body: str, attachments: Sequence[tuple[str, bytes]]
 ) -> bytes:
-    """The message as it is sent, in 7-bit lines. A list in `headers` has checked addresses."""
-    message = EmailMessage(SMTP.clone(cte_type="7bit"))
+    """The message as it is sent, in 7-bit lines. `headers` are checked already, and in ASCII."""
+    message = EmailMessage(SMTP.clone(cte_type="7bit", refold_source="none"))
     message["Date"] = formatdate(localtime=True)
-    for name, value in headers.items():
+    # Folded here, since `EmailMessage` loses spaces between the encoded words that it makes.
+    for name, value in {**headers, "Subject": _one_line("subject", subject)}.items():
         if value:
-            message[name] = _one_line(name, value) if isinstance(value, str) else ", ".join(value)
+            message.set_raw(name, Header(value, header_name=name).encode())
     message.set_content(body.encode(errors="replace").decode(), cte="quoted-printable")
     for name, data in attachments:
         guessed, compressed = mimetypes.guess_type(name)
         plain = guessed and not compressed and not guessed.startswith(("message/", "multipart/"))
         kind, _, subtype = (str(guessed) if plain else "application/octet-stream").partition("/")
-        message.add_attachment(data, kind, subtype, filename=_one_line("file's name", name))
+        params = {"charset": "utf-8"} if kind == "text" and _is_utf8(data) else {}
+        filename = _one_line("file's name", name)
+        message.add_attachment(data, kind, subtype, filename=filename, params=params)
     return message.as_bytes()
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _one_line(what: str, text: str) -> str:

@@ -9,13 +9,17 @@ import ssl
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from email.utils import parseaddr
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import anyio
 
-from lite_agent.codemode.capabilities.letters import checked_address, compose
+from lite_agent.codemode.capabilities.letters import (
+    checked_address,
+    checked_sender,
+    compose,
+    in_ascii,
+)
 from lite_agent.codemode.capabilities.parts import Workspace, as_files, rooted
 from lite_agent.codemode.capability import Capability
 from lite_agent.core import ConfigError, Security, ToolContext, ToolError
@@ -53,6 +57,8 @@ def email_capability(
     """Email from `sender`, to addresses such as `*@example.com`. Attachments need a `workspace`."""
     if tls not in _PORTS:
         raise ConfigError(f'tls= is "starttls", "implicit" or "none", not {tls!r}.')
+    if not (host and timeout > 0):
+        raise ConfigError("Give the mail server's host, and a timeout= over 0.")
     if (username is None) != (password is None) or not f"{username}{password}".isascii():
         raise ConfigError("Give both username= and password=, in ASCII, or neither.")
     if password is not None and tls == "none":
@@ -61,14 +67,13 @@ def email_capability(
     if not allowed or not all(it == "*" or "@" in it[1:-1] for it in allowed):
         raise ConfigError('allow_recipients= takes a list, such as ["*@example.com"] or ["*"].')
     try:
-        origin = checked_address(parseaddr(sender)[1])
-        compose({"From": sender}, "", ())
+        author, origin = checked_sender(sender)
     except ToolError as error:
         raise ConfigError(f"sender=: {error}") from error
     login = None if username is None or password is None else (username, password)
     server = _Server(host, port or _PORTS[tls], tls, ssl_context, timeout, login)
     files = None if workspace is None else as_files(workspace)
-    outgoing = _Outgoing(server, sender, origin, [it.lower() for it in allowed], files)
+    outgoing = _Outgoing(server, author, origin, [in_ascii(it).lower() for it in allowed], files)
     reach = Security(network="any", filesystem="workspace" if files else "none", effects="external")
     send = rooted(tool(outgoing.send, name="email_send", security=reach), files)
     return Capability("email", f"Email from {sender}, to {', '.join(allowed)}.", [send])
@@ -92,6 +97,7 @@ class _Server:
                     smtp.starttls(context=self.ssl_context or ssl.create_default_context())
                 if self.login:
                     smtp.login(*self.login)
+                anyio.from_thread.check_cancelled()  # the last moment at which that can stop it
                 outcome = "It is unknown whether the message was sent."
                 refused = smtp.sendmail(origin, recipients, message)
                 with suppress(OSError):  # it is sent, however the goodbye goes
@@ -99,8 +105,12 @@ class _Server:
                 return list(refused)
         except smtplib.SMTPAuthenticationError:  # whose text may repeat the credentials
             raise ToolError("The mail server refused the login. Nothing was sent.") from None
-        except (smtplib.SMTPResponseException, smtplib.SMTPRecipientsRefused) as error:
-            raise ToolError(f"The mail server refused: {error}. Nothing was sent.") from error
+        except smtplib.SMTPRecipientsRefused as error:
+            why = "; ".join(f"{to} ({_reply(*reply)})" for to, reply in error.recipients.items())
+            raise ToolError(f"The mail server refused {why}. Nothing was sent.") from error
+        except smtplib.SMTPResponseException as error:
+            why = _reply(error.smtp_code, error.smtp_error)
+            raise ToolError(f"The mail server refused: {why}. Nothing was sent.") from error
         except OSError as error:
             raise ToolError(f"The mail server failed: {error}. {outcome}") from error
 
@@ -110,6 +120,14 @@ class _Server:
             return smtplib.SMTP(self.host, self.port, name, self.timeout)
         context = self.ssl_context or ssl.create_default_context()
         return smtplib.SMTP_SSL(self.host, self.port, name, timeout=self.timeout, context=context)
+
+
+def _reply(code: int, text: bytes | str) -> str:
+    return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"[:300]
+
+
+def _listed(given: list[str] | str | None) -> list[str]:
+    return [given] if given and isinstance(given, str) else list(given or ())
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,29 +144,29 @@ class _Outgoing:
         to: list[str] | str,
         subject: str,
         body: str,
-        cc: tuple[str, ...] = (),
-        bcc: tuple[str, ...] = (),
-        attachment_paths: tuple[str, ...] = (),
+        cc: list[str] | str | None = None,
+        bcc: list[str] | str | None = None,
+        attachment_paths: list[str] | str | None = None,
     ) -> Sent:
         """Send plain text. Each recipient is a bare address."""
-        direct, copied, blind = map(self._checked, ([to] if isinstance(to, str) else to, cc, bcc))
+        direct, copied, blind = (self._checked(_listed(it)) for it in (to, cc, bcc))
         recipients = list(dict.fromkeys(direct + copied + blind))
         if not 0 < len(recipients) <= MAX_RECIPIENTS:
             raise ToolError(f"Give 1 to {MAX_RECIPIENTS} recipients.")
         id = f"<{ctx.idempotency_key}@{self.origin.rpartition('@')[2]}>"
-        headers: dict[str, str | list[str]] = {"From": self.sender, "To": direct, "Cc": copied}
-        headers |= {"Subject": subject, "Message-ID": id, "Auto-Submitted": "auto-generated"}
+        headers = {"From": self.sender, "To": ", ".join(direct), "Cc": ", ".join(copied)}
+        headers |= {"Message-ID": id, "Auto-Submitted": "auto-generated"}
         hidden = hidden_paths(ctx)
 
         def build() -> bytes:
             room, attachments = MAX_BYTES - len(body.encode(errors="replace")), []
-            for path in attachment_paths:
+            for path in _listed(attachment_paths):
                 data = self._attachment(path, hidden, max(room, 0))
                 attachments.append((os.path.basename(path), data))
                 room -= len(data)
             if room < 0:
                 raise ToolError(f"The body and the attachments are over {MAX_BYTES:,} bytes.")
-            return compose(headers, body, attachments)
+            return compose(headers, subject, body, attachments)
 
         message = await anyio.to_thread.run_sync(build)
         refused = await anyio.to_thread.run_sync(
