@@ -1,6 +1,7 @@
 """Listing a session's programs: whose they are, and the files that capabilities wrote for them."""
 
 import json
+import shutil
 from itertools import repeat
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import pytest
 
 from lite_agent import Agent, StorageError, ToolContext
 from lite_agent.codemode import CodeMode, executions
-from lite_agent.codemode.capabilities import file_capability
+from lite_agent.codemode.capabilities import browser_capability, file_capability, pdf_capability
 from lite_agent.sdk import Subagents
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
+from tests.codemode.capabilities.support import Site, resolver
 from tests.codemode.running import Heard, Shop, approve, coder, run, writer
+from tests.components import missing
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "codemode-files-v1.jsonl"
 
@@ -88,6 +91,22 @@ await file.write("../outside", "x")
         first, second, third = executions(await agent.state("s"))
     assert contents(first) == [("docs/a.txt", "one é".encode()), ("own", b"mine")]
     assert (contents(second), contents(third)) == ([], [("docs/a.txt", b"")])
+
+
+@pytest.mark.slow
+async def test_a_pdf_and_a_screenshot_are_listed(tmp_path):
+    if not shutil.which("chromium"):
+        missing("chromium is not on PATH")
+    with Site() as site:
+        site.html("/", "Tea")
+        browser = browser_capability(
+            tmp_path, allow_domains=["*.test", site.address], resolver=resolver
+        )
+        program = f"await pdf.create('# Tea', 'a.pdf')\nawait browser.open({site.url!r})\n"
+        async with coder([pdf_capability(tmp_path), browser]) as agent:
+            await run(agent, program + "await browser.screenshot('a.png')")
+            (execution,) = executions(await agent.state("s"))
+    assert contents(execution) == [(it, (tmp_path / it).read_bytes()) for it in ("a.pdf", "a.png")]
 
 
 async def test_a_file_outlives_a_restart_and_is_listed_meanwhile(tmp_path):

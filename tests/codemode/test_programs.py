@@ -138,6 +138,7 @@ async def test_the_model_is_told_of_calls_that_were_not_made(executor):
         text = await run(agent, "asyncio.create_task(pay(1))\nprint(await note('paid'))")
         said = text.splitlines()  # between these, CPython also names the task
         assert (said[0], said[-1]) == ("paid", "[Not awaited to the end, and not made: pay]")
+        assert "line 1" in await run(agent, "asyncio.create_task(pay(2))\nprint('ok')")
     assert shop.effects == ["paid"]
 
 

@@ -15,6 +15,7 @@ from lite_agent.middleware import (
     ContextEngine,
     Fallback,
     Permission,
+    RemoteControl,
     Retry,
 )
 from lite_agent.strategies import Policy
@@ -23,6 +24,7 @@ from tests.conformance.roles import Bugs, Connection, unpassed
 
 BUGS = Bugs("middleware")
 SHIPPED = {
+    RemoteControl: lambda: RemoteControl(0.001),
     Retry: Retry,
     Fallback: lambda: Fallback(FakeProvider(repeat("From the spare."))),
     Budget: lambda: Budget(tokens=100, tool_calls=5, seconds=600),

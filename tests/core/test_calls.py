@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 from dataclasses import replace
 
@@ -6,6 +7,7 @@ import anyio
 import pytest
 
 from lite_agent import ToolContext, ToolError, tool
+from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import call
 from tests.support import (
     abort_at,
@@ -260,3 +262,23 @@ async def test_a_calling_tool_gets_the_value_that_was_returned(value):
     agent = scripted(call("parent"), "ok", tools=[parent])
     await agent.send("Go")
     assert seen == [value, True] and type(seen[0]) is type(value)
+
+
+async def test_a_nested_call_is_two_writes_and_is_stored_before_it_runs():
+    writes = []
+
+    class Counting(MemoryCheckpointer):
+        async def append(self, session_id, entries, expected_head, /):
+            writes.append([json.loads(it)["kind"] for it in entries])
+            return await super().append(session_id, entries, expected_head)
+
+    async def inner() -> str:
+        return " ".join(writes[-1])
+
+    async def outer(ctx: ToolContext) -> str:
+        return (await ctx.call("inner")).text
+
+    agent = scripted(call("outer"), "Done.", tools=[inner, outer], checkpointer=Counting())
+    [result] = results((await agent.send("Go.")).messages)
+    assert result.text == "nested started"
+    assert writes[2:6] == [["started"], ["nested", "started"], ["finished"], ["finished"]]

@@ -11,6 +11,7 @@ from typing import Any
 
 from lite_agent.agent import archive
 from lite_agent.agent.cuts import fresh_start, safe_cut
+from lite_agent.agent.follower import Follower
 from lite_agent.core import (
     Checkpointer,
     ConfigError,
@@ -66,6 +67,10 @@ class Sessions:
         state = replica.state
         return snapshot(session_id, state if at is None else state.as_of(_within(replica, at)))
 
+    def follow(self, session_id: str, after: int = 0) -> Follower:
+        """Watch a session from entry number `after` on, whichever process runs it."""
+        return Follower(self.checkpointer, session_id, after)
+
     async def checkpoints(self, session_id: str) -> Sequence[Checkpoint]:
         """One for each prompt of the conversation, oldest first."""
         replica, lines = await self._load(session_id)
@@ -116,7 +121,10 @@ class Sessions:
         await self._post(session_id, Queued(spoken(prompt), follow_up))
 
     async def abort(self, session_id: str) -> None:
-        """Have the session's live run abort, in whichever process, when it next writes."""
+        """Have the session's live run abort, in whichever process.
+
+        It does so when it next writes, or at once if it has the layer `RemoteControl`.
+        """
         await self._post(session_id, AbortRequested())
 
     async def export(self, session_id: str) -> bytes:

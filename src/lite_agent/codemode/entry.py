@@ -225,7 +225,7 @@ class Entry:
         ]
         text = Text("\n".join(filter(None, lines)))
         result = ctx.tool_call.result([text, *(driver.attached if driver else ())])
-        return replace(result, is_error=status != "ok")
+        return result if status == "ok" else replace(result, is_error=True)
 
 
 def _bounded(text: str, limit: int) -> str:

@@ -33,8 +33,7 @@ class Execution:
 
 def executions(session: SessionState | Context[Any]) -> list[Execution]:
     """A session's executions, oldest first, and then those of each of its subagents."""
-    kept = session._notes if isinstance(session, SessionState) else session._rt.state.notes
-    kinds = [notes.KIND, notes.FILES, *(it for it in list(kept) if it.startswith(_SUBAGENT))]
+    kinds = [notes.KIND, notes.FILES, *(it for it in session.kinds if it.startswith(_SUBAGENT))]
     return list(_of_tree({kind: session.entries(kind) for kind in kinds}, None))
 
 

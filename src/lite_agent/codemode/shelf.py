@@ -37,7 +37,8 @@ class Variables:
     async def aclose(self) -> None:
         """End the interpreter."""
         interpreter, self.interpreter = self.interpreter, None
-        await close_all([interpreter])
+        if interpreter is not None:
+            await close_all([interpreter])
 
 
 class Shelf:

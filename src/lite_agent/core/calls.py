@@ -112,12 +112,13 @@ async def _settle_under(
     rt: Runtime, parent: Frame, call: ToolCall, tool: Tool | None, agent_id: str | None
 ) -> ToolOutcome:
     await rt.log.append()  # an earlier try may have left its entries on their way
-    if call.id not in rt.state.calls:
-        await rt.log.append(Nested(parent.record.call.id, call))
+    record, parent_id = rt.state.calls.get(call.id), parent.record.call.id
+    if record is None:
+        record = CallRecord(call, parent_id)
+        rt.log.stage(Nested(parent_id, call))  # it shares a write with the call's next entry
         if agent_id is None:
-            rt.emit(ToolUse(call, parent.record.call.id))
-    record = rt.state.calls[call.id]
-    if record.call != call:
+            rt.emit(ToolUse(ToolCall(call.id, call.name, jsonable(call.arguments)), parent_id))
+    elif record.call != call:
         raise ToolError(f"The call {call.id!r} differs from the one in the log.")
     try:
         return record.result or await _settle(rt, record, tool, parent, agent_id)
@@ -142,11 +143,12 @@ async def _settle(
         names = ", ".join(rt.offered) or "none"
         result = call.error(f"There is no tool named {call.name!r}. The tools are: {names}.")
     else:
-        frame = Frame(record, tool, rt.state.turn_id, parent, agent_id)
+        frame = Frame(record, tool, rt.state, parent, agent_id)
         outcome = await _through_onion(rt, frame)
         if isinstance(outcome, Pending):
             return outcome
-        result, answer = outcome, None if outcome.is_error else frame.answer
+        record, result = frame.record, outcome
+        answer = None if outcome.is_error else frame.answer
     result = closing.with_work_done(record, result)
     await rt.log.append(Finished(result, True, *answer) if answer else Finished(result))
     if agent_id is None:

@@ -59,6 +59,11 @@ class Context(Generic[Deps]):
         return self._rt.turn
 
     @property
+    def head(self) -> int:
+        """The number of the last entry that is stored."""
+        return self._rt.state.head
+
+    @property
     def model(self) -> ModelProvider:
         """The agent's provider. A layer may give a turn another."""
         return self._rt.config.model
@@ -116,6 +121,15 @@ class Context(Generic[Deps]):
     async def flush(self) -> None:
         """Write now what `append`, `steer` and `spend` have added."""
         await self._rt.log.append()
+
+    async def refresh(self) -> None:
+        """Take in the steers and aborts of other processes now, and not at the next write."""
+        await self._rt.log.refresh()
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of which the session has stored `entries`."""
+        return list(self._rt.state.notes)
 
     def entries(self, kind: str) -> list[Any]:
         """The data of the session's entries of this kind, oldest first. Do not change it."""

@@ -19,7 +19,7 @@ from lite_agent.core.decisions import Pending
 from lite_agent.core.entries import Started
 from lite_agent.core.errors import ToolError
 from lite_agent.core.events import Event, ToolCallEnd, ToolCallStart, ToolRecovered
-from lite_agent.core.frame import Frame, Validated, fingerprint
+from lite_agent.core.frame import Frame, Validated
 from lite_agent.core.hooks import ToolOutcome, resolved
 from lite_agent.core.messages import ToolCall, ToolResult
 from lite_agent.core.protocols import Tool
@@ -35,8 +35,8 @@ def may_run_again(tool: Tool) -> bool:
 
 async def run_once(rt: Runtime, frame: Frame, call: ToolCall) -> ToolOutcome:
     """Run the tool once, however often layers ask."""
-    record = frame.record
     async with frame.lock:
+        record = frame.record
         try:
             validated = frame.validate(call, rt.offered)
             tool, before = validated.tool, frame.outcome
@@ -58,12 +58,10 @@ async def run_once(rt: Runtime, frame: Frame, call: ToolCall) -> ToolOutcome:
 
 
 def _check_gates(rt: Runtime, frame: Frame, validated: Validated) -> Pending | None:
-    if not frame.seals and not frame.record.asks:
-        return None
-    seen = fingerprint(validated.tool.name, validated.shown)
-    if frame.seals - {seen}:
-        raise ToolError("The call was changed after it had been permitted, so it did not run.")
-    return held_back(rt.state, frame, seen)
+    for sealed in frame.seals:
+        if sealed is not validated and sealed.fingerprint != validated.fingerprint:
+            raise ToolError("The call was changed after it had been permitted, so it did not run.")
+    return held_back(rt.state, frame, validated.fingerprint) if frame.record.asks else None
 
 
 async def _write_ahead_and_run(rt: Runtime, frame: Frame, validated: Validated) -> ToolOutcome:

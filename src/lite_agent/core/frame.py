@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-
-import anyio
 
 from lite_agent.core.decisions import Approve
 from lite_agent.core.errors import ToolError
@@ -14,7 +12,8 @@ from lite_agent.core.hooks import ToolOutcome
 from lite_agent.core.jsonform import digest, jsonable
 from lite_agent.core.messages import ToolCall
 from lite_agent.core.protocols import Tool
-from lite_agent.core.state import CallRecord
+from lite_agent.core.semaphore import Semaphore
+from lite_agent.core.state import CallRecord, State
 
 _ABSENT = object()
 
@@ -28,6 +27,11 @@ class Validated:
     values: Mapping[str, Any]
     shown: Mapping[str, Any]
 
+    @property
+    def fingerprint(self) -> str:
+        """What a gate that saw this has seen."""
+        return fingerprint(self.tool.name, self.shown)
+
 
 class Frame:
     """A call's place in this run. None of it is stored."""
@@ -36,25 +40,30 @@ class Frame:
         self,
         record: CallRecord,
         tool: Tool,
-        turn_id: str,
+        state: State,
         parent: Frame | None = None,
         agent_id: str | None = None,
     ) -> None:
-        self.record = record
+        self._record, self._records = record, state.calls
         self.tool = tool
-        self.turn_id = turn_id
+        self.turn_id = state.turn_id
         self.parent = parent
         self.agent_id = agent_id
         self.depth: int = parent.depth + 1 if parent else 0
         self.validated: Validated | None = None
-        self.seals: set[str] = set()
+        self.seals: list[Validated] = []
         self.approval: Approve | None = None
-        self.lock = anyio.Lock(fast_acquire=True)
+        self.lock = Semaphore()
         self.running = False
         self.slots_held = 0
         self.children: set[str] = set()  # the keys of those that are running
         self.outcome: ToolOutcome | None = None
         self.answer: tuple[Any] | None = None
+
+    @property
+    def record(self) -> CallRecord:
+        """How far the call has come. A nested call has a blank record until its first write."""
+        return self._records.get(self._record.call.id, self._record)
 
     def validate(self, call: ToolCall, offered: Mapping[str, Tool]) -> Validated:
         """Check a call, as the model or a layer gave it, or raise `ToolError`."""
@@ -79,8 +88,8 @@ class Frame:
 
     def shown(self, validated: Validated) -> ToolCall:
         """The call for layers to see. It is a copy, so a change in place is seen as a change."""
-        call = self.record.call
-        return replace(call, name=validated.tool.name, arguments=jsonable(validated.shown))
+        call, arguments = self._record.call, jsonable(validated.shown)
+        return ToolCall(call.id, validated.tool.name, arguments, None, call.vendor_id, call.vendor)
 
 
 def fingerprint(name: str, arguments: Mapping[str, Any]) -> str:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
 import anyio
 
@@ -17,19 +16,12 @@ class Grace:
         self._scopes: set[anyio.CancelScope] = set()
         self._hurried = False
 
-    @contextmanager
-    def shield(self) -> Iterator[None]:
+    def shield(self) -> _Shield:
         """Run a block to its end, or raise `TimeoutError` when its time is up."""
-        with anyio.CancelScope(shield=True) as scope:
-            if self._hurried:
-                scope.deadline = anyio.current_time() + GRACE_SECONDS
-            self._scopes.add(scope)
-            try:
-                yield
-            finally:
-                self._scopes.discard(scope)
-        if scope.cancelled_caught:
-            raise TimeoutError(f"no answer within {GRACE_SECONDS:g} s of the abort")
+        scope = anyio.CancelScope(shield=True)
+        if self._hurried:
+            scope.deadline = anyio.current_time() + GRACE_SECONDS
+        return _Shield(scope, self._scopes)
 
     def hurry(self) -> None:
         """Start the clock."""
@@ -37,3 +29,19 @@ class Grace:
             self._hurried = True
             for scope in self._scopes:
                 scope.deadline = anyio.current_time() + GRACE_SECONDS
+
+
+class _Shield:
+    """A class and not a generator, as every write of the log passes through one."""
+
+    def __init__(self, scope: anyio.CancelScope, scopes: set[anyio.CancelScope]) -> None:
+        self._scope, self._scopes = scope, scopes
+
+    def __enter__(self) -> None:
+        self._scopes.add(self._scope.__enter__())
+
+    def __exit__(self, *exception: Any) -> None:
+        self._scopes.discard(self._scope)
+        self._scope.__exit__(*exception)
+        if self._scope.cancelled_caught:
+            raise TimeoutError(f"no answer within {GRACE_SECONDS:g} s of the abort")

@@ -12,6 +12,9 @@ from typing import Any
 MAX_DEPTH = 100
 """How deeply arguments, results and stored data may nest."""
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)  # `json.dumps` would make one for each call
+_SCALARS = frozenset({str, int, bool, type(None)})
+
 
 def jsonable(value: object, fallback: Callable[[Any], object] | None = None) -> Any:
     """Copy a value as plain JSON data, or raise `ValueError`.
@@ -24,7 +27,7 @@ def jsonable(value: object, fallback: Callable[[Any], object] | None = None) -> 
 
 def _plain(value: Any, fallback: Callable[[Any], object] | None, depth: int) -> Any:
     kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
+    if kind in _SCALARS:
         return value
     if kind is float:
         return value if isfinite(value) else json.dumps(value)
@@ -33,9 +36,13 @@ def _plain(value: Any, fallback: Callable[[Any], object] | None, depth: int) -> 
     depth += 1
     if kind is dict or isinstance(value, Mapping):
         return {
-            key if type(key) is str else _key(key, fallback): _plain(item, fallback, depth)
+            key if type(key) is str else _key(key, fallback): (
+                item if type(item) in _SCALARS else _plain(item, fallback, depth)
+            )
             for key, item in value.items()
         }
+    if kind is list:
+        return [_plain(item, fallback, depth) for item in value]
     if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
@@ -54,6 +61,11 @@ def _plain(value: Any, fallback: Callable[[Any], object] | None, depth: int) -> 
 def _key(key: object, fallback: Callable[[Any], object] | None) -> str:
     plain = jsonable(key, fallback)
     return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def dumps(data: object) -> str:
+    """JSON data as text, with no escapes that it does not need."""
+    return _ENCODER.encode(data)
 
 
 def digest(value: object) -> str:

@@ -14,8 +14,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import anyio
-
 from lite_agent.core.entries import (
     AbortRequested,
     Delivered,
@@ -29,8 +27,11 @@ from lite_agent.core.entries import (
 from lite_agent.core.errors import ConfigError, ConflictError, LiteAgentError
 from lite_agent.core.grace import Grace
 from lite_agent.core.protocols import Checkpointer
-from lite_agent.core.replica import Replica, random_id, storage_errors
-from lite_agent.core.storedform import decode, encode
+from lite_agent.core.replica import Replica, random_id, storage_error
+from lite_agent.core.semaphore import Semaphore
+from lite_agent.core.storedform import encode, read_back
+
+_KERNELS_OWN = (Started, RunStarted, Delivered)
 
 
 class Log:
@@ -51,7 +52,7 @@ class Log:
         self._grace = grace
         self._on_abort = on_abort
         self._staged: list[tuple[Entry, bytes]] = []
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._lock = Semaphore()
         self._closed = False
 
     @property
@@ -72,18 +73,28 @@ class Log:
     def _storable(self, entry: Entry) -> tuple[Entry, bytes]:
         try:
             line = encode(entry, self._replica.log_id, self.writer)
-            if isinstance(entry, Started | RunStarted | Delivered):  # all the kernel's own
+            if isinstance(entry, _KERNELS_OWN):
                 return entry, line
-            read_back = decode(line).entry
+            stored = read_back(entry, line)
         except (ValueError, TypeError) as error:
             raise ConfigError(f"A {entry.kind!r} entry cannot be stored: {error}.") from error
-        return entry if isinstance(entry, Seeded) else read_back, line  # a history keeps its caches
+        return entry if isinstance(entry, Seeded) else stored, line  # a history keeps its caches
 
     async def append(self, *entries: Entry) -> None:
         """Store and fold entries, and all that were staged before them."""
         self.stage(*entries)
         if self._staged or self.failure:
             await self._flush()
+
+    async def refresh(self) -> None:
+        """Fold what others have added, without waiting for a write to find it."""
+        async with self._lock:
+            if self._checkpointer is not None and self.failure is None and not self._closed:
+                try:
+                    await self._catch_up(self._checkpointer)
+                except ConflictError as error:
+                    self.failure = error
+                    raise
 
     async def close(self, *entries: Entry) -> None:
         """Write the run's last entries, with what a failed write left over."""
@@ -98,12 +109,13 @@ class Log:
     async def _flush(self) -> None:
         if self.failure is None and self._checkpointer is not None:
             try:
-                with storage_errors("write", self._replica.session_id), self._grace.shield():
+                with self._grace.shield():
                     async with self._lock:
                         if self._staged and self.failure is None:
                             await self._write(self._checkpointer)
-            except LiteAgentError as error:
-                self.failure = self.failure or error
+            except Exception as error:
+                failure = storage_error("write", self._replica.session_id, error)
+                self.failure = self.failure or failure
         if self.failure:
             raise self.failure
 
@@ -115,7 +127,7 @@ class Log:
             try:
                 await checkpointer.append(self._replica.session_id, lines, head)
             except Exception as error:
-                due -= await self._read_back(checkpointer)
+                due -= await self._catch_up(checkpointer)
                 if due > 0 and not isinstance(error, ConflictError):
                     raise
                 if self.state.head == head:
@@ -126,7 +138,7 @@ class Log:
                     self._replica.fold(entry, line)
                 return
 
-    async def _read_back(self, checkpointer: Checkpointer) -> int:
+    async def _catch_up(self, checkpointer: Checkpointer) -> int:
         """Fold what the log has gained, and say how many of the staged entries are in it."""
         landed = 0
         while page := await self._replica.read(checkpointer, self.state.head):

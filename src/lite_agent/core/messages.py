@@ -17,7 +17,7 @@ from math import isfinite
 from typing import Any, Literal, Self, TypeAlias
 
 from lite_agent.core.errors import ConfigError
-from lite_agent.core.jsonform import jsonable
+from lite_agent.core.jsonform import dumps, jsonable
 
 
 @dataclass(frozen=True, slots=True)
@@ -273,7 +273,7 @@ def _content_of(value: object) -> tuple[Content, ...] | None:
 
 def _written(value: object) -> tuple[str, bool]:
     data = jsonable(value, fallback=str)
-    return (data, False) if isinstance(data, str) else (json.dumps(data, ensure_ascii=False), True)
+    return (data, False) if isinstance(data, str) else (dumps(data), True)
 
 
 def _finite(text: str) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from anyio.lowlevel import checkpoint
@@ -23,16 +23,25 @@ def random_id(size: int = 8) -> str:
     return os.urandom(size).hex()
 
 
+def storage_error(action: str, session_id: str, error: Exception) -> LiteAgentError:
+    """What a backend raised, as an error of ours that names the session."""
+    if isinstance(error, LiteAgentError):
+        return error
+    cause = f"{type(error).__name__}: {error}"
+    failure = StorageError(f"Could not {action} session {session_id!r}: {cause}")
+    failure.__cause__ = error
+    return failure
+
+
 @contextmanager
 def storage_errors(action: str, session_id: str) -> Iterator[None]:
-    """Turn whatever a backend raises into a `StorageError` that names the session."""
+    """Raise whatever a backend raises as its `storage_error`."""
     try:
         yield
     except LiteAgentError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise StorageError(f"Could not {action} session {session_id!r}: {cause}") from error
+        raise storage_error(action, session_id, error) from error
 
 
 class Replica:
@@ -50,14 +59,23 @@ class Replica:
 
     async def refresh(self, checkpointer: Checkpointer) -> None:
         """Catch up, or start again if the session is no longer the one that was read."""
+        page = await self.next_page(checkpointer)
+        if page is None:
+            self._reset()
+            page = await self.read(checkpointer, 0)
+        while page:
+            await self.take(page)
+            page = await self.read(checkpointer, self.state.head)
+
+    async def next_page(self, checkpointer: Checkpointer) -> Sequence[bytes] | None:
+        """The lines that come next; None if the session is no longer the one that was read."""
         if self.state.head:
             page = await self.read(checkpointer, self.state.head - 1)
             if not page or page[0] != self._last_line:
-                self._reset()
-            elif len(page) > 1:
-                await self.take(page[1:])
-        while page := await self.read(checkpointer, self.state.head):
-            await self.take(page)
+                return None
+            if len(page) > 1:
+                return page[1:]
+        return await self.read(checkpointer, self.state.head)
 
     async def is_current(self, checkpointer: Checkpointer) -> bool:
         """Whether the state is that of the whole log. This changes nothing."""
@@ -73,10 +91,15 @@ class Replica:
         with storage_errors("read", self.session_id):
             return await checkpointer.read(self.session_id, after)
 
-    async def take(self, page: Sequence[bytes]) -> None:
-        """Fold the lines that come next."""
+    async def take(
+        self, page: Sequence[bytes], fold: Callable[[bytes], None] | None = None
+    ) -> None:
+        """Fold the lines that come next, or have a function do it."""
         for count, line in enumerate(page, 1):
-            self.fold(self.parse(line), line)
+            if fold is None:
+                self.fold(self.parse(line), line)
+            else:
+                fold(line)
             if count % _ENTRIES_BETWEEN_YIELDS == 0:
                 await checkpoint()
 

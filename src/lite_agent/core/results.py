@@ -64,6 +64,11 @@ class SessionState:
     """A run has begun and not ended: it is live, or it died."""
     _notes: Mapping[str, list[Any]] = field(repr=False)
 
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of which it has `entries`."""
+        return list(self._notes)
+
     def entries(self, kind: str) -> list[Any]:
         """The data that tools and layers have appended under this kind, oldest first."""
         return list(self._notes.get(kind, ()))

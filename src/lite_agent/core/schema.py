@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lite_agent.core.errors import ToolError
-from lite_agent.core.jsonform import jsonable
+from lite_agent.core.jsonform import dumps, jsonable
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -22,8 +22,9 @@ class Shape:
     """A type that pydantic validates."""
 
     def __init__(self, annotation: Any) -> None:
-        from pydantic import TypeAdapter
+        from pydantic import TypeAdapter, ValidationError
 
+        self._invalid = ValidationError
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
 
     @cached_property
@@ -40,12 +41,10 @@ class Shape:
 
     def validate(self, data: Any) -> Any:
         """Turn JSON data into the type, or raise a `ToolError` that a model can act on."""
-        from pydantic import ValidationError
-
         while True:
             try:
                 return self._validate(data)
-            except ValidationError as error:
+            except self._invalid as error:
                 problems = error.errors(include_url=False)
             data = jsonable(data)
             if not sum(_decode_string(data, problem) for problem in problems):
@@ -53,7 +52,7 @@ class Shape:
 
     def _validate(self, data: Any) -> Any:
         try:
-            text = json.dumps(data, ensure_ascii=False).encode()
+            text = dumps(data).encode()
         except UnicodeEncodeError:  # pydantic's parser refuses lone surrogates
             return self._adapter.validate_python(data)
         return self._adapter.validate_json(text)  # so that strict models take dates and enums

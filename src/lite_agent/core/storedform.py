@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, get_args
 
 from lite_agent.core.entries import Entry, Unknown
@@ -33,13 +33,23 @@ class Stored:
 
 def encode(entry: Entry, log: str, writer: str) -> bytes:
     """Write an entry as valid UTF-8 with no NUL and nothing that anyone takes for a line end."""
-    data = {"v": VERSION, "log": log, "writer": writer, "at": round(time.time(), 3)}
-    text = _ENCODER.encode(data | {"kind": entry.kind} | _data_of(entry))
+    now = time.time_ns() // 10**6 / 1000
+    data = {"v": VERSION, "log": log, "writer": writer, "at": now, "kind": entry.kind}
+    text = _ENCODER.encode(data | _data_of(entry))
     if not text.isascii():
         for line_end in "\x85\u2028\u2029":
             text = text.replace(line_end, f"\\u{ord(line_end):04x}")
     # UTF-8 lacks only lone surrogates, and Python's escape for those is also JSON's.
     return text.encode(errors="backslashreplace")
+
+
+def read_back(entry: Entry, line: bytes) -> Entry:
+    """What `decode` will make of the line that an entry was written as, found sooner."""
+    try:
+        read: Entry = _adapter(_KINDS[entry.kind]).validator.validate_json(line)
+    except ValueError:  # pydantic's parser refuses lone surrogates and deep nesting; ours may not
+        return decode(line).entry
+    return read
 
 
 def decode(line: bytes) -> Stored:
@@ -71,19 +81,20 @@ def decode(line: bytes) -> Stored:
 
 
 def _data_of(value: Any) -> Any:
-    if not is_dataclass(value):
+    defaults = _defaults(value.__class__)
+    if defaults is None:
         return list(value) if isinstance(value, History) else jsonable(value, fallback=str)
     data = {}
-    for name, default in _defaults(value.__class__):
+    for name, default in defaults:
         item = getattr(value, name)
         if item != default or name in _TAGS:
             data[name] = item
     return data
 
 
-@cache
-def _defaults(kind: Any) -> list[tuple[str, object]]:
-    return [(item.name, item.default) for item in fields(kind)]
+@lru_cache(256)
+def _defaults(kind: Any) -> list[tuple[str, object]] | None:
+    return [(item.name, item.default) for item in fields(kind)] if is_dataclass(kind) else None
 
 
 @cache

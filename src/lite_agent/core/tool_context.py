@@ -110,9 +110,9 @@ class ToolContext(Context[Deps]):
         made before is answered from the log. Calls are matched by their arguments and occurrence,
         or by `key`. With `agent_id`, the call is a subagent's, which reports on it itself.
         """
-        from lite_agent.core.calls import call_from  # calls make contexts, which make calls
+        import lite_agent.core.calls as calls  # calls make contexts, which make calls
 
-        return await call_from(self, tool, arguments or {}, key, agent_id)
+        return await calls.call_from(self, tool, arguments or {}, key, agent_id)
 
     def validate(self, call: ToolCall) -> ToolCall:
         """The call with the arguments that the tool would get, as JSON; or `ToolError`."""
@@ -120,9 +120,9 @@ class ToolContext(Context[Deps]):
 
     def seal(self, call: ToolCall) -> ToolCall:
         """Validate a call, and have the kernel refuse it if an inner layer changes it."""
-        call = self.validate(call)
-        self._frame.seals.add(fingerprint(call.name, call.arguments))
-        return call
+        validated = self._frame.validate(call, self._rt.offered)
+        self._frame.seals.append(validated)
+        return self._frame.shown(validated)
 
     async def request_approval(
         self,

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lite_agent.middleware.context import Compaction, ContextEngine, pin, unpin
     from lite_agent.middleware.fallback import Fallback
     from lite_agent.middleware.permission import Permission, hidden_paths
+    from lite_agent.middleware.remote import RemoteControl
     from lite_agent.middleware.retry import Retry
 else:
     __getattr__ = on_first_use(
@@ -20,6 +21,7 @@ else:
             "context": ["Compaction", "ContextEngine", "pin", "unpin"],
             "fallback": ["Fallback"],
             "permission": ["Permission", "hidden_paths"],
+            "remote": ["RemoteControl"],
             "retry": ["Retry"],
         },
     )
@@ -33,6 +35,7 @@ __all__ = [
     "Fallback",
     "Permission",
     "Price",
+    "RemoteControl",
     "Retry",
     "hidden_paths",
     "pin",

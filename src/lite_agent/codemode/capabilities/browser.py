@@ -11,14 +11,15 @@ from lite_agent.codemode.capabilities.fetching import Guard, web_url
 from lite_agent.codemode.capabilities.parts import (
     Workspace,
     as_files,
-    require_extra,
     rooted,
     session_of,
 )
 from lite_agent.codemode.capability import Capability
+from lite_agent.codemode.written import note_change
 from lite_agent.core import ConfigError, Image, Security, ToolContext, ToolError
 from lite_agent.sdk.files import Files
 from lite_agent.sdk.files.reading import MAX_IMAGE
+from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
 
@@ -144,6 +145,7 @@ class _Functions:
         png = await self._chromium.use(_owner(ctx), lambda it: it.screenshot(full_page=full_page))
         if path is not None and self._files:
             await self._files.operations.write(ctx, path, png)
+            await note_change(ctx, self._files, path)
             return path
         if len(png) > MAX_IMAGE:
             raise ToolError(f"The picture is over {MAX_IMAGE:,} bytes. Leave out full_page.")

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol, cast, runtime_checkable
 
-from lite_agent.codemode.capabilities.outbox import Outbox
 from lite_agent.codemode.capabilities.parts import forwarder, session_of
 from lite_agent.codemode.capabilities.sqlite import SQLiteBackend
 from lite_agent.codemode.capability import Capability
+from lite_agent.codemode.outbox import Outbox
 from lite_agent.core import ConfigError, Security, Tool, ToolContext, ToolError
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.home import home

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any, TypeAlias
 
-from lite_agent.core import ConfigError, Security, Tool, ToolContext
+from lite_agent.core import Security, Tool, ToolContext
 from lite_agent.sdk.files import Files
 from lite_agent.strategies.function_tool import tool
 
@@ -38,12 +37,3 @@ def forwarder(function: Callable[..., Any], name: str) -> Tool:
 def session_of(ctx: ToolContext[Any]) -> str:
     """The id of the session, which a subagent shares with its parent."""
     return str(ctx.scratch.get("root_context", ctx).session_id)
-
-
-def require_extra(extra: str, *modules: str) -> None:
-    """Raise `ConfigError` unless an extra's modules are installed."""
-    if missing := [it for it in modules if find_spec(it) is None]:
-        raise ConfigError(
-            f"The {extra} capability needs {', '.join(missing)}: install the `{extra}` extra "
-            f'(in a checkout: pip install ".[{extra}]").'
-        )

@@ -14,11 +14,12 @@ from lite_agent.codemode.capabilities.parts import (
     CHANGES,
     Workspace,
     as_files,
-    require_extra,
     rooted,
 )
 from lite_agent.codemode.capability import Capability
+from lite_agent.codemode.written import note_change
 from lite_agent.core import ConfigError, ToolContext, ToolError
+from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 
 MAX_CHARACTERS = 500_000
@@ -60,6 +61,7 @@ def pdf_capability(
             typeset, markdown, title, given, paper, check, abandon_on_cancel=True
         )
         await files.operations.write(ctx, path, data)
+        await note_change(ctx, files, path)
         return Pdf(path, pages, len(data))
 
     return Capability("pdf", "PDF documents in the workspace.", [rooted(create, files)])

@@ -12,10 +12,10 @@ import anyio
 from pydantic import Field
 
 from lite_agent.codemode.capabilities.fetching import Fetcher, Guard
-from lite_agent.codemode.capabilities.parts import require_extra
 from lite_agent.codemode.capabilities.search import SearchEngine, SearchHit
 from lite_agent.codemode.capability import Capability
 from lite_agent.core import ConfigError, Security, ToolError
+from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
 

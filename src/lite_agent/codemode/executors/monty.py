@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import os
 import signal
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import anyio
 
 from lite_agent.codemode.executor import Interpreter, Program, Reply, Step
 from lite_agent.core import ConfigError, Security
+from lite_agent.strategies.lane import Lane
 
 if TYPE_CHECKING:
     from lite_agent.codemode.executors.monty_session import Session
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +57,11 @@ class MontyExecutor:
 
 
 class _Interpreter:
-    """Monty's async client is for asyncio alone, so each step is a visit to a worker thread."""
+    """Monty's async client is for asyncio alone, so each step is taken in a thread."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._busy = threading.Lock()
+        self._lane = Lane("lite-agent Monty")
         self._closed = False
 
     @property
@@ -71,30 +69,21 @@ class _Interpreter:
         return self._session.alive and not self._closed
 
     async def start(self, program: Program, write: Callable[[str], object], /) -> Step:
-        return await self._in_thread(partial(self._session.start, program, write))
+        return await self._lane.run(partial(self._session.start, program, write))
 
     async def resume(self, replies: Mapping[int, Reply], /) -> Step:
-        return await self._in_thread(partial(self._session.resume, replies))
+        return await self._lane.run(partial(self._session.resume, replies))
 
     async def save(self) -> bytes | None:
-        return await self._in_thread(self._session.save)
+        return await self._lane.run(self._session.save)
 
     async def aclose(self) -> None:
         if self._closed:
             return
         self._closed = True
         self._session.interrupted.set()
-        if self._busy.locked() and self._session.alive and self._session.pid:
+        if self._lane.unfinished and self._session.alive and self._session.pid:
             with suppress(OSError):
                 os.kill(self._session.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         with anyio.CancelScope(shield=True):
-            await self._in_thread(self._session.stack.close)
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        def alone() -> T:
-            with self._busy:
-                return work()
-
-        # With anyio's shared limit, long programs would starve every other use of threads.
-        limiter = anyio.CapacityLimiter(1)
-        return await anyio.to_thread.run_sync(alone, abandon_on_cancel=True, limiter=limiter)
+            await self._lane.run(self._session.stack.close)

@@ -17,17 +17,23 @@ from lite_agent.codemode.executor import MAX_CALL_BYTES, Call, Ended, Program, R
 from lite_agent.codemode.executors.monty_world import World
 from lite_agent.core import jsonable
 
+# Tasks come from asyncio alone. Until a program names it, the interpreter stands still at a call,
+# which saves an exchange with its process; after that, a call is a future.
 _HOST = "__host_call__"
 _PRELUDE = f"""\
 import asyncio, json
 ToolError = RuntimeError
 __provided__ = {{}}
+__tasks__ = False
 def __function__(name):
     async def function(*positional, **keywords):
-        return await {_HOST}(name, positional, keywords)
+        if __tasks__:
+            return await {_HOST}(name, positional, keywords)
+        return {_HOST}(name, positional, keywords, "at once")
     return function
 """
 _TARGETS = re.compile(r"\bfor\b([\w\s,()\[\]*]{1,200}?)\bin\b")
+_DROPPED_TASK = re.compile(r"(?<![,(\[]\n)^[ \t]*asyncio\.create_task\(.*\)$", re.MULTILINE)
 _GRACE_SECONDS = 2  # the host stops a step first; this is for a host that has died
 
 
@@ -102,7 +108,7 @@ class Session:
         self._made = 0
         self._ids: dict[int, int] = {}  # Monty's id of each unanswered call, by its number
         self._timers: dict[int, float] = {}  # when each sleep ends, by Monty's id
-        self._blocked: monty.FutureSnapshot | None = None
+        self._blocked: monty.FutureSnapshot | monty.FunctionSnapshot | None = None
         self._world.begin(program)
 
     def start(self, program: Program, write: Callable[[str], object]) -> Step:
@@ -113,6 +119,8 @@ class Session:
         def feed() -> monty.SyncSnapshot:
             lines = [f"{name} = __provided__[{name!r}]" for name in program.rebind]
             lines += _shadowing(program.code)
+            if "asyncio" in program.code:
+                lines.append("__tasks__ = True")
             if "random" in program.code:
                 lines.append(f"import random as __random__\n__random__.seed({program.seed})")
             if lines:
@@ -126,6 +134,8 @@ class Session:
         blocked = self._blocked
         assert blocked is not None, "only a waiting program is resumed"
         results = {self._ids.pop(number): _result(reply) for number, reply in replies.items()}
+        if isinstance(blocked, monty.FunctionSnapshot):
+            return self._drive(lambda: blocked.resume(results[blocked.call_id]))
         # A task that has failed no longer waits for its calls.
         results = {id: it for id, it in results.items() if id in blocked.pending_call_ids}
         if not replies:
@@ -148,7 +158,10 @@ class Session:
             at = proceed()
             while not isinstance(at, monty.MontyComplete):
                 if isinstance(at, monty.FunctionSnapshot):
-                    at = self._answer(at, calls)
+                    if (answered := self._answer(at, calls)) is None:
+                        self._blocked = at
+                        return Waiting(calls, None, self._world.take_readings())
+                    at = answered
                 elif isinstance(at, monty.NameLookupSnapshot):
                     at = at.resume()
                 elif self._is_for_host(at):
@@ -158,6 +171,9 @@ class Session:
                 else:
                     gone = _result(Reply(error="The program that made this call has ended."))
                     at = at.resume(self._wake() or dict.fromkeys(at.pending_call_ids, gone))
+            if dropped := _DROPPED_TASK.search(self._code):
+                line = self._code.count("\n", 0, dropped.start()) + 1
+                self._write(f"\n[line {line}: a task that is not awaited may not have run.]\n")
             return Ended(None, _shown(at), self._world.changed_files())
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
             said = error.display("type-msg")
@@ -181,16 +197,19 @@ class Session:
         self.interrupted.wait(max(0, self._timers.pop(first) - time.monotonic()))
         return {first: {"return_value": None}}
 
-    def _answer(self, at: monty.FunctionSnapshot, calls: list[Call]) -> monty.SyncSnapshot:
+    def _answer(self, at: monty.FunctionSnapshot, calls: list[Call]) -> monty.SyncSnapshot | None:
+        """Go on from a call out of the interpreter; None if it stands still for the host."""
         name = at.function_name
         try:
             if not at.is_os_function:
                 if name != _HOST:
                     raise NameError(f"name {name!r} is not defined")
-                function, positional, keywords = _plain(at.args)
+                function, positional, keywords, *at_once = _plain(at.args)
                 calls.append(Call(self._made + 1, str(function), list(positional), dict(keywords)))
                 self._made += 1
                 self._ids[self._made] = at.call_id
+                if at_once:
+                    return None
                 result: Any = {"future": ...}
             elif name == "asyncio.sleep":
                 self._timers[at.call_id] = time.monotonic() + min(at.args[0], 1e6)
@@ -215,7 +234,8 @@ class Session:
                 places.append(f"line {frame.line}: {own[:200]}")
             elif _HOST not in source:
                 places.append(f"line {frame.line} of an earlier program: {source[:200]}")
-        if not places and self._blocked is not None:  # a gathered call has no frame above it
+        if not places and isinstance(self._blocked, monty.FutureSnapshot):
+            # A gathered call has no frame above it.
             line = self._code.encode()[: self._blocked.position.start].count(b"\n")
             places.append(f"line {line + 1}: {lines[line].strip()[:200]}")
         return places if len(places) <= 8 else [*places[:4], "...", *places[-4:]]

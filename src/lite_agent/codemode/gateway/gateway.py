@@ -13,7 +13,6 @@ from typing import Any
 
 import anyio
 
-from lite_agent.codemode.capabilities.outbox import Outbox
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.gateway import tokens
 from lite_agent.codemode.gateway.asgi import App
@@ -21,6 +20,7 @@ from lite_agent.codemode.gateway.functions import ContextIds, gateway_functions
 from lite_agent.codemode.gateway.paths import best_match, checked_path, checked_patterns, covered
 from lite_agent.codemode.gateway.redaction import Redactor
 from lite_agent.codemode.gateway.service import GatewayError, Service, ServiceRequest
+from lite_agent.codemode.outbox import Outbox
 from lite_agent.core import ConfigError, ToolError, jsonable
 
 _log = logging.getLogger("lite_agent.codemode")

@@ -1,0 +1,75 @@
+"""Blocking calls that are usually quick, made from an event loop at little cost.
+
+Waking a loop from a thread costs more than such a call does. So the loop waits on the spot, for at
+most `PATIENCE_SECONDS`, and only a call that takes longer is awaited in the usual way.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 0.001
+_SECONDS_BETWEEN_YIELDS = 0.005
+
+
+class _Job(Generic[T]):
+    value: T
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.work = work
+        self.error: BaseException | None = None
+        self.undone = threading.Lock()
+        self.undone.acquire()
+
+    def do(self) -> None:
+        try:
+            self.value = self.work()
+        except BaseException as error:
+            self.error = error
+        self.undone.release()
+
+
+class Lane:
+    """A thread of its own, which takes calls in order. It ends with this object."""
+
+    def __init__(self, name: str) -> None:
+        self.unfinished = 0
+        """The calls that are under way, or whose callers were cancelled."""
+        self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
+        self._yielded = time.monotonic()
+        threading.Thread(target=_serve, args=[self._jobs], name=name, daemon=True).start()
+        weakref.finalize(self, self._jobs.put, None)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Call a function in the thread. A cancel abandons the call, which goes on."""
+        if time.monotonic() - self._yielded > _SECONDS_BETWEEN_YIELDS:
+            await checkpoint()
+            self._yielded = time.monotonic()
+        job = _Job(work)
+        self.unfinished += 1
+        self._jobs.put(job)
+        if not job.undone.acquire(timeout=PATIENCE_SECONDS):
+            # With anyio's shared limit, long calls would starve every other use of threads.
+            await anyio.to_thread.run_sync(
+                job.undone.acquire, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            )
+        self.unfinished -= 1
+        if job.error is not None:
+            raise job.error
+        return job.value
+
+
+def _serve(jobs: SimpleQueue[_Job[Any] | None]) -> None:
+    while job := jobs.get():
+        job.do()
+        del job  # it may hold the lane
