@@ -52,6 +52,10 @@ class Server:
     def url(self):
         return f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def fresh_url(self):
         """The URL of a new, empty schema."""
         name = f"s{os.getpid()}_{next(self._names)}"

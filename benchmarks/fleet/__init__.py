@@ -1,0 +1,1 @@
+"""Sessions on Temporal workers that are killed at random: `python -m benchmarks.fleet`."""

@@ -1,0 +1,104 @@
+"""One attempt at an order, as the agent meets it: through a layer and through its checkpointer.
+
+An abort closes a run's open calls for good. A run that is only to move to another worker is cut
+off from its log first, which leaves the log as a crash would, and the kernel recovers from that.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import activity
+
+from lite_agent.core import (
+    Checkpointer,
+    ConflictError,
+    Context,
+    NextRun,
+    Run,
+    RunResult,
+    StopReason,
+    ToolCall,
+)
+from lite_agent.integrations.temporal import outcome
+from lite_agent.integrations.temporal.payloads import Step
+
+WOKEN = "temporal.woken"
+
+
+@dataclass
+class Attempt:
+    """`id` is the same for all the attempts at one order."""
+
+    id: str
+    step: Step
+    run: Run[Any] | None = None
+    calls_open: bool = False
+    noted: bool = False
+    aborted: bool = False
+    cut_off: bool = False
+
+    def abort(self) -> None:
+        """End the run, and log that."""
+        self.aborted = True
+        if self.run is not None:
+            self.run.abort()
+
+    def hand_over(self) -> None:
+        """End the run, and log nothing more."""
+        self.cut_off = True
+        self.abort()
+
+
+current: ContextVar[Attempt] = ContextVar("attempt")
+
+
+class AttemptLayer:
+    """The outermost layer on a worker."""
+
+    async def wrap_run(self, ctx: Context[Any], call_next: NextRun) -> StopReason:
+        """Take no turn if the order is only to log an abort."""
+        attempt = current.get()
+        if attempt.step.order.kind == "wake":  # a retry may find the reason for it used up
+            ctx.append(WOKEN, attempt.id)
+        return "aborted" if attempt.step.order.kind == "close" else await call_next()
+
+    async def before_model(self, ctx: Context[Any]) -> None:
+        """Between turns every result is logged, so a worker that shuts down lets go here."""
+        if not ctx.rehearsing:
+            current.get().calls_open = False
+            if activity.is_worker_shutdown():
+                current.get().hand_over()
+                await asyncio.Event().wait()
+
+    def before_tool(self, ctx: Context[Any], call: ToolCall) -> None:
+        """From here to the next turn, letting go could lose a result."""
+        if attempt := current.get(None):
+            attempt.calls_open = True
+
+    def after_agent(self, ctx: Context[Any], result: RunResult[Any]) -> None:
+        """Log the outcome for the client."""
+        attempt = current.get()
+        ctx.append(outcome.KIND, outcome.note_of(attempt.id, result))
+        attempt.noted = True
+
+
+class Severable:
+    """A checkpointer that takes nothing from an attempt that has been cut off."""
+
+    def __init__(self, checkpointer: Checkpointer) -> None:
+        self._checkpointer = checkpointer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._checkpointer, name)
+
+    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
+        """Append, or raise what a run gets that has been replaced."""
+        attempt = current.get(None)
+        if attempt and attempt.cut_off and attempt.step.session_id == session_id:
+            raise ConflictError(f"Session {session_id!r} goes on with another worker.")
+        return await self._checkpointer.append(session_id, entries, expected_head)

@@ -1,0 +1,90 @@
+"""Hearing from a session's workflow by the events of its runs. No worker is needed for it."""
+
+from __future__ import annotations
+
+from temporalio.api.common.v1 import Payloads
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client, WorkflowHistoryEventFilterType
+from temporalio.converter import WorkflowSerializationContext
+from temporalio.service import RPCError, RPCStatusCode
+
+from lite_agent.core import LiteAgentError
+from lite_agent.integrations.temporal.payloads import Baton, Report
+
+_SIGNS_OF_WORK = (
+    "workflow_execution_signaled_event_attributes",
+    "activity_task_scheduled_event_attributes",
+    "timer_fired_event_attributes",
+)
+
+
+class Watcher:
+    """Follows one workflow from run to run."""
+
+    def __init__(self, client: Client, workflow_id: str) -> None:
+        self._client = client
+        self._id = workflow_id
+
+    async def answer(self, run_id: str | None, ticket: str) -> Report:
+        """Wait for the report on an order that this run of the workflow was given."""
+        while True:
+            baton, run_id = await self._end_of(run_id)
+            if baton is None:
+                return Report()
+            if ticket in baton.answers:
+                return baton.answers[ticket]
+            if run_id is None:
+                raise LiteAgentError(f"The workflow {self._id!r} ended, and did not answer.")
+
+    async def rest(self) -> Report | None:
+        """Wait until no order is left, and give the last report, if Temporal still has one."""
+        try:
+            description = await self._client.get_workflow_handle(self._id).describe()
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return None
+            raise
+        run_id: str | None = description.run_id
+        while True:
+            handle = self._client.get_workflow_handle(self._id, run_id=run_id)
+            events = (await handle.fetch_history()).events
+            given = await self._baton(events[0].workflow_execution_started_event_attributes.input)
+            signs = any(it.WhichOneof("attributes") in _SIGNS_OF_WORK for it in events)
+            if not (given.backlog or signs):
+                return given.last
+            baton, run_id = await self._end_of(run_id)
+            if baton is None or run_id is None:
+                return baton.last if baton else Report()
+
+    async def _end_of(self, run_id: str | None) -> tuple[Baton | None, str | None]:
+        """What a run ends with, or None if it is cancelled; and the next run's id."""
+        event = await self._last_event(run_id)
+        match event.WhichOneof("attributes"):
+            case "workflow_execution_continued_as_new_event_attributes":
+                continued = event.workflow_execution_continued_as_new_event_attributes
+                return await self._baton(continued.input), continued.new_execution_run_id
+            case "workflow_execution_completed_event_attributes":
+                completed = event.workflow_execution_completed_event_attributes
+                return await self._baton(completed.result), None
+            case "workflow_execution_canceled_event_attributes":
+                return None, None
+        raise LiteAgentError(
+            f"The workflow {self._id!r} was terminated, or failed. The session's log stands: "
+            "send the prompt again with its request_id, or the decisions, to go on."
+        )
+
+    async def _last_event(self, run_id: str | None) -> HistoryEvent:
+        handle = self._client.get_workflow_handle(self._id, run_id=run_id)
+        closing = WorkflowHistoryEventFilterType.CLOSE_EVENT
+        while True:
+            events = handle.fetch_history_events(wait_new_event=True, event_filter_type=closing)
+            async for event in events:
+                return event
+
+    async def _baton(self, payloads: Payloads) -> Baton:
+        context = WorkflowSerializationContext(
+            namespace=self._client.namespace, workflow_id=self._id
+        )
+        converter = self._client.data_converter.with_context(context)
+        baton: Baton = (await converter.decode(payloads.payloads, [Baton]))[0]
+        return baton

@@ -1,0 +1,128 @@
+"""The worker, and its one activity: heartbeats, cancellation, shutdown and retries."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, cast
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from lite_agent import Agent
+from lite_agent.core import Checkpointer, ConfigError, DecisionError, PendingError
+from lite_agent.integrations.temporal.attempt import Attempt, AttemptLayer, Severable, current
+from lite_agent.integrations.temporal.failures import asking_for_retry, failure_of
+from lite_agent.integrations.temporal.fleet import require_asyncio
+from lite_agent.integrations.temporal.payloads import ACTIVITY, Report, Step
+from lite_agent.integrations.temporal.steps import carry_out
+from lite_agent.integrations.temporal.workflow import SessionWorkflow
+
+_HEARTBEAT_SECONDS = 1.0
+
+
+def agent_worker(
+    client: Client,
+    agent: Agent[Any, Any],
+    *,
+    task_queue: str,
+    deps: Callable[[str], object] | None = None,
+    **options: Any,
+) -> Worker:
+    """A Temporal `Worker` that runs this agent for the `Fleet` of the same `task_queue`.
+
+    All its workers need checkpointers on the same storage. `deps`, sync or async, is given the
+    session's id before each run. `options` are the `Worker`'s. The caller closes the agent.
+    """
+    require_asyncio()
+    if agent.checkpointer is None:
+        raise ConfigError("An agent on a worker needs a checkpointer that all the workers share.")
+    if deps is not None and not callable(deps):
+        raise ConfigError(f"deps= is a function from a session's id to its deps, not {deps!r}.")
+    hosted = agent.variant(
+        middleware=[AttemptLayer(), *agent.middleware],
+        checkpointer=cast(Checkpointer, Severable(agent.checkpointer)),
+    )
+
+    @activity.defn(name=ACTIVITY)
+    async def take_step(step: Step) -> Report:
+        attempt = Attempt(activity.info().workflow_run_id or "", step)
+        current.set(attempt)
+        return await _supervised(attempt, asyncio.create_task(_reported(hosted, deps, attempt)))
+
+    # Otherwise the sandbox imports all of lite-agent again for each run of the workflow.
+    restrictions = SandboxRestrictions.default.with_passthrough_modules("lite_agent")
+    settings: dict[str, Any] = {
+        "workflow_runner": SandboxedWorkflowRunner(restrictions=restrictions),
+        "graceful_shutdown_timeout": timedelta(seconds=25),
+        # An abort reaches a run as the answer to a heartbeat.
+        "max_heartbeat_throttle_interval": timedelta(seconds=_HEARTBEAT_SECONDS),
+        **options,
+        "workflows": [SessionWorkflow, *options.get("workflows", ())],
+        "activities": [take_step, *options.get("activities", ())],
+    }
+    return Worker(client, task_queue=task_queue, **settings)
+
+
+async def _supervised(attempt: Attempt, work: asyncio.Task[Report]) -> Report:
+    """Send heartbeats until the work is over, its clean-up included."""
+    timeout = activity.info().heartbeat_timeout
+    pause = min(_HEARTBEAT_SECONDS, timeout.total_seconds() / 4) if timeout else _HEARTBEAT_SECONDS
+    leaving = asyncio.create_task(_leave_at_shutdown(attempt))
+    try:
+        while not work.done():
+            try:
+                await asyncio.wait([work], timeout=pause)
+            except asyncio.CancelledError:
+                why = activity.cancellation_details()
+                if why and why.cancel_requested:
+                    attempt.abort()
+                else:  # the worker's time is up, or Temporal has given this attempt up
+                    attempt.hand_over()
+                if attempt.run is None:
+                    work.cancel()
+            if not work.done():
+                activity.heartbeat()
+    finally:
+        leaving.cancel()
+    if attempt.cut_off and (work.cancelled() or work.exception()):
+        raise ApplicationError(
+            "This worker has let go of the run.",
+            type="HandedOver",
+            next_retry_delay=timedelta(milliseconds=1),
+            category=ApplicationErrorCategory.BENIGN,
+        )
+    return work.result()
+
+
+async def _leave_at_shutdown(attempt: Attempt) -> None:
+    await activity.wait_for_worker_shutdown()
+    if not attempt.calls_open:
+        attempt.hand_over()
+
+
+async def _reported(
+    agent: Agent[Any, Any], deps: Callable[[str], object] | None, attempt: Attempt
+) -> Report:
+    """Carry out the order, and say what the session then waits for. It raises to be retried."""
+    try:
+        try:
+            report = await carry_out(agent, deps, attempt)
+        except Exception as error:
+            failure = failure_of(error)
+            if failure.retryable or attempt.cut_off:
+                raise
+            refused = isinstance(error, DecisionError | PendingError)
+            report = Report(failure=failure, ran=not refused)
+            if not refused:
+                activity.logger.warning("The run failed for good.", exc_info=True)
+        pending = (await agent.state(attempt.step.session_id)).pending
+    except Exception as error:
+        raise asking_for_retry(error) from None
+    expiries = [it.expires_at for it in pending if it.expires_at is not None]
+    return replace(report, waiting=bool(pending), wake_at=min(expiries, default=None))
