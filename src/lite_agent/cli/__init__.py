@@ -13,7 +13,19 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lite_agent.cli import audit, conformance, doctor, init, permissions, probe, repl, run, sessions
+from lite_agent.cli import (
+    audit,
+    conformance,
+    doctor,
+    init,
+    permissions,
+    probe,
+    repl,
+    run,
+    serve,
+    sessions,
+    template,
+)
 from lite_agent.cli.endings import sentence
 from lite_agent.cli.terminal import Exit
 from lite_agent.core import ConfigError
@@ -23,6 +35,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "repl": repl,
     "run": run,
+    "serve": serve,
     "init": init,
     "sessions": sessions,
     "permissions": permissions,
@@ -30,6 +43,7 @@ _COMMANDS = {
     "probe": probe,
     "doctor": doctor,
     "conformance": conformance,
+    "template": template,
 }
 
 

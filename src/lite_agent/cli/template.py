@@ -1,0 +1,52 @@
+"""Build an E2B sandbox template from a file, or publish it."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from lite_agent.cli.terminal import Exit, harmless, one_line
+
+_ACTIONS = {
+    "build": "Build the template, for your team alone.",
+    "publish": "Build the template, and let every user of E2B start it and read its files.",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the options."""
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    for name, summary in _ACTIONS.items():
+        action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        action.add_argument(
+            "file",
+            metavar="FILE",
+            nargs="?",
+            default=".",
+            help="default: .lite-agent/template.toml",
+        )
+        action.add_argument("--dry-run", action="store_true", help="print the steps; send nothing")
+        action.add_argument("--no-cache", action="store_true", help="run every step anew")
+
+
+def execute(options: argparse.Namespace) -> Exit:
+    """Print the build's log on stderr, and its outcome on stdout."""
+    from lite_agent.integrations.e2b import template
+    from lite_agent.integrations.e2b.template_file import read_recipe
+
+    recipe = read_recipe(Path(options.file).expanduser())
+    is_public = options.action == "publish"
+    if options.dry_run:
+        for step in template.steps(recipe):
+            print(one_line(step, len(step)))
+        if is_public:
+            print("publish: to every user of E2B")
+        return Exit.OK
+    built = template.build(
+        recipe, lambda line: print(harmless(line), file=sys.stderr), cache=not options.no_cache
+    )
+    print(one_line(f"Built {recipe.name} ({built})."), flush=True)
+    if is_public:
+        print(one_line(f"Published as {', '.join(template.publish(built)) or built}.", 1000))
+    return Exit.OK
