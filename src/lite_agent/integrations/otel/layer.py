@@ -1,0 +1,83 @@
+"""The middleware."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.metrics import MeterProvider
+from opentelemetry.trace import TracerProvider
+
+from lite_agent.core import (
+    ConfigError,
+    Context,
+    Event,
+    ModelResponse,
+    NextModelCall,
+    NextToolCall,
+    ToolCall,
+    ToolContext,
+    ToolOutcome,
+    TurnRequest,
+)
+from lite_agent.integrations.otel.instruments import Instruments
+from lite_agent.integrations.otel.run import TracedRun
+
+
+class Telemetry:
+    """Traces runs, model calls, tool calls and subagents, and measures tokens and durations.
+
+    `name` is the agent's. Prompts, replies, arguments, results and the text of errors are recorded
+    only with `content=True`. The providers are the application's global ones unless given.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        content: bool = False,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise ConfigError(f"Telemetry's first argument is the agent's name, not {name!r}.")
+        if not isinstance(content, bool):  # the text "false" would turn it on
+            raise ConfigError(f"content= is True or False, not {content!r}.")
+        if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
+            raise ConfigError(f"tracer_provider= takes a TracerProvider, not {tracer_provider!r}.")
+        if meter_provider is not None and not hasattr(meter_provider, "get_meter"):
+            raise ConfigError(f"meter_provider= takes a MeterProvider, not {meter_provider!r}.")
+        self._name = name
+        self._instruments = Instruments(tracer_provider, meter_provider, content=content)
+
+    def before_agent(self, ctx: Context[Any]) -> None:
+        """Begin the run's span, unless an outer `Telemetry` of this agent has."""
+        if TracedRun not in ctx.scratch:
+            ctx.scratch[TracedRun] = TracedRun(self._instruments, ctx, self._name)
+
+    async def wrap_model_call(
+        self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
+    ) -> ModelResponse:
+        """Note the request, for the spans of its attempts."""
+        run = self._run(ctx)
+        if run is None or ctx.rehearsing:
+            return await call_next(request)
+        with run.asking(request):
+            return await call_next(request)
+
+    async def wrap_tool_call(
+        self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
+    ) -> ToolOutcome:
+        """Make the call in a span."""
+        run = self._run(ctx)
+        return await (run.call(ctx, call, call_next) if run else call_next(call))
+
+    def on_event(self, ctx: Context[Any], event: Event) -> None:
+        """Begin and end the other spans."""
+        if event.type == "error":  # a run that is refused has none yet
+            self.before_agent(ctx)
+        if run := self._run(ctx):
+            run.observe(ctx, event)
+
+    def _run(self, ctx: Context[Any]) -> TracedRun | None:
+        run: TracedRun | None = ctx.scratch.get(TracedRun)
+        return run if run and run.instruments is self._instruments else None
