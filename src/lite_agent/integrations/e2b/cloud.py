@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
 from e2b import ApiParams
 
+from lite_agent.agent.agent import as_tools
 from lite_agent.codemode import Capability, CodeMode, Executor
 from lite_agent.codemode.capabilities import browser_capability, file_capability, shell_capability
 from lite_agent.codemode.executors.python_session import checked_memory
@@ -60,6 +62,12 @@ class E2B:
         """A `CodeMode`, with its `options`, whose programs run in the session's sandbox."""
         if "executor" in options:
             raise ConfigError("For another executor, use CodeMode itself.")
+        if isinstance(capabilities, list | tuple):  # annotations may name the caller's own types
+            names = sys._getframe(1).f_locals
+            capabilities = [
+                it if isinstance(it, Capability) else as_tools([it], names)[0]
+                for it in capabilities
+            ]
         executor = E2BExecutor(self._sandboxes, self._memory, shares=True)
         tool = SharingCodeMode(capabilities, executor=executor, **options)
         tool.sandboxes = self._sandboxes

@@ -25,12 +25,13 @@ class SharingCodeMode(CodeMode):
     async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
         """Run a program, and say so if its sandbox is not the one that earlier programs had."""
         async with self.sandboxes.of(ctx) as box:
+            is_news = box.is_news  # a subagent that is told may clear it
             token = PROGRAM_BOX.set(box)
             try:
                 outcome = await super().execute(ctx, arguments)
             finally:
                 PROGRAM_BOX.reset(token)
-        if not (box.is_news and isinstance(outcome, ToolResult)):
+        if not (is_news and isinstance(outcome, ToolResult)):
             return outcome
         box.is_news = False
         return replace(outcome, content=(Text(f"[{REPLACED}]"), *outcome.content))

@@ -44,7 +44,7 @@ def steps(recipe: Recipe) -> Iterator[str]:
         yield f"ready: {plan['readyCmd']}"
 
 
-def build(recipe: Recipe, log: Callable[[str], object], *, cache: bool) -> str:
+def build(recipe: Recipe, log: Callable[[str], None], *, cache: bool) -> str:
     """Build it, and give the template's id. Blocking."""
     require_key()
     try:
