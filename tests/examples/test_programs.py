@@ -11,6 +11,8 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PUBLIC = ("", ".core", ".core.events", ".middleware", ".strategies", ".codecs", ".testing")
 PUBLIC += (".testing.conformance",)
+PUBLIC += (".integrations.mcp",)
+PUBLIC += (".integrations.temporal",)
 
 PRINTED = {
     "handoff": ["Billing here. Which order?", "Order 42 is refunded."],

@@ -29,6 +29,7 @@ class Access:
         self._app, self._authenticate = app, authenticate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle one ASGI connection."""
         answer = self._app
         if scope["type"] == "lifespan":
             pass

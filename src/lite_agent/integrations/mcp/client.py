@@ -177,6 +177,6 @@ def _command(
     is_list = isinstance(words, Sequence) and len(words) > 0
     if not is_list or not all(isinstance(it, str | os.PathLike) for it in words):
         raise ConfigError("An MCP server's command is a list of strings, with the program first.")
-    program, *arguments = map(os.fspath, words)
+    program, *arguments = (os.fspath(it) for it in words)
     folder = None if cwd is None else os.fspath(cwd)
     return StdioServerParameters(command=program, args=arguments, env=env, cwd=folder)

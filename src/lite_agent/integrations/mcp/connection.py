@@ -72,7 +72,7 @@ class Connection:
                     f"The MCP server {self._name!r} cannot be reached: {self._failure}."
                 )
             yield self._client
-        except ConnectionClosedError:
+        except (ConnectionClosedError, TimeoutError):
             self.usable = False
             raise
         finally:

@@ -108,7 +108,8 @@ class Remote:
         here, held = current_token(), self._connections.copy()
         await close_all(it for it, loop in held.items() if loop == here)
         for connection, loop in held.items():
-            if not connection.ended:
+            # An asyncio loop that was stopped but never closed would keep us waiting for ever.
+            if not connection.ended and getattr(loop.native_token, "is_running", lambda: True)():
                 close = partial(anyio.from_thread.run, connection.aclose, token=loop)
                 with anyio.CancelScope(shield=True), suppress(anyio.RunFinishedError):
                     await anyio.to_thread.run_sync(close)
