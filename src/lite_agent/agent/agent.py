@@ -36,11 +36,13 @@ from lite_agent.core import (
 from lite_agent.core.config import Config, Order
 from lite_agent.core.context import spoken
 from lite_agent.core.hooks import Hooks
+from lite_agent.core.inbox import screened
 from lite_agent.core.lifecycle import conduct
 from lite_agent.core.output import FinalAnswer
-from lite_agent.core.replica import Replicas, random_id
+from lite_agent.core.replica import Replica, Replicas, random_id
 from lite_agent.core.resources import close_all
 from lite_agent.core.results import Output
+from lite_agent.core.runtime import unstored
 from lite_agent.core.toolbox import by_name, is_tool
 from lite_agent.strategies.function_tool import from_function
 
@@ -201,6 +203,20 @@ class Agent(Generic[Deps, Output]):
     async def state(self, session_id: str) -> SessionState:
         """What a session's log holds now. This takes no lock, and changes nothing."""
         return await self.sessions.state(session_id)
+
+    async def steer(
+        self, prompt: Prompt, *, session_id: str, follow_up: bool = False, deps: Deps | None = None
+    ) -> None:
+        """Pass a message through `on_prompt`, and leave it for a session's run in any process.
+
+        The hooks work on a copy of the session, so what they append is not stored.
+        """
+        order, message = Order(session_id=session_id, deps=deps), spoken(prompt)
+        if self._config.hooks.on_prompt:
+            replica = Replica(session_id)
+            await replica.refresh(self.sessions.checkpointer)
+            message = await screened(unstored(self._config, order, replica), message)
+        await self.sessions.steer(session_id, message, follow_up=follow_up)
 
     async def visit(
         self,

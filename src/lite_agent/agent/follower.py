@@ -54,6 +54,11 @@ class Follower:
         """The session, as far as it has been read."""
         return snapshot(self._replica.session_id, self._replica.state)
 
+    @property
+    def head(self) -> int:
+        """The number of the last entry that has been read."""
+        return self._replica.state.head
+
     async def read(self) -> list[Event]:
         """The events that are new, if any. A deleted session raises `SessionNotFoundError`."""
         await self._take_new()
@@ -72,6 +77,8 @@ class Follower:
 
     async def _take_new(self) -> None:
         replica = self._replica
+        if await replica.stored_head(self._checkpointer) == replica.state.head:
+            return
         page = await replica.next_page(self._checkpointer)
         if page is None:
             raise SessionNotFoundError(f"Session {replica.session_id!r} was deleted.")

@@ -71,6 +71,13 @@ class Sessions:
         """Watch a session from entry number `after` on, whichever process runs it."""
         return Follower(self.checkpointer, session_id, after)
 
+    async def is_abandoned(self, session_id: str) -> bool:
+        """Whether its run has died, and waits to be continued. Without locks or leases, False."""
+        with suppress(SessionBusyError):
+            async with hold(self.checkpointer, session_id, lambda lost: None) as exclusive:
+                return exclusive and (await self.state(session_id)).running
+        return False
+
     async def checkpoints(self, session_id: str) -> Sequence[Checkpoint]:
         """One for each prompt of the conversation, oldest first."""
         replica, lines = await self._load(session_id)
@@ -116,7 +123,7 @@ class Sessions:
     async def steer(self, session_id: str, prompt: Prompt, *, follow_up: bool = False) -> None:
         """Leave a message for the session's run, in whichever process, or for its next one.
 
-        It is stored as it is given: no `on_prompt` hook sees it.
+        It is stored as it is given: for `on_prompt` hooks to see it, use `Agent.steer`.
         """
         await self._post(session_id, Queued(spoken(prompt), follow_up))
 

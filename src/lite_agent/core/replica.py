@@ -83,8 +83,12 @@ class Replica:
         page = await self.read(checkpointer, head - 1) if head else ()
         if not page or page[0] != last_line:
             return False
+        return await self.stored_head(checkpointer) == self.state.head
+
+    async def stored_head(self, checkpointer: Checkpointer) -> int:
+        """The number of the log's last entry."""
         with storage_errors("read", self.session_id):
-            return await checkpointer.head(self.session_id) == self.state.head
+            return await checkpointer.head(self.session_id)
 
     async def read(self, checkpointer: Checkpointer, after: int) -> Sequence[bytes]:
         """Read a page."""

@@ -17,7 +17,7 @@ from lite_agent.core.model import ModelResponse, TurnRequest
 from lite_agent.core.pairing import is_paired, repair_history, with_unique_ids
 from lite_agent.core.protocols import Tool
 from lite_agent.core.replica import Replica
-from lite_agent.core.runtime import Control, Runtime
+from lite_agent.core.runtime import Runtime, unstored
 from lite_agent.core.toolbox import by_name
 from lite_agent.core.turn import Turn
 
@@ -124,8 +124,8 @@ async def recall_offered(rt: Runtime, turn: Replied) -> Mapping[str, Tool]:
         return rt.config.toolbox
     replica = Replica(rt.order.session_id)
     replica.state = rt.state.as_of(rt.state.replied_at - 1)
-    config = replace(rt.config, checkpointer=None)
-    rehearsal = Runtime(config, rt.order, Control(readable=False), replica)
+    config = rt.config
+    rehearsal = unstored(config, rt.order, replica)
     rehearsal.scratch, rehearsal.turn = dict(rt.scratch), int(turn.id.rpartition(".")[2])
     rehearsal.rehearsing = True
     wanted, offers = set(turn.offered), []

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import anyio
 from anyio.lowlevel import current_token
@@ -18,9 +19,6 @@ from lite_agent.core.model import NO_USAGE, StopReason, Usage
 from lite_agent.core.replica import Replica
 from lite_agent.core.slots import Slots
 from lite_agent.core.turn import Turn
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
@@ -91,3 +89,8 @@ class Runtime:
     def reply_id(self) -> str:
         """An id for this turn's reply that no other reply anywhere has."""
         return f"{self.log.writer}.{self.turn}"
+
+
+def unstored(config: Config, order: Order, replica: Replica) -> Runtime:
+    """A runtime for hooks to work in, which stores and emits nothing."""
+    return Runtime(replace(config, checkpointer=None), order, Control(readable=False), replica)

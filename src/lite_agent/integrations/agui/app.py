@@ -1,0 +1,186 @@
+"""The routes."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import ag_ui.core as ag
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from lite_agent import Agent
+from lite_agent.core import (
+    ConfigError,
+    DecisionError,
+    PendingError,
+    SessionBusyError,
+    SessionNotFoundError,
+    StorageError,
+)
+from lite_agent.integrations.agui import inputs
+from lite_agent.integrations.agui.access import Authorize, Caller, identify
+from lite_agent.integrations.agui.cursor import END, Cursor
+from lite_agent.integrations.agui.response import EventResponse, Tell
+from lite_agent.integrations.agui.runs import Runs
+from lite_agent.integrations.agui.stream import Frame, Stream
+
+# A kernel's message may name a path or a database, so a client gets these instead.
+_REFUSALS: dict[type[Exception], tuple[int, str]] = {
+    SessionBusyError: (409, "The thread has a live run. Watch it, steer it or abort it."),
+    PendingError: (409, "The thread has open interrupts. Answer them in `resume`."),
+    DecisionError: (422, "`resume` names no open interrupt of this thread, or cannot decide it."),
+    SessionNotFoundError: (404, "There is no such thread, and no user message to begin one."),
+    StorageError: (503, "The storage failed. Send the same request again."),
+}
+
+
+class AgentApp:
+    """An ASGI app that starts, watches, steers, approves and aborts an agent's runs.
+
+    `authorize(request)`, sync or async, gives the `Caller`, or None to refuse. Without it, only
+    this machine is answered. A body has at most `max_body` bytes, and a caller `max_streams` open
+    streams in each process. What other processes do is looked for each `poll` seconds.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any, Any],
+        *,
+        authorize: Authorize | None = None,
+        max_body: int = 16 * 2**20,
+        max_streams: int = 1000,
+        poll: float = 0.5,
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"AgentApp serves an Agent, not {agent!r}.")
+        if authorize is not None and not callable(authorize):
+            raise ConfigError(f"authorize= is a function of the request, not {authorize!r}.")
+        for name, limit in {"max_body": max_body, "max_streams": max_streams, "poll": poll}.items():
+            if not (isinstance(limit, int | float) and limit > 0):
+                raise ConfigError(f"{name}= is a number above 0, not {limit!r}.")
+        self.authorize = authorize
+        self._max_body, self._max_streams = max_body, max_streams
+        self._runs = Runs(agent, poll)
+        self._streams: Counter[str] = Counter()
+        self._app = Starlette(
+            routes=[
+                Route("/", self._run, methods=["POST"]),
+                Route("/threads/{thread:path}/events", self._watch, methods=["GET"]),
+                Route("/threads/{thread:path}/steer", self._steer, methods=["POST"]),
+                Route("/threads/{thread:path}/abort", self._abort, methods=["POST"]),
+            ],
+            exception_handlers=dict.fromkeys([HTTPException, *_REFUSALS], _refusal),
+            lifespan=self._lifespan,
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve one request, or the server's lifespan."""
+        await self._app(scope, receive, send)
+
+    async def aclose(self) -> None:
+        """Abort this process's runs and close the agent, as the end of the lifespan does."""
+        await self._runs.aclose()
+
+    @asynccontextmanager
+    async def _lifespan(self, app: object) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await self.aclose()
+
+    async def _run(self, request: Request) -> Response:
+        caller = await self._reader(request)
+        order = await inputs.read(request, ag.RunAgentInput, self._max_body)
+        if last := request.headers.get("last-event-id"):
+            return await self._resume(caller, order.thread_id, last)
+        stream, first = await self._runs.open_run(caller, order)
+        return self._events(caller, stream, [first])
+
+    async def _watch(self, request: Request) -> Response:
+        caller, thread_id = await self._reader(request), request.path_params["thread"]
+        if last := request.headers.get("last-event-id") or request.query_params.get("after"):
+            return await self._resume(caller, thread_id, last)
+        stream = await self._existing(caller, thread_id)
+        return self._events(caller, stream, [stream.open_thread()])
+
+    async def _steer(self, request: Request) -> Response:
+        caller = await identify(request, self.authorize)
+        said = await inputs.read(request, inputs.Steering, self._max_body)
+        if not said.text.strip():
+            raise HTTPException(422, "The text is empty.")
+        session_id = await self._running(caller, request)
+        await self._runs.agent.steer(
+            said.text, session_id=session_id, follow_up=said.follow_up, deps=caller.deps
+        )
+        return JSONResponse({}, 202)
+
+    async def _abort(self, request: Request) -> Response:
+        caller = await identify(request, self.authorize)
+        inputs.require_json(request)
+        await self._runs.abort(caller, await self._running(caller, request))
+        return JSONResponse({}, 202)
+
+    async def _reader(self, request: Request) -> Caller:
+        caller = await identify(request, self.authorize)
+        if self._streams[caller.id] >= self._max_streams:
+            raise HTTPException(429, f"A caller may have {self._max_streams:,} open streams.")
+        return caller
+
+    async def _running(self, caller: Caller, request: Request) -> str:
+        session_id = caller.session_id(inputs.checked_id("threadId", request.path_params["thread"]))
+        state = await self._runs.agent.state(session_id)
+        if not state.head:
+            raise HTTPException(404, "There is no such thread.")
+        if not state.running:
+            raise HTTPException(409, "The thread has no live run.")
+        return session_id
+
+    async def _existing(self, caller: Caller, thread_id: str) -> Stream:
+        stream = await self._runs.stream(caller, thread_id)
+        if not stream.head:
+            raise HTTPException(404, "There is no such thread.")
+        return stream
+
+    async def _resume(self, caller: Caller, thread_id: str, last: str) -> Response:
+        if last == END:
+            return Response(status_code=204)  # which tells an EventSource not to come again
+        stream = await self._existing(caller, thread_id)
+        try:
+            cursor = Cursor.parse(last)
+            if cursor.entry > stream.head:
+                raise ValueError("this thread has not come so far")
+        except ValueError as error:
+            raise HTTPException(400, f"The last event's id is refused: {error}.") from error
+        stream.resume(cursor)
+        return self._events(caller, stream, [])
+
+    def _events(self, caller: Caller, stream: Stream, first: Sequence[Frame]) -> Response:
+        async def work(tell: Tell) -> None:
+            self._streams[caller.id] += 1
+            try:
+                if self._streams[caller.id] <= self._max_streams:  # others may have come since
+                    await tell(first)
+                    await self._runs.keep_up(caller, stream, tell)
+            finally:
+                self._streams[caller.id] -= 1
+                if not self._streams[caller.id]:
+                    del self._streams[caller.id]
+
+        return EventResponse(work)
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, StorageError):
+        logging.getLogger("lite_agent").error("A request failed: %s", error)
+    status, message = next(it for kind, it in _REFUSALS.items() if isinstance(error, kind))
+    return JSONResponse({"error": message}, status)

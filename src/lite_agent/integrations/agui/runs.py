@@ -1,0 +1,142 @@
+"""The runs behind the routes: starting them, keeping streams up with them, and reviving them."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import ag_ui.core as ag
+import anyio
+
+from lite_agent import Agent
+from lite_agent.core import Run, SessionBusyError, SessionNotFoundError, StorageError
+from lite_agent.integrations.agui import inputs
+from lite_agent.integrations.agui.access import Caller
+from lite_agent.integrations.agui.cursor import END, Cursor
+from lite_agent.integrations.agui.feed import Feed, Feeds
+from lite_agent.integrations.agui.response import Tell
+from lite_agent.integrations.agui.stream import Frame, Stream
+from lite_agent.integrations.agui.transcript import VERSION
+from lite_agent.middleware import RemoteControl
+from lite_agent.strategies import MemoryCheckpointer
+
+_POLLS_BEFORE_REVIVAL = 6
+_PAUSES_WHILE_BUSY = (0.02, 0.1, 0.4)
+
+
+class Runs:
+    """An agent, with the two layers that serving adds."""
+
+    def __init__(self, agent: Agent[Any, Any], poll: float) -> None:
+        self._feeds, self._poll, self._is_open = Feeds(), poll, False
+        store = MemoryCheckpointer() if agent.checkpointer is None else agent.checkpointer
+        layers = [self._feeds, RemoteControl(poll), *agent.middleware]
+        self.agent = agent.variant(middleware=layers, checkpointer=store)
+
+    async def aclose(self) -> None:
+        """Abort the live runs, and close the agent."""
+        await self.agent.aclose()
+
+    async def stream(self, caller: Caller, thread_id: str) -> Stream:
+        """A stream of one of a caller's threads, with the log read."""
+        session_id = caller.session_id(inputs.checked_id("threadId", thread_id))
+        stream = Stream(self.agent.sessions, session_id, thread_id)
+        await stream.read()
+        return stream
+
+    async def open_run(self, caller: Caller, order: ag.RunAgentInput) -> tuple[Stream, Frame]:
+        """Start a run, unless some process has, and begin its stream."""
+        run_id = inputs.checked_id("runId", order.run_id)
+        # The session may be held for a moment: by this same order, or by a run that is ending.
+        for pause in (*_PAUSES_WHILE_BUSY, None):
+            stream = await self.stream(caller, order.thread_id)
+            if (place := stream.place_of(run_id)) is not None:
+                return stream, stream.open_run(place)
+            try:
+                await self._begin(caller, stream, order)
+                break
+            except SessionBusyError:
+                if pause is None:
+                    raise
+                await anyio.sleep(pause)
+        await stream.read()
+        place = stream.place_of(run_id)
+        return stream, stream.open_thread() if place is None else stream.open_run(place)
+
+    async def _begin(self, caller: Caller, stream: Stream, order: ag.RunAgentInput) -> None:
+        """Start a run, and wait until the log names it."""
+        stream.resume(Cursor(stream.head))
+        said = inputs.new_messages(order.messages, {it.id for it in stream.transcript.messages})
+        message_id = inputs.checked_id("A message's id", said[-1].id) if said else None
+        feed = Feed({"v": VERSION, "run_id": order.run_id, "message_id": message_id})
+        run = await self._start(
+            feed,
+            stream.session_id,
+            prompt=inputs.prompt_of(said) if said else None,
+            decisions=inputs.decisions_of(order.resume or (), stream.state.pending, caller.id),
+            request_id=order.run_id,
+            deps=caller.deps,
+        )
+        stream.hear(feed)
+        while not feed.head and not run.done and self._feeds.get(stream.session_id) is feed:
+            await feed.changed(feed.changes)
+
+    async def _start(self, feed: Feed, session_id: str, **options: Any) -> Run[Any]:
+        if not self._is_open:  # here, as an app that is mounted in another has no lifespan
+            self._is_open = True
+            await self.agent.__aenter__()
+        if self.agent.live_run(session_id):
+            raise SessionBusyError(f"Session {session_id!r} has a live run.")
+        self._feeds[session_id] = feed
+        try:
+            with anyio.CancelScope(shield=True):  # a client that leaves cancels nothing
+                run = await self.agent.start(session_id=session_id, **options)
+        except BaseException:
+            self._feeds.drop(session_id, feed)
+            raise
+        return run
+
+    async def _revive(self, caller: Caller, session_id: str) -> Run[Any] | None:
+        """Continue a run whose process has died."""
+        with suppress(SessionBusyError):
+            if await self.agent.sessions.is_abandoned(session_id):
+                return await self._start(Feed(None), session_id, deps=caller.deps)
+        return None
+
+    async def abort(self, caller: Caller, session_id: str) -> None:
+        """End a session's run, wherever it is, and also if it has died."""
+        if run := self.agent.live_run(session_id) or await self._revive(caller, session_id):
+            run.abort()
+        else:
+            await self.agent.sessions.abort(session_id)
+
+    async def keep_up(self, caller: Caller, stream: Stream, tell: Tell) -> None:
+        """Tell a stream's events until its run is over."""
+        try:
+            await self._keep_up(caller, stream, tell)
+        except SessionNotFoundError:
+            await tell([(END, ag.RunErrorEvent(message="The thread was deleted.", code="deleted"))])
+        except StorageError as error:  # with no last event, so that the client comes again
+            logging.getLogger("lite_agent").error("A stream was cut short: %s", error)
+
+    async def _keep_up(self, caller: Caller, stream: Stream, tell: Tell) -> None:
+        session_id, silent_polls = stream.session_id, 0
+        while True:
+            feed = self._feeds.get(session_id)
+            changes, head = feed.changes if feed else 0, stream.head
+            if feed is None or feed.head > head:
+                await stream.read()
+            await tell(stream.frames(feed))
+            if stream.over:
+                return
+            if feed is not None:
+                with anyio.move_on_after(self._poll):
+                    await feed.changed(changes)
+                continue
+            silent_polls = 0 if stream.head > head else silent_polls + 1
+            if silent_polls >= _POLLS_BEFORE_REVIVAL and stream.transcript.is_served:
+                silent_polls = 0
+                await self._revive(caller, session_id)
+            else:
+                await anyio.sleep(self._poll)

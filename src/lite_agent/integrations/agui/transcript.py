@@ -1,0 +1,220 @@
+"""A session's log as AG-UI's messages and events. No I/O.
+
+Ids come from places in the log, so that every process tells a session alike. Compaction changes
+what the model sees, and not this.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import ag_ui.core as ag
+
+from lite_agent.core import (
+    AssistantMessage,
+    Content,
+    Event,
+    Image,
+    Message,
+    Pending,
+    StorageError,
+    Text,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from lite_agent.core.events import Done, ErrorEvent
+
+MARK = "agui.run"
+"""The kind of the entry that names a run: `v`, `run_id`, and its prompt's `message_id` or null."""
+VERSION = 1
+
+_APPROVAL = {
+    "type": "object",
+    "properties": {
+        "approved": {"type": "boolean"},
+        "editedArgs": {"type": "object"},
+        "reason": {"type": "string"},
+    },
+    "required": ["approved"],
+}
+
+
+class Transcript:
+    """A thread, as far as its log has been taken."""
+
+    def __init__(self, thread_id: str) -> None:
+        self.thread_id = thread_id
+        self.messages: list[ag.Message] = []
+        self.run_id = "entry-0"
+        self.is_served = False
+        """Whether the last run was begun by a server like this, and has not ended."""
+        self.end: Done | ErrorEvent | None = None
+        """How the last run ended, unless something has happened since."""
+        self.queued_id: str | None = None
+        """The client's id for a prompt that waits for the results of calls."""
+        self.replied_at = 0
+        self._replies = 0
+
+    @property
+    def reply_id(self) -> str:
+        """The id that the next reply will have."""
+        return f"reply-{self._replies + 1}"
+
+    def take(self, event: Event) -> None:
+        """Go on by one event of the log."""
+        if event.type == "done" or event.type == "error":
+            self.end, self.is_served = event, False
+        elif mark := mark_of(event):
+            self.run_id, self.end, self.is_served = mark["run_id"], None, True
+            self._name_prompt(mark["message_id"])
+        elif messages := self.messages_of(event):
+            self.messages += messages
+            self.queued_id = None if event.type == "steer" else self.queued_id
+            if self.end is not None:
+                self.run_id, self.end = f"entry-{event.seq}", None
+        if event.type == "message":
+            self.replied_at, self._replies = event.seq, self._replies + 1
+
+    def _name_prompt(self, id: str | None) -> None:
+        if id is not None and self.messages and self.messages[-1].role == "user":
+            self.messages[-1].id = id
+        elif id is not None:
+            self.queued_id = id
+
+    def restart(self, seq: int, messages: Iterable[Message]) -> None:
+        """Begin again from a history, as after a rewind."""
+        self.messages, self.end = [], None
+        for place, message in enumerate(messages):
+            id = f"entry-{seq}-{place}"
+            if message.role == "tool":
+                self.messages += [_result(f"{id}-{n}", it) for n, it in enumerate(message.parts)]
+            else:
+                self.messages += (
+                    _said(id, message) if message.role == "user" else _reply(id, message)
+                )
+
+    def messages_of(self, event: Event) -> list[ag.Message]:
+        """What the next event of the log adds."""
+        if event.type == "message":
+            return _reply(self.reply_id, event.message)
+        if event.type == "steer":
+            return _said(self.queued_id or f"entry-{event.seq}", event.message)
+        if event.type == "tool_result" and event.parent_id is None:
+            return [_result(f"entry-{event.seq}", event.result)]
+        return []
+
+    def started(self) -> ag.BaseEvent:
+        """A stream's first event."""
+        return ag.RunStartedEvent(
+            thread_id=self.thread_id, run_id=self.run_id, protocol_version=ag.PROTOCOL_VERSION
+        )
+
+    def snapshot(self) -> ag.BaseEvent:
+        """All the messages, in place of those that the client has."""
+        return ag.MessagesSnapshotEvent(messages=self.messages)
+
+    def finished(self, end: Done | ErrorEvent | None, pending: Sequence[Pending]) -> ag.BaseEvent:
+        """A stream's last event. A run that met a limit is an error, never a silent success."""
+        usage = [_usage(end.usage)] if isinstance(end, Done) else None
+        reason = "stop" if end is None else end.stop_reason if isinstance(end, Done) else "error"
+        outcome: ag.RunFinishedOutcome = ag.RunFinishedSuccessOutcome()
+        if pending:
+            outcome = ag.RunFinishedInterruptOutcome(interrupts=[*map(self._interrupt, pending)])
+        elif reason == "aborted":
+            outcome = ag.RunFinishedCancelledOutcome()
+        elif reason not in ("stop", "suspended"):
+            message = "The run failed." if reason == "error" else f"The run ended early: {reason}."
+            return ag.RunErrorEvent(message=message, code=reason, usage=usage)
+        return ag.RunFinishedEvent(
+            thread_id=self.thread_id, run_id=self.run_id, outcome=outcome, usage=usage
+        )
+
+    def _interrupt(self, pending: Pending) -> ag.Interrupt:
+        call, expiry = pending.call, pending.expires_at
+        replies = (it for it in reversed(self.messages) if it.role == "assistant")
+        last = next(replies, None)
+        is_shown = last is not None and any(it.id == call.id for it in last.tool_calls or ())
+        is_approval = pending.kind == "approval"
+        return ag.Interrupt(
+            id=pending.id,
+            reason="tool_call" if is_approval else "input_required",
+            message=pending.prompt,
+            tool_call_id=call.id if is_shown else None,
+            response_schema=_APPROVAL if is_approval else None,
+            expires_at=None if expiry is None else datetime.fromtimestamp(expiry, UTC).isoformat(),
+            metadata={"tool": call.name, "arguments": call.arguments, "options": pending.options},
+        )
+
+
+def mark_of(event: Event) -> dict[str, Any] | None:
+    """The data of an event of the log that names a run."""
+    if event.type != "custom" or event.name != MARK:
+        return None
+    if event.data.get("v") != VERSION:
+        raise StorageError(
+            f"The session has an {MARK} entry of version {event.data.get('v')!r}, and this "
+            f"lite-agent reads version {VERSION}. Upgrade it."
+        )
+    return dict(event.data)
+
+
+def thought_id(reply_id: str) -> str:
+    """The id of the reasoning that goes before a reply."""
+    return f"{reply_id}-reasoning"
+
+
+def _said(id: str, message: UserMessage) -> list[ag.Message]:
+    return [] if message.synthetic else [ag.UserMessage(id=id, content=_content(message.parts))]
+
+
+def _reply(id: str, reply: AssistantMessage) -> list[ag.Message]:
+    messages: list[ag.Message] = []
+    if reply.reasoning:
+        messages.append(ag.ReasoningMessage(id=thought_id(id), content=reply.reasoning))
+    calls = [
+        ag.ToolCall(
+            id=it.id, function=ag.FunctionCall(name=it.name, arguments=json.dumps(it.arguments))
+        )
+        for it in reply.calls
+    ]
+    if reply.text or calls:
+        text = reply.text or None
+        messages.append(ag.AssistantMessage(id=id, content=text, tool_calls=calls or None))
+    return messages
+
+
+def _result(id: str, result: ToolResult) -> ag.Message:
+    error = result.text if result.is_error else None
+    content = _content(result.content)
+    return ag.ToolMessage(id=id, tool_call_id=result.call_id, content=content, error=error)
+
+
+def _content(parts: Sequence[Content]) -> str | list[ag.ContentPart]:
+    texts = [it.text for it in parts if isinstance(it, Text)]
+    return "\n".join(texts) if len(texts) == len(parts) else [*map(_part, parts)]
+
+
+def _part(part: Content) -> ag.ContentPart:
+    if isinstance(part, Text):
+        return ag.TextPart(text=part.text)
+    source: ag.DataSource | ag.UrlSource = ag.UrlSource(value=part.url)
+    if inline := part.inline:
+        source = ag.DataSource(mime_type=inline[0], value=inline[1])
+    return (
+        ag.ImagePart(source=source) if isinstance(part, Image) else ag.DocumentPart(source=source)
+    )
+
+
+def _usage(usage: Usage) -> ag.TokenUsage:
+    return ag.TokenUsage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        total_tokens=usage.total_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
+        cached_input_tokens=usage.cached_tokens,
+        cache_write_input_tokens=usage.cache_write_tokens,
+    )
