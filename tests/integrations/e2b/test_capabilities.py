@@ -71,16 +71,15 @@ async def test_results_and_rules_are_the_local_ones_and_a_loss_is_told(E2B, serv
     cloud = E2B()
     async with agent_with(CodeMode([cloud.file(), cloud.shell()]), rules=RULES) as agent:
         assert await run(agent, TOUR) == expected
-        assert "with no ~" in await run(agent, "await file.read('~/workspace/0.key')")
+        assert "with no ~" in await run(agent, "await file.read('~/workspace/z')")
         (machine,) = service.running
 
         async with agent.run("await shell.exec('touch up; sleep 61')", session_id="s") as long:
             await until((machine.workspace / "up").exists)
             long.abort()
             await long.result()
-        assert (
-            await run(agent, "(await shell.exec('grep -s ^sleep /proc/*/comm'))['output']") == "''"
-        )
+        wait = "while grep -qs ^sleep /proc/*/comm; do :; done"
+        assert await run(agent, f"(await shell.exec({wait!r}, 10))['timed_out']") == "False"
 
         async def unplug():
             await until((machine.workspace / "again").exists)

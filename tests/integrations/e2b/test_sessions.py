@@ -2,6 +2,7 @@ import ast
 import json
 import os
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -60,8 +61,7 @@ async def test_subagents_share_a_sandbox_and_sessions_and_forks_do_not(E2B, serv
         await run(agent, "open('mine', 'w').close()")
         assert await run(agent, f"print(await child({look!r}))") == "['mine']"
         assert await run(agent, look, "other") == "[]"
-        await agent.sessions.fork("s", "fork")
-        told = await run(agent, look, "fork")
+        told = await run(agent, look, await agent.sessions.fork("s"))
         assert "This is a new one" in told and told.endswith("[]")
         assert len(service.running) == 3
     assert service.running == []
@@ -199,8 +199,6 @@ for backend, code in {"trio": "x = 1; x", "asyncio": "x + 1"}.items():
 
 
 def test_the_example_runs_without_a_key(service, monkeypatch, capsys):
-    import runpy
-
     monkeypatch.delenv("E2B_API_KEY")
     runpy.run_path(str(ROOT / "examples/e2b_workspace.py"), run_name="__main__")
     assert "shell.exec(command: str" in capsys.readouterr().out

@@ -75,6 +75,7 @@ def test_only_a_template_that_builds_is_published(template, service):
     ("content", "words"),
     [
         ("version = 2\nnovel = 1", "reads `version = 1`, not 2"),
+        ("", "version is missing"),
         ("version = 1", "name is missing"),
         ("version = 1\nname = 'a b'", "not 'a b'"),
         (HEAD + "pips = []", "'pips' is not one of"),

@@ -50,6 +50,8 @@ def read_recipe(path: Path) -> Recipe:
         raise ConfigError(f'{file} does not exist. Begin it with version = 1 and name = "...".')
     document = _parsed(file)
     version = next((it for key, it in document.items() if key.lower() == "version"), None)
+    if version is None:
+        raise ConfigError(f"{file}: version is missing. Begin with `version = {VERSION}`.")
     if type(version) is not int or version != VERSION:
         raise ConfigError(f"{file}: this release reads `version = {VERSION}`, not {version!r}.")
     top = _table(document, _KEYS, f"{file}")
