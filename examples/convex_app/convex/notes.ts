@@ -1,0 +1,33 @@
+// These trust `session`, so they are internal: only the holder of a deploy key can call them.
+import { ConvexError, v } from "convex/values";
+import { internal } from "./_generated/api";
+import { internalAction, internalMutation, internalQuery } from "./_generated/server";
+import { session } from "./schema";
+
+export const list = internalQuery({
+  args: { session },
+  handler: async (ctx, { session }) => {
+    const notes = await ctx.db
+      .query("notes")
+      .withIndex("by_session", (q) => q.eq("sessionId", session.id))
+      .take(1000);
+    return notes.map((note) => note.text);
+  },
+});
+
+export const add = internalMutation({
+  args: { session, text: v.string() },
+  handler: async (ctx, { session, text }) => {
+    if (!text.trim()) throw new ConvexError("A note needs some text.");
+    await ctx.db.insert("notes", { sessionId: session.id, text });
+    return null;
+  },
+});
+
+export const countWords = internalAction({
+  args: { session },
+  handler: async (ctx, { session }): Promise<number> => {
+    const notes = await ctx.runQuery(internal.notes.list, { session });
+    return notes.flatMap((text) => text.trim().split(/\s+/)).length;
+  },
+});
