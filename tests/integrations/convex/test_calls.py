@@ -64,6 +64,7 @@ async def test_a_value_that_convex_cannot_take_is_not_sent(convex, server, value
         (None, "outcome is unknown"),
     ],
 )
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_failure_is_explained_and_the_mutation_is_not_repeated(api, server, answer, said):
     server.answers.append(answer)
     with pytest.raises(ToolError, match=said):

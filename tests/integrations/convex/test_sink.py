@@ -88,6 +88,7 @@ async def test_a_full_queue_loses_its_oldest_steps_and_says_so_once(api, convex,
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.slow
 async def test_size_bounds_the_queue_a_batch_and_a_step(api, convex, server):
     server.awake.clear()
     sink = api.ConvexSink(convex, "steps:record")
@@ -121,6 +122,7 @@ async def test_a_batch_that_was_sent_is_never_sent_again(api, convex, server, an
     assert "were dropped" in caplog.text
 
 
+@pytest.mark.slow
 async def test_steps_wait_for_a_deployment_that_is_down(api, stand_in, refusing, caplog):
     port = refusing.getsockname()[1]
     sink = api.ConvexSink(api.Convex(f"http://127.0.0.1:{port}"), "steps:record")
@@ -145,6 +147,7 @@ async def test_closing_gives_up_on_a_deployment_that_is_gone_or_silent(api, serv
         assert sink.dropped == 200 + CHATTY_RUN
 
 
+@pytest.mark.slow
 async def test_closing_one_agent_costs_another_none_of_its_steps(api, convex, server):
     sink = api.ConvexSink(convex, "steps:record", flush_timeout=0.3)
     server.awake.clear()
