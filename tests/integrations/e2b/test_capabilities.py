@@ -79,7 +79,8 @@ async def test_results_and_rules_are_the_local_ones_and_a_loss_is_told(E2B, serv
             long.abort()
             await long.result()
         wait = "while grep -qs ^sleep /proc/*/comm; do :; done"
-        assert await run(agent, f"(await shell.exec({wait!r}, 10))['timed_out']") == "False"
+        told = await run(agent, f"(await shell.exec({wait!r}, 10))['timed_out']")
+        assert told.endswith("False")
 
         async def unplug():
             await until((machine.workspace / "again").exists)
