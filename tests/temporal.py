@@ -18,6 +18,9 @@ def lacking():
 class Server:
     """Lives inside a `with` block, on a free loopback port, with its SQLite database in memory."""
 
+    def __init__(self, *settings):
+        self._settings = ("frontend.enableServerVersionCheck=false", *settings)
+
     def __enter__(self):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
@@ -25,7 +28,7 @@ class Server:
         self.address = f"127.0.0.1:{port}"
         self._log = tempfile.TemporaryFile()
         command = f"temporal server start-dev --headless --ip 127.0.0.1 --port {port}"
-        command += " --dynamic-config-value frontend.enableServerVersionCheck=false"
+        command += "".join(f" --dynamic-config-value {it}" for it in self._settings)
         self._process = subprocess.Popen(command.split(), stdout=self._log, stderr=self._log)
         self.pid = self._process.pid
         try:

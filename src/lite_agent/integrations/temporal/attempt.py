@@ -57,34 +57,42 @@ class Attempt:
 current: ContextVar[Attempt] = ContextVar("attempt")
 
 
+def _attempt_at(session_id: str) -> Attempt | None:
+    """Not just any: an agent in the background inherits its parent's layers and context."""
+    attempt = current.get(None)
+    return attempt if attempt and attempt.step.session_id == session_id else None
+
+
 class AttemptLayer:
     """The outermost layer on a worker."""
 
     async def wrap_run(self, ctx: Context[Any], call_next: NextRun) -> StopReason:
         """Take no turn if the order is only to log an abort."""
-        attempt = current.get()
-        if attempt.step.order.kind == "wake":  # a retry may find the reason for it used up
-            ctx.append(WOKEN, attempt.id)
-        return "aborted" if attempt.step.order.kind == "close" else await call_next()
+        if attempt := _attempt_at(ctx.session_id):
+            if attempt.step.order.kind == "close":
+                return "aborted"
+            if attempt.step.order.kind == "wake":  # a retry may find the reason for it used up
+                ctx.append(WOKEN, attempt.id)
+        return await call_next()
 
     async def before_model(self, ctx: Context[Any]) -> None:
         """Between turns every result is logged, so a worker that shuts down lets go here."""
-        if not ctx.rehearsing:
-            current.get().calls_open = False
+        if (attempt := _attempt_at(ctx.session_id)) and not ctx.rehearsing:
+            attempt.calls_open = False
             if activity.is_worker_shutdown():
-                current.get().hand_over()
+                attempt.hand_over()
                 await asyncio.Event().wait()
 
     def before_tool(self, ctx: Context[Any], call: ToolCall) -> None:
         """From here to the next turn, letting go could lose a result."""
-        if attempt := current.get(None):
+        if attempt := _attempt_at(ctx.session_id):
             attempt.calls_open = True
 
     def after_agent(self, ctx: Context[Any], result: RunResult[Any]) -> None:
         """Log the outcome for the client."""
-        attempt = current.get()
-        ctx.append(outcome.KIND, outcome.note_of(attempt.id, result))
-        attempt.noted = True
+        if attempt := _attempt_at(ctx.session_id):
+            ctx.append(outcome.KIND, outcome.note_of(attempt.id, result))
+            attempt.noted = True
 
 
 class Severable:
@@ -98,7 +106,6 @@ class Severable:
 
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
         """Append, or raise what a run gets that has been replaced."""
-        attempt = current.get(None)
-        if attempt and attempt.cut_off and attempt.step.session_id == session_id:
+        if (attempt := _attempt_at(session_id)) and attempt.cut_off:
             raise ConflictError(f"Session {session_id!r} goes on with another worker.")
         return await self._checkpointer.append(session_id, entries, expected_head)

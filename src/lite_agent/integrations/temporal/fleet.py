@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
+from datetime import timedelta
 from hashlib import sha256
 from math import inf
 from typing import Literal
@@ -35,6 +37,7 @@ OnPending = Literal["raise", "queue", "close"]
 
 _SESSION_ID_CHARACTERS = 1000
 _READABLE_CHARACTERS = 150
+_TASK_SECONDS = 10  # Temporal's default wait for a worker that dies amid the workflow's own code
 
 
 class Fleet:
@@ -91,7 +94,8 @@ class Fleet:
 
         As nobody would hear of a `PendingError`, the prompt queues behind pending calls.
         """
-        await self._submit(session_id, _prompting(prompt, request_id, on_pending))
+        order = _prompting(prompt, request_id, on_pending)
+        await self._submit(session_id, replace(order, ticket=""))
 
     async def decide(self, session_id: str, decisions: Mapping[str, Decision | bool]) -> Outcome:
         """Decide pending calls by their ids, and wait for the run that this resumes."""
@@ -102,6 +106,7 @@ class Fleet:
 
     async def result(self, session_id: str) -> Outcome:
         """Wait until the session is done or suspended, and give its last run's outcome or error."""
+        require_asyncio()
         report = await Watcher(self._client, self.workflow_id(session_id)).rest()
         if report is not None:
             return await self._outcome(session_id, report)
@@ -121,6 +126,7 @@ class Fleet:
 
     async def abort(self, session_id: str) -> None:
         """Have the live run abort, and drop what waits behind it. Pending calls stay pending."""
+        require_asyncio()
         try:
             handle = self._client.get_workflow_handle(self.workflow_id(session_id))
             await handle.signal(payloads.ABORT)
@@ -153,11 +159,13 @@ class Fleet:
                 f"This is {size:,} bytes as JSON, and a prompt or decisions may be "
                 f"{payloads.ORDER_BYTES:,}. Store it elsewhere, for a tool to read."
             )
+        workflow_id = self.workflow_id(session_id)
         handle = await self._client.start_workflow(
             payloads.WORKFLOW,
             Baton(session_id, self._heartbeat_timeout, self._attempts),
-            id=self.workflow_id(session_id),
+            id=workflow_id,
             task_queue=self._task_queue,
+            task_timeout=timedelta(seconds=min(self._heartbeat_timeout, _TASK_SECONDS)),
             start_signal=payloads.SUBMIT,
             start_signal_args=[order],
         )

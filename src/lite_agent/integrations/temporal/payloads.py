@@ -11,7 +11,7 @@ SUBMIT, ABORT = "submit", "abort"
 
 ORDER_BYTES = 512 * 1024
 # Waiting orders are one payload when the workflow continues as new, and Temporal takes 2 MB.
-BACKLOG_BYTES, BACKLOG_ORDERS = 3 * ORDER_BYTES, 100
+BACKLOG_BYTES = 2 * ORDER_BYTES
 
 
 @dataclass

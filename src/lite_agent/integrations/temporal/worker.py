@@ -11,8 +11,8 @@ from typing import Any, cast
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.worker import Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+from temporalio.worker import Worker, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from lite_agent import Agent
 from lite_agent.core import Checkpointer, ConfigError, DecisionError, PendingError
@@ -22,8 +22,6 @@ from lite_agent.integrations.temporal.fleet import require_asyncio
 from lite_agent.integrations.temporal.payloads import ACTIVITY, Report, Step
 from lite_agent.integrations.temporal.steps import carry_out
 from lite_agent.integrations.temporal.workflow import SessionWorkflow
-
-_HEARTBEAT_SECONDS = 1.0
 
 
 def agent_worker(
@@ -51,28 +49,36 @@ def agent_worker(
 
     @activity.defn(name=ACTIVITY)
     async def take_step(step: Step) -> Report:
-        attempt = Attempt(activity.info().workflow_run_id or "", step)
+        info = activity.info()
+        attempt = Attempt(f"{info.workflow_run_id}/{info.activity_id}", step)
         current.set(attempt)
-        return await _supervised(attempt, asyncio.create_task(_reported(hosted, deps, attempt)))
+        work = asyncio.create_task(_reported(hosted, deps, attempt))
+        return await _supervised(attempt, work, settings["max_heartbeat_throttle_interval"])
 
-    # Otherwise the sandbox imports all of lite-agent again for each run of the workflow.
-    restrictions = SandboxRestrictions.default.with_passthrough_modules("lite_agent")
     settings: dict[str, Any] = {
-        "workflow_runner": SandboxedWorkflowRunner(restrictions=restrictions),
         "graceful_shutdown_timeout": timedelta(seconds=25),
         # An abort reaches a run as the answer to a heartbeat.
-        "max_heartbeat_throttle_interval": timedelta(seconds=_HEARTBEAT_SECONDS),
+        "max_heartbeat_throttle_interval": timedelta(seconds=1),
         **options,
+        "workflow_runner": sandbox(options.get("workflow_runner")),
         "workflows": [SessionWorkflow, *options.get("workflows", ())],
         "activities": [take_step, *options.get("activities", ())],
     }
     return Worker(client, task_queue=task_queue, **settings)
 
 
-async def _supervised(attempt: Attempt, work: asyncio.Task[Report]) -> Report:
+def sandbox(runner: WorkflowRunner | None = None) -> WorkflowRunner:
+    """A runner that passes lite-agent through: to import the workflow is to import all of it."""
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("lite_agent"))
+
+
+async def _supervised(attempt: Attempt, work: asyncio.Task[Report], every: timedelta) -> Report:
     """Send heartbeats until the work is over, its clean-up included."""
     timeout = activity.info().heartbeat_timeout
-    pause = min(_HEARTBEAT_SECONDS, timeout.total_seconds() / 4) if timeout else _HEARTBEAT_SECONDS
+    pause = (min(every, timeout / 4) if timeout else every).total_seconds()
     leaving = asyncio.create_task(_leave_at_shutdown(attempt))
     try:
         while not work.done():

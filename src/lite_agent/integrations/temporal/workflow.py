@@ -1,9 +1,9 @@
 """A session's workflow. It takes orders one at a time, and knows nothing of the conversation.
 
 Invariants:
-- A run carries out one order at most. It then completes, or continues as new if orders or calls
-  wait. So no history grows with the conversation, and a client hears of its order by waiting for
-  a run's last event, which needs no worker.
+- A run carries out one order, and more only while the backlog is too big to pass on. It then
+  completes, or continues as new if orders or calls wait. So no history grows with the
+  conversation, and a client hears of its order by a run's last event, which needs no worker.
 - Every signal leads to the end of the run that got it.
 - The log alone judges a prompt or a decision: one that is early simply waits its turn.
 - Histories are a stored format. A change in the commands needs `workflow.patched`.
@@ -40,21 +40,10 @@ class SessionWorkflow:
 
     @workflow.signal(name=payloads.SUBMIT)
     def submit(self, order: Order) -> None:
-        """Put an order in line, or refuse it if the line is full."""
+        """Put an order in line."""
         self._signalled = True
-        backlog = self._baton.backlog
-        if order.kind == "wake" and backlog[-1:] == [order]:
-            return
-        size = sum(it.size() for it in [*backlog, order])
-        if len(backlog) < payloads.BACKLOG_ORDERS and size <= payloads.BACKLOG_BYTES:
-            backlog.append(order)
-            return
-        message = (
-            f"Session {self._baton.session_id!r} has too much waiting (the limits are "
-            f"{payloads.BACKLOG_ORDERS} prompts and decisions, and {payloads.BACKLOG_BYTES:,} "
-            "bytes). Send this again later."
-        )
-        self._answer(order, Report(failure=Failure("SessionBusyError", message), ran=False))
+        if order.kind != "wake" or self._baton.backlog[-1:] != [order]:
+            self._baton.backlog.append(order)
 
     @workflow.signal(name=payloads.ABORT)
     def abort(self) -> None:
@@ -68,11 +57,13 @@ class SessionWorkflow:
     async def run(self, baton: Baton) -> Baton:
         """Carry out the next order."""
         baton = self._baton
-        if order := await self._next_order():
+        while order := await self._next_order():
             report = await self._carry_out(order)
             self._answer(order, report)
             stuck = order.kind == "wake" and report.failure and report.wake_at == baton.wake_at
             baton.waiting, baton.wake_at = report.waiting, None if stuck else report.wake_at
+            if self._cancelled or _can_be_passed_on(baton.backlog):
+                break
         if self._cancelled:
             raise asyncio.CancelledError
         if baton.backlog or baton.waiting:
@@ -127,6 +118,10 @@ class SessionWorkflow:
             self._baton.answers[order.ticket] = report
         if report.ran:
             self._baton.last = report
+
+
+def _can_be_passed_on(backlog: list[Order]) -> bool:
+    return sum(order.size() for order in backlog) <= payloads.BACKLOG_BYTES
 
 
 def _failure(error: ActivityError) -> Failure:
