@@ -10,10 +10,11 @@ from lite_agent.sdk.tasks import Tasks, default_path
 
 def tasks_capability(tasks: Tasks | None = None) -> Capability:
     """A task list: by default, the one that `create_agent` uses for the current folder."""
-    tools = (tasks or Tasks(default_path(Path.cwd()))).tools
+    tasks = tasks or Tasks(default_path(Path.cwd()))
     return Capability(
         "tasks",
         "The project's task list. A task is {id, subject, status, blocked_by}; "
         "list gives {total, tasks}.",
-        {it.name.removeprefix("task_"): it for it in tools},
+        {it.name.removeprefix("task_"): it for it in tasks.tools},
+        resources=[tasks],
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from lite_agent.core import Context, StorageError, Tool
 from lite_agent.core.events import Diagnostic
+from lite_agent.core.resources import close_all
 from lite_agent.sdk.tasks.file import FileTaskStore
 from lite_agent.sdk.tasks.reminder import Reminder, reminder_of
 from lite_agent.sdk.tasks.store import TaskStore
@@ -37,6 +38,10 @@ class Tasks:
             return
         if reminder and reminder.is_due(ctx.messages):
             ctx.steer(reminder.text)
+
+    async def aclose(self) -> None:
+        """Close the store, if it has an `aclose`."""
+        await close_all([self.store])
 
     async def _reminder(self) -> Reminder | None:
         # The revision comes first: a write between the two then costs a read, and is not missed.

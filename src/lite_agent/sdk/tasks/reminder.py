@@ -47,7 +47,8 @@ def reminder_of(listed: Sequence[Task]) -> Reminder | None:
         return None
     tasks = {task.id: task for task in listed}
     rows = [(it.id, it.subject, it.description, it.status, it.blocked_by) for it in listed]
-    state = hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:12]
+    held = [it.id for it in listed if it.on_hold]
+    state = hashlib.sha256(json.dumps([*rows, *held]).encode()).hexdigest()[:12]
     opened = sorted((it for it in listed if it.is_open), key=lambda it: it.status == "pending")
     closed = [it for it in listed if not it.is_open]
     shown = {it.id for it in opened[:OPEN_SHOWN] + closed[-CLOSED_SHOWN:]}
@@ -63,6 +64,8 @@ def _line(tasks: Mapping[str, Task], task: Task) -> str:
     line = f"{task.id} [{task.status}] {json.dumps(task.subject[:MAX_SUBJECT], ensure_ascii=False)}"
     if task.is_open and (waiting := waits_for(tasks, task)):
         line += f" waits for {', '.join(waiting[:10])}{', ...' if waiting[10:] else ''}"
+    if task.on_hold:
+        line += " on hold"
     return re.sub(r"(?i)<(?=[\s/]*task_list)", r"\\u003c", printable(line))
 
 

@@ -17,13 +17,17 @@ class TaskError(ToolError):
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A piece of work. It waits until none of the tasks in `blocked_by` is open."""
+    """A piece of work. It waits until none of the tasks in `blocked_by` is open.
+
+    `on_hold` is a store's way to say that a pending task is not ready for a reason of its own.
+    """
 
     id: str
     subject: str
     description: str = ""
     status: TaskStatus = "pending"
     blocked_by: tuple[str, ...] = ()
+    on_hold: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -46,7 +50,8 @@ class TaskChange:
 class TaskStore(Protocol):
     """Keeps a task list. Each write is atomic, among all who share the list.
 
-    A store refuses unknown ids and cycles with `TaskError`, and fails with `StorageError`.
+    A store refuses unknown ids and cycles with `TaskError`, and fails with `StorageError`. If it
+    has an `aclose`, that is called when the agent closes.
     """
 
     async def read(self) -> Sequence[Task]:

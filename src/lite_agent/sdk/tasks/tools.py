@@ -111,11 +111,12 @@ def task_tools(store: TaskStore) -> list[Tool]:
 
 
 def _summary(task: Task) -> dict[str, Any]:
-    return {key: getattr(task, key) for key in ("id", "subject", "status", "blocked_by")}
+    summary = {key: getattr(task, key) for key in ("id", "subject", "status", "blocked_by")}
+    return summary | ({"on_hold": True} if task.on_hold else {})
 
 
 def _is_ready(tasks: Mapping[str, Task], task: Task) -> bool:
-    return task.status == "pending" and not waits_for(tasks, task)
+    return task.status == "pending" and not task.on_hold and not waits_for(tasks, task)
 
 
 @contextmanager
