@@ -2,6 +2,7 @@ import codecs
 import os
 import shutil
 
+import anyio
 import pytest
 
 
@@ -238,3 +239,18 @@ async def test_lines_added_beside_a_changed_line_keep_their_side(places, mark):
     b.write({"f": b"1\n%s\n3\n" % mark})
     assert kinds(await a.meet(b)) == []
     assert a.files == {"f": b"1\nbefore\n%s\nafter\n3\n" % mark}
+
+
+async def test_a_cancel_does_not_cost_a_merge_its_report(places, monkeypatch):
+    from lite_agent.integrations.loro.folder import Folder
+
+    a, b = await places(2)
+    a.write({"f": b"a"})
+    b.write({"f": b"b"})
+    export, show, reports = await b.replica.export(), Folder.show, []
+    with anyio.CancelScope() as scope:
+        monkeypatch.setattr(
+            Folder, "show", lambda it: (anyio.from_thread.run_sync(scope.cancel), show(it))
+        )
+        reports.append(await a.replica.merge(export))
+    assert [kinds(it) for it in reports] == [[("versions", "f")]]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import anyio
+
 from lite_agent.core import ConfigError
 from lite_agent.integrations.loro import history
 from lite_agent.integrations.loro.bundle import Bundle, StateFile, decode, encode
@@ -56,7 +58,9 @@ class Replica:
 
     async def merge(self, *exports: bytes) -> Report:
         """Add others' work to this folder's and this list's. Any order, and repeats, will do."""
-        return await in_thread(lambda: self._merge([_checked(it) for it in exports]))
+        bundles = await in_thread(lambda: [_checked(it) for it in exports])
+        with anyio.CancelScope(shield=True):  # a conflict is reported once, so the report must come
+            return await in_thread(lambda: self._merge(bundles))
 
     def _record(self) -> tuple[Bundle, Report]:
         with self._files.locked(), self._files.failures(), plain_errors():
