@@ -16,10 +16,13 @@ from lite_agent import (
     ToolContext,
     tool,
 )
+from lite_agent.middleware import Permission
+from lite_agent.strategies import Policy
 from lite_agent.testing import call
 from tests.support import (
     Ask,
     abort_at,
+    add,
     assert_valid,
     hang,
     of_type,
@@ -317,3 +320,22 @@ async def test_a_layers_own_model_calls_do_not_change_which_tools_a_reply_had():
     (pending,) = (await desk.send("Go", script=["route", call("routed"), "fine"])).pending
     await desk.send(script=["route", "ok", "fine"], decisions={pending.id: True})
     assert effects == [0]
+
+
+async def test_a_run_that_fails_before_it_reaches_an_approved_call_leaves_the_call_to_be_made():
+    class Down:
+        is_down = False
+
+        def before_agent(self, ctx):
+            if self.is_down:
+                raise OSError("The tools' server is down.")
+
+    down = Down()
+    layers = [down, Permission(Policy())]
+    agent = scripted(call("add", a=1, b=2), "3.", tools=[add], middleware=layers)
+    [pending] = (await agent.send("Go.", session_id="s")).pending
+    down.is_down = True
+    with pytest.raises(OSError, match="down"):
+        await agent.send(session_id="s", decisions={pending.id: True})
+    down.is_down = False
+    assert [it.text for it in results((await agent.send(session_id="s")).messages)] == ["3"]

@@ -4,16 +4,10 @@ import ast
 import runpy
 from importlib import import_module
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-PUBLIC = ("", ".core", ".core.events", ".middleware", ".strategies", ".codecs", ".testing")
-PUBLIC += (".testing.conformance",)
-PUBLIC += (".integrations.mcp",)
-PUBLIC += (".integrations.temporal",)
-
 PRINTED = {
     "handoff": ["Billing here. Which order?", "Order 42 is refunded."],
     "guardrail": ["[answer_withheld]", "Your card ends in 1234."],
@@ -27,10 +21,7 @@ PRINTED = {
 
 
 def exported(name):
-    if name.removeprefix("lite_agent") not in PUBLIC:
-        return []
-    module = import_module(name)
-    return getattr(module, "__all__", None) or [kind.__name__ for kind in get_args(module.Event)]
+    return getattr(import_module(name), "__all__", [])
 
 
 def is_ours(module):

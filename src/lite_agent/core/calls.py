@@ -43,6 +43,7 @@ MAX_CALL_DEPTH = 32
 
 async def execute(rt: Runtime) -> None:
     """Settle the turn's open calls, in parallel but for sequential tools. Some may stay pending."""
+    rt.has_executed = True
     calls = [(record, rt.offered.get(record.call.name)) for record in rt.state.open_calls]
     for alone, group in groupby(calls, lambda call: bool(call[1] and call[1].traits.sequential)):
         batch = list(group)

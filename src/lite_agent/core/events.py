@@ -82,12 +82,13 @@ class ToolCallDelta(_Event):
 
 @dataclass(frozen=True, slots=True)
 class ModelCallEnd(_Event):
-    """An attempt is over, with a `finish_reason` or an `error`."""
+    """An attempt is over, with a `finish_reason` or an `error`, which may have a `kind`."""
 
     model: str
     finish_reason: FinishReason | None = None
     usage: Usage = NO_USAGE
     error: str | None = None
+    kind: ErrorKind | None = None
     type: Literal["model_call_end"] = "model_call_end"
 
 

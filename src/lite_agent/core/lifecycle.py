@@ -142,20 +142,20 @@ async def _work(rt: Runtime) -> RunResult[Any]:
 
 async def _aborted(rt: Runtime) -> RunResult[Any]:
     await closing.keep_partial_reply(rt)
-    await _wind_up(rt)
+    await _last_messages(rt)
+    await closing.close_calls(rt, closing.CANCELLED)
     with suppress(TimeoutError), rt.control.grace.shield():
         for hook in rt.config.hooks.after_agent:
             await resolved(hook(Context(rt), result_of(rt, "aborted")))
     return result_of(rt, "aborted")
 
 
-async def _wind_up(rt: Runtime) -> None:
+async def _last_messages(rt: Runtime) -> None:
     try:
         with suppress(TimeoutError), rt.control.grace.shield():
             await inbox.collect(rt)
     finally:
         rt.control.arrivals = None
-    await closing.close_calls(rt, closing.CANCELLED)
 
 
 async def _close_after(rt: Runtime, error: BaseException) -> None:
@@ -163,7 +163,9 @@ async def _close_after(rt: Runtime, error: BaseException) -> None:
     with suppress(Exception):
         if is_cancellation(error):
             await closing.keep_partial_reply(rt)
-        await _wind_up(rt)
+        await _last_messages(rt)
+        if rt.turn or rt.has_executed:  # else they are an earlier run's, and can still be made
+            await closing.close_calls(rt, closing.CANCELLED)
     with suppress(Exception):
         await rt.log.close(RunEnded("error"))
 

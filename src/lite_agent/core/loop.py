@@ -124,7 +124,8 @@ async def _attempt(rt: Runtime, request: TurnRequest) -> ModelResponse:
         if failed:
             rt.asking.streamed.clear()
         why = f"{type(error).__name__}: {error}" if failed else "cancelled"
-        rt.emit(ModelCallEnd(model.model, None, usage, why))
+        kind = error.kind if isinstance(error, ProviderError) else None
+        rt.emit(ModelCallEnd(model.model, None, usage, why, kind))
         raise
     rt.emit(ModelCallEnd(model.model, response.finish_reason, usage))
     return response

@@ -75,6 +75,7 @@ class Runtime:
         self.system: str | None = None
         self.output_failures = 0
         self.rehearsing = False
+        self.has_executed = False
 
         # The turn at hand.
         self.turn = 0

@@ -3,11 +3,13 @@
 import asyncio
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
-from lite_agent.core import ProviderError
+from lite_agent.core import ConfigError, ProviderError
 from lite_agent.testing.server import ScriptedServer
 from lite_agent.testing.server_script import Fault, RawReply
 from tests.strategies.providers.exchange import (
@@ -125,3 +127,54 @@ def test_a_provider_that_is_dropped_closes_its_connection():
 
     with ScriptedServer(["Hi"]) as server:
         asyncio.run(main(server))
+
+
+async def test_calls_at_once_each_have_a_connection_and_later_calls_reuse_them():
+    async with serving(CHAT, *["a"] * 10) as (provider, server):
+        for _ in range(2):
+            async with anyio.create_task_group() as tasks:
+                for _ in range(5):
+                    tasks.start_soon(ask, provider)
+        assert len(server.requests) == 10 and server.connections <= 5
+
+
+async def test_calls_past_the_limit_wait_their_turn(monkeypatch):
+    monkeypatch.setattr("lite_agent.strategies.providers.connections.MAX_CONNECTIONS", 1)
+    async with serving(CHAT, *["a"] * 4) as (provider, server):
+        async with anyio.create_task_group() as tasks:
+            for _ in range(4):
+                tasks.start_soon(ask, provider)
+        assert (len(server.requests), server.connections) == (4, 1)
+
+
+@every_format
+async def test_an_http_client_of_the_user_sends_and_is_left_open(format):
+    import httpx
+    import httpx2
+
+    seen = []
+
+    async def note(sent):
+        seen.append(sent.headers.get("x-api-key") or sent.headers["authorization"])
+
+    async with (
+        httpx2.AsyncClient(event_hooks={"request": [note]}) as http,
+        serving(format, "a") as (plain, _),
+    ):
+        provider = type(plain)("m", base_url=plain._transport.url, api_key="k", http_client=http)
+        assert (await ask(provider)).message.text == "a"
+        await provider.aclose()
+        assert seen in (["k"], ["Bearer k"]) and not http.is_closed
+    with pytest.raises(ConfigError, match=r"not httpx\.AsyncClient"):
+        PROVIDERS[format]("m", http_client=httpx.AsyncClient())
+
+
+@every_format
+async def test_a_schema_that_is_changed_in_place_is_sent_as_it_is_now(format):
+    schema = {"type": "object", "properties": {"a": {"enum": ["first"]}}}
+    tools = (SimpleNamespace(name="t", description="", schema=schema),)
+    async with serving(format, "a", "b") as (provider, server):
+        await provider.complete(replace(request(), tools=tools), lambda delta: None)
+        schema["properties"]["a"]["enum"] = ["second"]
+        await provider.complete(replace(request(), tools=tools), lambda delta: None)
+    assert "second" in str(server.requests[1].body) and "first" not in str(server.requests[1].body)

@@ -50,11 +50,12 @@ class _RemoteProvider:
         base_url: str | None = None,
         api_key: str | None = None,
         client: object = None,
+        http_client: object = None,
         timeout: float | None = None,
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise ConfigError(f"{type(self).__name__} needs a model's name, not {model!r}.")
-        self._transport = Transport(self._service, base_url, api_key, client, timeout)
+        self._transport = Transport(self._service, base_url, api_key, client, http_client, timeout)
         # Behind a gateway, "vendor/model" names another vendor at the same address.
         vendor = model.rpartition("/")[0]
         origin = f"{self._format}:{self._transport.authority}/{vendor}".removesuffix("/")

@@ -1,4 +1,4 @@
-"""Posts a body through an official client, and reads the reply as raw bytes.
+"""Posts a body as bytes, and reads the reply as bytes.
 
 The clients' typed route walks every message of every request and builds a model for every chunk.
 This route keeps what they are good for: authentication, endpoints, proxies and connections.
@@ -8,22 +8,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import anyio
 
 from lite_agent.core import ConfigError, ModelResponse, ProviderError
-from lite_agent.strategies.providers.clients import (
-    NO_KEY,
-    LoopClients,
-    check_client,
-    make_client,
-    takes_bytes,
-)
+from lite_agent.strategies.providers.clients import check_client, check_http_client
 from lite_agent.strategies.providers.guard import check_model_call
+from lite_agent.strategies.providers.routes import Direct, Endpoint, ThroughClient
 from lite_agent.strategies.providers.services import COMPATIBLE, Service, address
+from lite_agent.strategies.providers.wire.encoding import json_bytes
 from lite_agent.strategies.providers.wire.failures import excerpt, failure
 from lite_agent.strategies.providers.wire.reading import ReplyReader
 
@@ -42,36 +37,44 @@ class Transport:
         base_url: str | None,
         api_key: str | None,
         client: Any,
+        http_client: Any,
         timeout: float | None,
     ) -> None:
         if client is not None:
             check_client(service, client)
-            if base_url or api_key:
-                raise ConfigError("A client has its own base_url and api_key; set them there.")
+            if base_url or api_key or http_client:
+                raise ConfigError(
+                    "A client has its own base_url, api_key and http_client; set them there."
+                )
+        if http_client is not None:
+            check_http_client(http_client)
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
         self.url = service.locate(base_url) if client is None else str(client.base_url)
         _, self.host, port = address(self.url)
         self.authority = f"{self.host}:{port}" if port else self.host
         self._service = service
-        self._given = client
         self._answered = False
         self.is_llama_cpp = service is COMPATIBLE["llama.cpp"]
-        self._takes_bytes = client is None or takes_bytes(client)
-        self._own = LoopClients(partial(make_client, service, self.url, api_key))
-        self._options: dict[str, Any] = {"max_retries": 0}
+        options: dict[str, Any] = {"max_retries": 0}
         if timeout is not None:
-            self._options["timeout"] = timeout
+            options["timeout"] = timeout
         if service.sdk == "openai":
-            self._options["security"] = {"bearer_auth": True}  # never the admin key
+            options["security"] = {"bearer_auth": True}  # never the admin key
+        self._route = (
+            Direct(service, self.url, api_key, http_client, options)
+            if client is None
+            else ThroughClient(client, options)
+        )
 
     async def exchange(
         self, path: str, body: bytes, reader: ReplyReader, beta: str = ""
     ) -> ModelResponse:
         """Send a request, and feed `reader` with the reply until it has the whole."""
-        async with self._client() as client:
-            response = await self._post(client, path, body, beta)
-            chunks = _chunks(client, response)
+        endpoint = Endpoint("POST", path, beta)
+        async with self._route.sender(endpoint) as sender:
+            response = await self._send(sender, endpoint, body)
+            chunks = _chunks(sender, response)
             try:
                 broken = await self._read(chunks, reader)
             finally:
@@ -81,51 +84,35 @@ class Transport:
 
     async def fetch(self, path: str, body: object = None) -> Any:
         """Get JSON from a path or a URL of this server, or post `body` for it."""
-        from httpx2 import Response
-
         await check_model_call(path, self.url)
-        async with self._client() as client:
-            send = client.get if body is None else partial(client.post, body=body)
-            send = partial(send, path, cast_to=Response, options=self._options)
+        endpoint = Endpoint("GET" if body is None else "POST", path)
+        async with self._route.sender(endpoint) as sender:
+            response = await self._send(
+                sender, endpoint, None if body is None else json_bytes(body)
+            )
             try:
-                try:
-                    return (await send()).json()
-                except Exception as error:
-                    if not _is(error.__cause__ or error, *_HUNG_UP):
-                        raise
-                return (await send()).json()  # the kept connection was stale
+                return json.loads(await response.aread())
             except Exception as error:
-                raise self._refusal(client, error) from error
-
-    def _client(self) -> AbstractAsyncContextManager[Any]:
-        return self._own.current() if self._given is None else nullcontext(self._given)
+                raise self._refusal(error) from error
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
 
     async def aclose(self) -> None:
         """Close the connections that the running loop opened."""
-        await self._own.aclose()
+        await self._route.aclose()
 
-    async def _post(
-        self, client: Any, path: str, body: bytes, beta: str, *, again: bool = False
+    async def _send(
+        self, sender: Any, endpoint: Endpoint, body: bytes | None, *, again: bool = False
     ) -> Any:
-        from httpx2 import Response
-
-        # The client would spend a twentieth of the call on joining them.
-        target = self.url + path if self._given is None else path
-        payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
         may_be_stale = self._answered and not again
-        options = self._options
-        if beta:  # beside those that the client is set to ask for
-            betas = filter(None, [client.default_headers.get("anthropic-beta"), beta])
-            options = {**options, "headers": {"anthropic-beta": ",".join(betas)}}
         try:
-            response = await client.post(
-                target, cast_to=Response, stream=True, options=options, **payload
-            )
+            response = await self._route.send(sender, endpoint, body)
         except Exception as error:
             # A server may close a kept connection just as it is used again; llama.cpp always does.
-            if may_be_stale and _is(error.__cause__ or error, *_HUNG_UP):
-                return await self._post(client, path, body, beta, again=True)
-            raise self._refusal(client, error) from error
+            if may_be_stale and any(_is(it, *_HUNG_UP) for it in (error, error.__cause__)):
+                return await self._send(sender, endpoint, body, again=True)
+            raise self._refusal(error) from error
         if not self._answered:
             self._recognise(response)
         self._answered = True
@@ -153,20 +140,20 @@ class Transport:
                 pass
         return None
 
-    def _refusal(self, client: Any, error: Exception) -> ProviderError:
+    def _refusal(self, error: Exception) -> ProviderError:
         """Judge a failure that came before the reply began."""
-        if _is(error, "APIStatusError"):
+        if _is(error, "APIStatusError", "HTTPStatusError"):
             response = error.response  # type: ignore[attr-defined]
             self._recognise(response)
             body = response.text if hasattr(response, "_content") else str(error)
             refusal = failure(body, response.status_code, response.headers)
-            if refusal.kind == "auth" and self._given is None and client.api_key == NO_KEY:
+            if refusal.kind == "auth" and self._route.lacks_key:
                 refusal.args = (f"{refusal} {self._service.key_advice(self.url)}",)
             return refusal
         if _is(error, "APITimeoutError", "TimeoutException"):
             return ProviderError(f"The request to {self.authority} timed out.", "network")
         if _is(error, "APIConnectionError", "RequestError", "OSError"):
-            reason = _describe(error.__cause__ or error)
+            reason = _describe((_is(error, "APIConnectionError") and error.__cause__) or error)
             return ProviderError(f"The request to {self.authority} failed: {reason}", "network")
         about_keys = any(word in _describe(error).lower() for word in ("credential", "authenticat"))
         message = f"The client could not make the request: {_describe(error)}"
@@ -210,7 +197,7 @@ async def _bedrock_events(client: Any, response: Any) -> AsyncGenerator[bytes]:
             yield b"data: %s\n\n" % json.dumps(event).encode()
 
 
-def _is(error: BaseException, *names: str) -> bool:
+def _is(error: object, *names: str) -> bool:
     """Test by class name, as each SDK and each HTTP library has classes of its own."""
     return any(kind.__name__ in names for kind in type(error).__mro__)
 

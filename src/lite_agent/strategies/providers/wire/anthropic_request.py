@@ -43,6 +43,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     listed,
     media_type,
     object_schema,
+    opening,
     result_content,
     said,
     sendable_parts,
@@ -64,10 +65,7 @@ _OPENING = listed([{"role": "user", "content": [{"type": "text", "text": "(conti
 
 def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     """Build the body. Thinking before position `reasoning_start` is left out."""
-    extra = request.settings.extra
-    fields = with_extra(_fields(request, target), extra)
-    prefix = _fingerprint("", json_bytes([fields.get("system"), fields.get("tools")]))
-
+    head, prefix, marks = target.head(request, _head)
     history = request.messages
     unpaired = history.scan(_pair_server_calls)[-1].unpaired if history else frozenset()
     forms = history.scan(_Encoder(target.origin, unpaired))
@@ -75,10 +73,19 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     messages = list(filter(None, data_of(links)))
     if messages and not messages[0].startswith(_USER):
         messages.insert(0, _OPENING)
-    if not extra or '"cache_control"' not in json_text(extra):
-        _mark_head(fields)
+    if marks:
         _mark_messages(messages)
-    return Body(assemble(fields, "messages", messages), links[-1].prefix if links else prefix)
+    return Body(assemble(head, messages), links[-1].prefix if links else prefix)
+
+
+def _head(request: ModelRequest, target: Target) -> tuple[bytes, str, bool]:
+    """The body's opening, its fingerprint, and whether the cache markers are ours to set."""
+    extra = request.settings.extra
+    fields = with_extra(_fields(request, target), extra)
+    prefix = _fingerprint("", json_bytes([fields.get("system"), fields.get("tools")]))
+    if marks := not extra or '"cache_control"' not in json_text(extra):
+        _mark_head(fields)
+    return opening(fields, "messages"), prefix, marks
 
 
 def _fields(request: ModelRequest, target: Target) -> JSON:

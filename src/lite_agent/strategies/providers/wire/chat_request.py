@@ -34,6 +34,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     left_out,
     listed,
     object_schema,
+    opening,
     said,
     sendable_parts,
     titled,
@@ -52,9 +53,13 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     mistral = bool(_MISTRAL.search(f"{target.host} {target.model}"))
     alternate = mistral or "gemma" in target.model.lower()
     messages = request.messages.scan(_Encoder(target.origin, reasoning_start, mistral, alternate))
+    return Body(assemble(target.head(request, _head), data_of(messages)))
+
+
+def _head(request: ModelRequest, target: Target) -> bytes:
     system = [] if is_blank(request.system) else [{"role": "system", "content": request.system}]
     fields = with_extra(_fields(request, target), request.settings.extra)
-    return Body(assemble(fields, "messages", [listed(system), *data_of(messages)]))
+    return opening(fields, "messages") + listed(system)
 
 
 def _fields(request: ModelRequest, target: Target) -> JSON:

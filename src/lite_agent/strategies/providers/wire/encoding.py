@@ -12,10 +12,13 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from lite_agent.core import (
     AssistantMessage,
@@ -25,6 +28,7 @@ from lite_agent.core import (
     History,
     Image,
     Message,
+    ModelRequest,
     Reasoning,
     Text,
     Tool,
@@ -35,10 +39,12 @@ from lite_agent.core import (
 )
 
 JSON: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
 CHOICE_MODES = ("auto", "none", "required")
 REASONING_RESET = VendorBlock({"type": "lite_agent.reasoning_reset"})
 
+_HEADS_KEPT = 8
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _encode = json.JSONEncoder(
@@ -53,6 +59,24 @@ class Target:
     model: str
     host: str
     origin: str
+    heads: deque[tuple[object, Any]] = field(
+        default_factory=lambda: deque(maxlen=_HEADS_KEPT), compare=False, repr=False
+    )
+
+    def head(self, request: ModelRequest, write: Callable[[ModelRequest, Target], T]) -> T:
+        """What `write` makes of all but the messages. It seldom changes, so it is kept."""
+        tools = [(tool.name, tool.description, tool.schema) for tool in request.tools]
+        asked = write, request.system, request.settings, tools
+        head: T
+        for kept, head in tuple(self.heads):
+            if kept == asked:
+                return head
+        head = write(request, self)
+        with suppress(
+            TypeError
+        ):  # a copy, so that a change in place is seen; not all can be copied
+            self.heads.appendleft((deepcopy(asked), head))
+        return head
 
 
 class Body(NamedTuple):
@@ -89,9 +113,14 @@ def data_of(encoded: Iterable[tuple[Any, ...]]) -> Iterator[bytes]:
     return map(itemgetter(0), encoded)
 
 
-def assemble(fields: JSON, key: str, items: Iterable[bytes]) -> bytes:
-    """Join a body from its `fields` and an array of what `listed` wrote, in one copy."""
-    pieces = [json_bytes(fields)[:-1], b',"%s":[' % key.encode(), *filter(None, items)]
+def opening(fields: JSON, key: str) -> bytes:
+    """A body as far as the start of its last field, which is an array."""
+    return json_bytes(fields)[:-1] + b',"%s":[' % key.encode()
+
+
+def assemble(head: bytes, items: Iterable[bytes]) -> bytes:
+    """Join a body from its `opening` and what `listed` wrote, in one copy."""
+    pieces = [head, *filter(None, items)]
     pieces[-1] = pieces[-1].removesuffix(b",") + b"]}"
     return b"".join(pieces)
 

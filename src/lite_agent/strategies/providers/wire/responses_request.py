@@ -40,6 +40,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     json_text,
     listed,
     object_schema,
+    opening,
     said,
     sendable_parts,
     titled,
@@ -55,8 +56,11 @@ _NO_REASONER = re.compile(r"gpt-[34]|chatgpt|gpt-.*-chat")
 def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     """Build the body. Reasoning before position `reasoning_start` is left out."""
     items = request.messages.scan(_Encoder(target.origin, reasoning_start))
-    fields = with_extra(_fields(request, target), request.settings.extra)
-    return Body(assemble(fields, "input", data_of(items)))
+    return Body(assemble(target.head(request, _head), data_of(items)))
+
+
+def _head(request: ModelRequest, target: Target) -> bytes:
+    return opening(with_extra(_fields(request, target), request.settings.extra), "input")
 
 
 def _fields(request: ModelRequest, target: Target) -> JSON:

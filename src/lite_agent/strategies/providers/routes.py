@@ -1,0 +1,124 @@
+"""The two ways for a request to go out. Both leave its address and headers to an official client.
+
+A client spends as long on wording a request as httpx does on sending it. One that we made words
+each kind alike every time, so it is asked once. The user's may sign or rewrite each request.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+import anyio
+
+from lite_agent.strategies.providers.clients import NO_KEY, Official, set_up, takes_bytes
+from lite_agent.strategies.providers.connections import ConnectionsByLoop
+from lite_agent.strategies.providers.services import Service
+
+
+class Endpoint(NamedTuple):
+    """A kind of request. `path` may be a whole URL; `beta` is for Anthropic's header."""
+
+    method: str
+    path: str
+    beta: str = ""
+
+
+class ThroughClient:
+    """Sends with the user's client, which is never closed or changed."""
+
+    lacks_key = False
+
+    def __init__(self, client: Any, options: dict[str, Any]) -> None:
+        self._client, self._options = client, options
+        self._takes_bytes = takes_bytes(client)
+
+    @asynccontextmanager
+    async def sender(self, endpoint: Endpoint) -> AsyncIterator[Any]:
+        """What `send` needs, for as long as the response is read."""
+        yield self._client
+
+    async def send(self, client: Any, endpoint: Endpoint, body: bytes | None) -> Any:
+        """The response, with its body unread. A status of 400 or more raises."""
+        from httpx2 import Response
+
+        options = self._options
+        if endpoint.beta:  # beside those that the client is set to ask for
+            betas = filter(None, [client.default_headers.get("anthropic-beta"), endpoint.beta])
+            options = {**options, "headers": {"anthropic-beta": ",".join(betas)}}
+        how = {"cast_to": Response, "stream": True, "options": options}
+        if body is None:
+            return await client.get(endpoint.path, **how)
+        payload = {"content": body} if self._takes_bytes else {"body": json.loads(body)}
+        return await client.post(endpoint.path, **how, **payload)
+
+    async def aclose(self) -> None:
+        """Nothing here is ours."""
+
+
+class Direct:
+    """Sends what a client of ours has worded, on our connections or on the user's `http`."""
+
+    def __init__(
+        self, service: Service, url: str, api_key: str | None, http: Any, options: dict[str, Any]
+    ) -> None:
+        self._settings = service, url, api_key
+        self._http, self._options = http, options
+        self._official: Official | None = None
+        self._worded: dict[Endpoint, tuple[Official, Any]] = {}
+        self._connections = ConnectionsByLoop()
+
+    @property
+    def lacks_key(self) -> bool:
+        """Whether no key was found."""
+        return self._official is not None and self._official.offline.api_key == NO_KEY
+
+    @asynccontextmanager
+    async def sender(self, endpoint: Endpoint) -> AsyncIterator[Any]:
+        """What `send` needs, for as long as the response is read."""
+        connections = self._connections.current()
+        await connections.open()
+        if (ready := self._worded.get(endpoint)) is None:
+            async with connections.setting_up:
+                ready = self._worded.get(endpoint) or await self._word(endpoint)
+        official, like = ready
+        if self._http is not None:
+            yield self._http, like
+            return
+        http = await connections.take(official.make_http)
+        try:
+            yield http, like
+        finally:
+            await connections.give_back(http)
+
+    async def _word(self, endpoint: Endpoint) -> tuple[Official, Any]:
+        official = self._official = self._official or await anyio.to_thread.run_sync(
+            set_up, *self._settings, abandon_on_cancel=True
+        )
+        client, body = official.offline, b"{}" if endpoint.method == "POST" else None
+        like = (await ThroughClient(client, self._options).send(client, endpoint, body)).request
+        like.headers.pop("content-length", None)
+        self._worded[endpoint] = official, like
+        return official, like
+
+    async def send(self, sender: Any, endpoint: Endpoint, body: bytes | None) -> Any:
+        """The response, with its body unread. A status of 400 or more raises."""
+        http, like = sender
+        request = type(like)(
+            like.method, like.url, headers=like.headers, content=body, extensions=like.extensions
+        )
+        response = await http.send(request, stream=True)
+        if not response.is_success:
+            try:
+                await response.aread()
+            except Exception:  # the status says enough
+                await response.aclose()
+            response.raise_for_status()
+        return response
+
+    async def aclose(self) -> None:
+        """Close the running loop's connections. The next call looks for the key anew."""
+        self._official, self._worded = None, {}
+        await self._connections.aclose()
