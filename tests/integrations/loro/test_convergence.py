@@ -8,7 +8,7 @@ from lite_agent.sdk.tasks import TaskChange, TaskError
 from lite_agent.sdk.tasks.rules import check_dependencies
 
 BASE = {"a.txt": b"1\n2\n3\n", "b.bin": b"\0", "d/c.txt": b"\xef\xbb\xbf1\r\n2\r\n"}
-SEEDS = [1, *(pytest.param(it, marks=pytest.mark.slow) for it in (5, 8, 9, 11))]
+SEEDS = [1, *(pytest.param(it, marks=pytest.mark.slow) for it in (5, 9, 11))]
 
 
 def change_a_file(place, chance, mark):

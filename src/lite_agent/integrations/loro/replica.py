@@ -60,7 +60,8 @@ class Replica:
         """Add others' work to this folder's and this list's. Any order, and repeats, will do."""
         bundles = await in_thread(lambda: [_checked(it) for it in exports])
         with anyio.CancelScope(shield=True):  # a conflict is reported once, so the report must come
-            return await in_thread(lambda: self._merge(bundles))
+            report = await in_thread(lambda: self._merge(bundles))
+        return report
 
     def _record(self) -> tuple[Bundle, Report]:
         with self._files.locked(), self._files.failures(), plain_errors():
