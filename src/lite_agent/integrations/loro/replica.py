@@ -61,7 +61,7 @@ class Replica:
         bundles = await in_thread(lambda: [_checked(it) for it in exports])
         with anyio.CancelScope(shield=True):  # a conflict is reported once, so the report must come
             report = await in_thread(lambda: self._merge(bundles))
-        return report
+        return report  # noqa: RET504 - mypy takes the scope to swallow errors
 
     def _record(self) -> tuple[Bundle, Report]:
         with self._files.locked(), self._files.failures(), plain_errors():
