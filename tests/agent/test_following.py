@@ -74,7 +74,15 @@ async def test_with_remote_control_an_abort_stops_a_tool_that_writes_nothing():
             await other.abort("s")
             result = await run.result()
     assert (result.stop_reason, texts(result.queued)) == ("aborted", ["Later."])
+    assert (await until(other.follow("s"), "diagnostic")).code == "abort_requested"
     assert (await until(other.follow("s"), "done")).stop_reason == "aborted"
+
+
+async def test_asking_whether_an_idle_session_is_abandoned_takes_no_lock(monkeypatch):
+    agent = scripted("Hi.")
+    await agent.send("Go.", session_id="s")
+    monkeypatch.setattr(agent.checkpointer, "lock", lambda id: pytest.fail("it took the lock"))
+    assert not await agent.sessions.is_abandoned("s")
 
 
 async def test_a_read_that_fails_ends_no_run():

@@ -15,6 +15,7 @@ from lite_agent.core.events import (
     ApprovalRequest,
     CompactionEvent,
     Custom,
+    Diagnostic,
     Done,
     ErrorEvent,
     InputRequest,
@@ -123,6 +124,8 @@ class Follower:
                 return resolution(state.asks[id], decision)
             case e.Noted(name, data):
                 return Custom(name, data)
+            case e.AbortRequested() if state.running:
+                return Diagnostic("abort_requested", "The run was asked to abort.")
             case e.RunEnded("error"):
                 return ErrorEvent("LiteAgentError", "The run failed. Its own process knows why.")
             case e.RunEnded(reason) if reason != "error":

@@ -73,6 +73,8 @@ class Sessions:
 
     async def is_abandoned(self, session_id: str) -> bool:
         """Whether its run has died, and waits to be continued. Without locks or leases, False."""
+        if not (await self.state(session_id)).running:
+            return False  # and takes no lock, which would turn away a run that is starting
         with suppress(SessionBusyError):
             async with hold(self.checkpointer, session_id, lambda lost: None) as exclusive:
                 return exclusive and (await self.state(session_id)).running

@@ -57,8 +57,11 @@ async def test_one_caller_cannot_reach_the_session_of_another(serve):
 
 
 async def test_a_hook_that_gives_no_caller_lets_nobody_in(serve):
+    app = serve(scripted(), authorize=lambda request: True)
     with pytest.raises(ExceptionGroup) as caught:
-        await ask(serve(scripted(), authorize=lambda request: True), "/threads/t/events")
+        async with connect(app, "/threads/t/events") as connection:
+            answer = await connection._pieces.receive()
+    assert connection.status == 500 and answer["body"].startswith(b'{"error":')
     assert caught.group_contains(ConfigError, match="must return a Caller")
 
 
@@ -80,6 +83,7 @@ def saying(content):
         (b"[" * 3000, {}, 422, "recursion"),
         ({"threadId": "t", "messages": []}, {}, 422, "required"),
         (order(threadId=""), {}, 422, "threadId"),
+        (order(threadId="a\nb"), {}, 422, "one line"),
         (order(runId="r" * 201), {}, 422, "runId"),
         (saying(" "), {}, 422, "empty"),
         (saying([]), {}, 422, "empty"),
@@ -103,6 +107,22 @@ async def test_a_reader_that_stalls_is_dropped_and_holds_up_nothing(serve, monke
             while app._streams or (await agent.state("local/t")).running:
                 await anyio.sleep(0.01)
         assert (await stream(app, Thread())).said[1] == ("assistant", "word " * 1000)
+
+
+async def test_requests_that_come_at_once_count_as_streams_before_they_start_a_run(serve):
+    agent, statuses = scripted(*[call("hang")] * 3, tools=[hang]), []
+    app = serve(agent, max_streams=1)
+
+    async def post(id):
+        async with connect(app, "/", Thread(id).order("Go.")) as connection:
+            statuses.append(connection.status)
+            while len(statuses) < 3:
+                await anyio.sleep(0.001)
+
+    async with anyio.create_task_group() as tasks:
+        for id in "abc":
+            tasks.start_soon(post, id)
+    assert sorted(statuses) == [200, 429, 429] and len(await agent.sessions.list()) == 1
 
 
 async def test_a_caller_has_so_many_streams(serve):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -16,12 +17,21 @@ import pytest
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from lite_agent.cli import main
+from lite_agent.cli.serve import _listen
 from tests.components import missing
 from tests.integrations.agui.client import Thread
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[2] / "examples" / "agui_server.py"
 STREAMS = 500
+WAITING = """
+import signal, anyio
+from lite_agent import Agent
+from lite_agent.testing import FakeProvider
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+agent = Agent(FakeProvider([lambda request: anyio.sleep_forever()]))
+"""
 
 
 @pytest.fixture
@@ -51,6 +61,9 @@ def test_the_command_refuses_an_open_port_without_a_hook(capsys, monkeypatch, tm
     monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("it listened"))
     assert main(["serve", f"{EXAMPLE}:agent", "--host", "0.0.0.0"]) == 2
     assert "add --authorize" in capsys.readouterr().err
+    for site, cause in [("https://site.test", "add --authorize"), ("*", "takes a URL")]:
+        assert main(["serve", f"{EXAMPLE}:agent", "--allow-origin", site]) == 2
+        assert cause in capsys.readouterr().err
     assert main(["serve", f"{EXAMPLE}:pay"]) == 2
     assert "serves an Agent" in capsys.readouterr().err
 
@@ -63,7 +76,10 @@ def test_the_example_works_with_the_official_client(tmp_path):
     subprocess.run(["npm", "install", *quiet, "@ag-ui/client@1.0"], cwd=tmp_path, check=True)
     script = shutil.copy(HERE / "official_client.mjs", tmp_path)
     page = "https://site.test"
-    with serving(f"{EXAMPLE}:app", tmp_path, "--allow-origin", page) as (_, port):
+    with serving(f"{EXAMPLE}:app", tmp_path, "--allow-origin", "https://Site.test:443/") as (
+        _,
+        port,
+    ):
         url = f"http://127.0.0.1:{port}"
         ran = subprocess.run(["node", script, url], capture_output=True, text=True, timeout=60)
         assert (ran.returncode, ran.stderr) == (0, "")
@@ -72,10 +88,34 @@ def test_the_example_works_with_the_official_client(tmp_path):
         path = f"/threads/{theirs['threadId']}/events"
         answer = httpx.get(url + path, headers=headers, trust_env=False)
     assert answer.headers["access-control-allow-origin"] == page
+    assert answer.headers["access-control-allow-credentials"] == "true"
     for frame in answer.text.split("\n\n")[:-1]:
         watcher.take(frame)
     assert theirs["messages"] == list(watcher.messages.values())
     assert watcher.said[-1] == ("assistant", "Paid 3 for ada.")
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_an_open_stream_with_its_outcome(tmp_path):
+    (tmp_path / "waiting.py").write_text(WAITING)
+    thread = Thread()
+    with serving("waiting:agent", tmp_path) as (process, port):
+        url, order = f"http://127.0.0.1:{port}", thread.order("Go.")
+        with httpx.stream("POST", url, json=order, trust_env=False) as answer:
+            pieces = answer.iter_text()
+            text = next(pieces)
+            process.send_signal(signal.SIGINT)
+            for frame in (text + "".join(pieces)).split("\n\n")[:-1]:
+                thread.take(frame)
+        assert process.stderr.readline() == "lite-agent: Interrupted.\n"
+    assert thread.outcome == {"type": "cancelled"}
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux has this timeout")
+def test_the_system_closes_the_socket_of_a_stalled_reader():
+    with _listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with listener.accept()[0] as accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 60_000
 
 
 async def events(port, thread, order, taken):
@@ -83,9 +123,9 @@ async def events(port, thread, order, taken):
     body = json.dumps(order)
     head = ["POST / HTTP/1.1", "Host: localhost", "Content-Type: application/json"]
     head += [f"Content-Length: {len(body)}", f"Last-Event-ID: {thread.last_id or ''}"]
-    async with await anyio.connect_tcp("127.0.0.1", port) as socket:
-        await socket.send("\r\n".join([*head, "", body]).encode())
-        answer = BufferedByteReceiveStream(socket)
+    async with await anyio.connect_tcp("127.0.0.1", port) as line:
+        await line.send("\r\n".join([*head, "", body]).encode())
+        answer = BufferedByteReceiveStream(line)
         assert b" 200 " in await answer.receive_until(b"\r\n\r\n", 2**16)
         while thread.last_id != "end":
             size = await answer.receive_until(b"\r\n", 16)

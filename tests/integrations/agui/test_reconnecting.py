@@ -88,7 +88,7 @@ class Mortal(MemoryCheckpointer):
         self._held.clear()
 
 
-@pytest.mark.parametrize("aborted", [False, True])
+@pytest.mark.parametrize("aborted", [None, "before", "after"])
 async def test_a_run_whose_process_died_is_taken_up_by_the_one_that_is_asked(serve, aborted):
     started = anyio.Event()
 
@@ -100,15 +100,50 @@ async def test_a_run_whose_process_died_is_taken_up_by_the_one_that_is_asked(ser
     await stream(serve(agent, poll=60), thread, thread.order("Go."), of_type("TOOL_CALL_CHUNK"))
     await started.wait()
     assert not await agent.sessions.is_abandoned("local/t")
+    if aborted == "before":
+        await agent.sessions.abort("local/t")
     agent.checkpointer.kill()
 
     other = serve(agent)
-    if aborted:
+    if aborted == "after":
         assert (await ask(other, "/threads/t/abort", {}))[0] == 202
     await stream(other, thread, last_event_id=thread.last_id)
     assert "outcome unknown" in thread.said[2][1]
     assert thread.said[3:] == ([] if aborted else [("assistant", "Saved.")])
     assert thread.outcome == {"type": "cancelled" if aborted else "success"}
+
+
+@pytest.mark.parametrize("left_over", ["end", "1"])
+async def test_the_last_id_of_another_run_does_not_swallow_a_prompt(serve, left_over):
+    app, thread = serve(scripted("One.", "Two.")), Thread()
+    await stream(app, thread, thread.order("1"))
+    await stream(app, thread, thread.order("2"), last_event_id=left_over)
+    assert [text for _, text in thread.said] == ["1", "One.", "2", "Two."]
+
+
+async def test_closing_ends_a_stream_of_another_process_with_no_last_event(serve):
+    agent, thread = scripted(call("hang"), tools=[hang]), Thread()
+    await stream(serve(agent), thread, thread.order("Go."), of_type("TOOL_CALL_CHUNK"))
+    other = serve(agent)
+    async with connect(other, "/threads/t/events", last_event_id=thread.last_id) as connection:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(other.aclose)
+            await connection.read(thread)
+    assert thread.last_id != "end" and (await agent.state("local/t")).running
+
+
+async def test_a_drain_lets_a_run_finish_and_starts_no_other(serve):
+    agent, thread = Agent(Stuck()), Thread()
+    app = serve(agent)
+    async with connect(app, "/", thread.order("Go.")) as connection:
+        await connection.read(thread, of_type("TEXT_MESSAGE_CHUNK"))
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: app.aclose(drain=10))
+            await anyio.wait_all_tasks_blocked()
+            assert (await ask(app, "/", Thread("u").order("Go.")))[0] == 503
+            agent.model.go.set()
+            await connection.read(thread)
+    assert thread.outcome == {"type": "success"}
 
 
 async def test_a_run_that_no_server_began_can_be_watched(serve):

@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from lite_agent import Agent, Image, Reasoning, ToolContext, ToolError, tool
+from lite_agent import Agent, Image, ProviderError, Reasoning, ToolContext, ToolError, tool
 from lite_agent.middleware import Permission
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
@@ -170,6 +170,63 @@ async def test_media_errors_and_odd_text_get_through(serve):
         "No."
     ]
     assert thread.said[-1] == ("assistant", odd)
+    order = thread.order("Again \ud83d")
+    await stream(serve(agent), thread, order, until=bool)
+    assert "Again ?" in texts((await agent.state("local/t")).messages)
+
+
+async def test_typed_output_is_the_result_in_any_process(serve):
+    agent = scripted(call("final_answer", value=[1, 2]), "[3]", output=list[int])
+    app, thread = serve(agent), Thread()
+    for result in ([1, 2], [3]):
+        await stream(app, thread, thread.order("Count."))
+        watcher = await stream(serve(agent), Thread())
+        assert thread.events[-1]["result"] == watcher.events[-1]["result"] == result
+
+
+async def test_an_output_of_version_1_is_read(serve):
+    agent, lines = scripted(), GOLDEN.with_name("agui-output-v1.jsonl").read_bytes().splitlines()
+    await agent.checkpointer.append("local/t", lines, 0)
+    assert (await stream(serve(agent), Thread())).events[-1]["result"] == [1, 2]
+
+
+async def test_progress_is_told_between_its_call_and_its_result(serve):
+    async def work(ctx: ToolContext) -> None:
+        ctx.progress("Half.")
+
+    agent, thread = scripted(call("work"), call("work"), "Done.", tools=[work]), Thread()
+    async with connect(serve(agent), "/", thread.order("Go.")) as connection:
+        async for event in agent.sessions.follow("local/t"):  # the reader lags behind the whole run
+            if event.type == "done":
+                break
+        await connection.read(thread)
+    assert thread.types[1:-2] == ["TOOL_CALL_CHUNK", "CUSTOM", "TOOL_CALL_RESULT"] * 2
+
+
+async def test_a_prompt_that_the_model_refused_is_taken_back_and_can_be_sent_again(serve):
+    agent, thread = scripted(ProviderError("No.", kind="bad_request"), "Yes."), Thread()
+    app, order = serve(agent), thread.order("Go.")
+    await stream(app, thread, order)
+    assert thread.said == [] and thread.types[-1] == "RUN_ERROR"
+    assert (await ask(app, "/", thread.order()))[0] == 404
+    await stream(app, thread, order | {"runId": "again"})
+    assert (await stream(app, Thread())).said == [("user", "Go."), ("assistant", "Yes.")]
+
+
+async def test_a_prompt_that_waits_through_two_interrupts_is_taken_once(serve):
+    @tool(resumable=True)
+    async def quiz(ctx: ToolContext):
+        for question in ("One?", "Two?"):
+            if not hasattr(answer := await ctx.request_input(question), "value"):
+                return answer
+        return "Thanks."
+
+    agent, thread = scripted(call("quiz"), "Ok.", tools=[quiz]), Thread()
+    app = serve(agent)
+    await stream(app, thread, thread.order("Ask."))
+    await stream(app, thread, thread.order("Be quick.", resume=resume(thread, 1)))
+    await stream(app, thread, thread.order(resume=resume(thread, 2)))
+    assert texts(agent.model.requests[-1].messages).count("Be quick.") == 1
 
 
 async def test_a_rewind_changes_the_transcript_and_compaction_does_not(serve):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
 import ag_ui.core as ag
@@ -32,13 +32,16 @@ from lite_agent.integrations.agui.response import EventResponse, Tell
 from lite_agent.integrations.agui.runs import Runs
 from lite_agent.integrations.agui.stream import Frame, Stream
 
+_EXITS = "lite_agent.exits"  # the key, in a request's scope, of what is undone when it ends
+
 # A kernel's message may name a path or a database, so a client gets these instead.
 _REFUSALS: dict[type[Exception], tuple[int, str]] = {
     SessionBusyError: (409, "The thread has a live run. Watch it, steer it or abort it."),
     PendingError: (409, "The thread has open interrupts. Answer them in `resume`."),
     DecisionError: (422, "`resume` names no open interrupt of this thread, or cannot decide it."),
-    SessionNotFoundError: (404, "There is no such thread, and no user message to begin one."),
+    SessionNotFoundError: (404, "There is no such thread."),
     StorageError: (503, "The storage failed. Send the same request again."),
+    Exception: (500, "The request failed. The server's log says why."),
 }
 
 
@@ -83,11 +86,15 @@ class AgentApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Serve one request, or the server's lifespan."""
-        await self._app(scope, receive, send)
+        with ExitStack() as scope[_EXITS]:
+            await self._app(scope, receive, send)
 
-    async def aclose(self) -> None:
-        """Abort this process's runs and close the agent, as the end of the lifespan does."""
-        await self._runs.aclose()
+    async def aclose(self, *, drain: float = 0) -> None:
+        """Abort this process's runs, end its streams and close the agent.
+
+        The runs first get `drain` seconds to finish, and no other is started meanwhile.
+        """
+        await self._runs.aclose(drain)
 
     @asynccontextmanager
     async def _lifespan(self, app: object) -> AsyncIterator[None]:
@@ -99,16 +106,19 @@ class AgentApp:
     async def _run(self, request: Request) -> Response:
         caller = await self._reader(request)
         order = await inputs.read(request, ag.RunAgentInput, self._max_body)
-        if last := request.headers.get("last-event-id"):
-            return await self._resume(caller, order.thread_id, last)
-        stream, first = await self._runs.open_run(caller, order)
-        return self._events(caller, stream, [first])
+        stream = await self._runs.stream(caller, order.thread_id)
+        last = request.headers.get("last-event-id")
+        if last and stream.place_of(order.run_id) is not None:  # else it is left from another run
+            return self._resume(caller, stream, last)
+        return self._events(caller, stream, [await self._runs.open_run(caller, stream, order)])
 
     async def _watch(self, request: Request) -> Response:
         caller, thread_id = await self._reader(request), request.path_params["thread"]
+        stream = await self._runs.stream(caller, thread_id)
+        if not stream.head:
+            raise HTTPException(404, "There is no such thread.")
         if last := request.headers.get("last-event-id") or request.query_params.get("after"):
-            return await self._resume(caller, thread_id, last)
-        stream = await self._existing(caller, thread_id)
+            return self._resume(caller, stream, last)
         return self._events(caller, stream, [stream.open_thread()])
 
     async def _steer(self, request: Request) -> Response:
@@ -129,10 +139,18 @@ class AgentApp:
         return JSONResponse({}, 202)
 
     async def _reader(self, request: Request) -> Caller:
+        """The caller of a request that counts as a stream from here on, its body included."""
         caller = await identify(request, self.authorize)
         if self._streams[caller.id] >= self._max_streams:
             raise HTTPException(429, f"A caller may have {self._max_streams:,} open streams.")
+        self._streams[caller.id] += 1
+        request.scope[_EXITS].callback(self._leave, caller)
         return caller
+
+    def _leave(self, caller: Caller) -> None:
+        self._streams[caller.id] -= 1
+        if not self._streams[caller.id]:
+            del self._streams[caller.id]
 
     async def _running(self, caller: Caller, request: Request) -> str:
         session_id = caller.session_id(inputs.checked_id("threadId", request.path_params["thread"]))
@@ -143,16 +161,9 @@ class AgentApp:
             raise HTTPException(409, "The thread has no live run.")
         return session_id
 
-    async def _existing(self, caller: Caller, thread_id: str) -> Stream:
-        stream = await self._runs.stream(caller, thread_id)
-        if not stream.head:
-            raise HTTPException(404, "There is no such thread.")
-        return stream
-
-    async def _resume(self, caller: Caller, thread_id: str, last: str) -> Response:
+    def _resume(self, caller: Caller, stream: Stream, last: str) -> Response:
         if last == END:
             return Response(status_code=204)  # which tells an EventSource not to come again
-        stream = await self._existing(caller, thread_id)
         try:
             cursor = Cursor.parse(last)
             if cursor.entry > stream.head:
@@ -164,15 +175,8 @@ class AgentApp:
 
     def _events(self, caller: Caller, stream: Stream, first: Sequence[Frame]) -> Response:
         async def work(tell: Tell) -> None:
-            self._streams[caller.id] += 1
-            try:
-                if self._streams[caller.id] <= self._max_streams:  # others may have come since
-                    await tell(first)
-                    await self._runs.keep_up(caller, stream, tell)
-            finally:
-                self._streams[caller.id] -= 1
-                if not self._streams[caller.id]:
-                    del self._streams[caller.id]
+            await tell(first)
+            await self._runs.keep_up(caller, stream, tell)
 
         return EventResponse(work)
 

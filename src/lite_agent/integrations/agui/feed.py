@@ -7,14 +7,23 @@ from __future__ import annotations
 
 import logging
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 
-from lite_agent.core import Context, Event, ReasoningDelta, TextDelta
+from lite_agent.core import (
+    ConfigError,
+    Context,
+    Event,
+    OutputError,
+    ReasoningDelta,
+    RunResult,
+    TextDelta,
+)
 from lite_agent.core.events import Custom, ToolProgress
-from lite_agent.integrations.agui.transcript import MARK
+from lite_agent.integrations.agui.transcript import MARK, OUTPUT, VERSION
 
 NOTICES_KEPT = 256
 
@@ -35,7 +44,8 @@ class Feed:
         self.run_id: str | None = None
         self.head = 0
         self.draft: Draft | None = None
-        self.notices: deque[Custom | ToolProgress] = deque(maxlen=NOTICES_KEPT)
+        self.notices: deque[tuple[int, Custom | ToolProgress]] = deque(maxlen=NOTICES_KEPT)
+        """Each with the number of the entry that it follows."""
         self.noticed = 0
         self.changes = 0
         self._changed: anyio.Event | None = None
@@ -44,7 +54,7 @@ class Feed:
         """Note an event of the run."""
         self.head = head
         if event.type == "custom" or event.type == "tool_progress":
-            self.notices.append(event)
+            self.notices.append((head, event))
             self.noticed += 1
         elif event.agent_id is None:
             if event.type == "model_call_start":
@@ -90,6 +100,13 @@ class Feeds(dict[str, Feed]):
                 logging.getLogger("lite_agent").error(
                     said, ctx.session_id, event.error, event.message
                 )
+
+    def after_agent(self, ctx: Context[Any], result: RunResult[Any]) -> None:
+        """Store an output that is not the reply's text, for streams in any process."""
+        if ctx.session_id in self and result.stop_reason == "stop":
+            with suppress(OutputError, ConfigError):  # there is none, or it has no JSON form
+                if result.output != result.text:
+                    ctx.append(OUTPUT, {"v": VERSION, "value": result.output})
 
     def after_run(self, ctx: Context[Any]) -> None:
         """Clear the feed away."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import TypeVar
 
@@ -49,11 +51,23 @@ async def read(request: Request, model: type[Model], max_body: int) -> Model:
     if patience.cancelled_caught:
         raise HTTPException(408, f"The whole body did not come within {BODY_SECONDS} s.")
     try:
-        return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        return _parsed(body.removeprefix(b"\xef\xbb\xbf"), model)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))[:200] or "the body"
         raise HTTPException(422, f"{place}: {first['msg'][:500]}") from error
+
+
+def _parsed(body: bytes | bytearray, model: type[Model]) -> Model:
+    """Half a surrogate pair becomes "?". A client may have it from us, and send it for ever."""
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        if error.errors()[0]["type"] != "json_invalid":
+            raise
+    with suppress(ValueError, RecursionError):
+        body = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace")
+    return model.model_validate_json(body)
 
 
 def require_json(request: Request) -> None:
@@ -67,12 +81,12 @@ def require_json(request: Request) -> None:
 
 def checked_id(name: str, id: str) -> str:
     """An id of the client's, or an HTTP error."""
-    if not 0 < len(id) <= MAX_ID:
-        raise HTTPException(422, f"{name} has from 1 to {MAX_ID} characters.")
+    if not 0 < len(id) <= MAX_ID or "\n" in id:  # no route matches a line break
+        raise HTTPException(422, f"{name} has from 1 to {MAX_ID} characters, on one line.")
     return id
 
 
-def new_messages(messages: Sequence[ag.Message], known: Container[str]) -> list[ag.UserMessage]:
+def new_messages(messages: Sequence[ag.Message], known: Container[object]) -> list[ag.UserMessage]:
     """The user's last words. The rest of a client's history is not believed: the log has it."""
     last = takewhile(lambda it: it.role == "user" and it.id not in known, reversed(messages))
     return [it for it in last if isinstance(it, ag.UserMessage)][::-1]

@@ -8,6 +8,7 @@ from typing import Any
 
 import ag_ui.core as ag
 import anyio
+from starlette.exceptions import HTTPException
 
 from lite_agent import Agent
 from lite_agent.core import Run, SessionBusyError, SessionNotFoundError, StorageError
@@ -23,6 +24,8 @@ from lite_agent.strategies import MemoryCheckpointer
 
 _POLLS_BEFORE_REVIVAL = 6
 _PAUSES_WHILE_BUSY = (0.02, 0.1, 0.4)
+_CLOSING_POLL = 0.02
+_LAST_WORDS_SECONDS = 2
 
 
 class Runs:
@@ -30,13 +33,38 @@ class Runs:
 
     def __init__(self, agent: Agent[Any, Any], poll: float) -> None:
         self._feeds, self._poll, self._is_open = Feeds(), poll, False
+        self._closers = 0
+        self._streams: set[Stream] = set()
+        self._dismissed: set[Stream] = set()
         store = MemoryCheckpointer() if agent.checkpointer is None else agent.checkpointer
         layers = [self._feeds, RemoteControl(poll), *agent.middleware]
         self.agent = agent.variant(middleware=layers, checkpointer=store)
 
-    async def aclose(self) -> None:
-        """Abort the live runs, and close the agent."""
-        await self.agent.aclose()
+    async def aclose(self, drain: float) -> None:
+        """Let the live runs go on for a time, abort them, end the streams, and close the agent."""
+        self._closers += 1
+        try:
+            with anyio.move_on_after(drain):
+                while self._feeds:
+                    await anyio.sleep(_CLOSING_POLL)
+        finally:
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self._end_runs_and_streams()
+                    await self.agent.aclose()
+                finally:
+                    self._closers -= 1
+
+    async def _end_runs_and_streams(self) -> None:
+        runs = [run for id in self._feeds if (run := self.agent.live_run(id))]
+        for run in runs:
+            run.abort()
+        for run in runs:
+            await run.aclose()
+        with anyio.move_on_after(_LAST_WORDS_SECONDS):  # they read the log once more
+            while self._streams:
+                self._dismissed |= self._streams
+                await anyio.sleep(_CLOSING_POLL)
 
     async def stream(self, caller: Caller, thread_id: str) -> Stream:
         """A stream of one of a caller's threads, with the log read."""
@@ -45,29 +73,31 @@ class Runs:
         await stream.read()
         return stream
 
-    async def open_run(self, caller: Caller, order: ag.RunAgentInput) -> tuple[Stream, Frame]:
+    async def open_run(self, caller: Caller, stream: Stream, order: ag.RunAgentInput) -> Frame:
         """Start a run, unless some process has, and begin its stream."""
         run_id = inputs.checked_id("runId", order.run_id)
         # The session may be held for a moment: by this same order, or by a run that is ending.
         for pause in (*_PAUSES_WHILE_BUSY, None):
-            stream = await self.stream(caller, order.thread_id)
             if (place := stream.place_of(run_id)) is not None:
-                return stream, stream.open_run(place)
+                return stream.open_run(place)
             try:
                 await self._begin(caller, stream, order)
                 break
             except SessionBusyError:
                 if pause is None:
                     raise
-                await anyio.sleep(pause)
+            await anyio.sleep(pause)
+            await stream.read()
         await stream.read()
         place = stream.place_of(run_id)
-        return stream, stream.open_thread() if place is None else stream.open_run(place)
+        return stream.open_thread() if place is None else stream.open_run(place)
 
     async def _begin(self, caller: Caller, stream: Stream, order: ag.RunAgentInput) -> None:
         """Start a run, and wait until the log names it."""
         stream.resume(Cursor(stream.head))
-        said = inputs.new_messages(order.messages, {it.id for it in stream.transcript.messages})
+        said = inputs.new_messages(order.messages, stream.transcript.ids)
+        if not (said or stream.state.messages or stream.state.queued):
+            raise HTTPException(404, "The thread has no messages, and there is no user message.")
         message_id = inputs.checked_id("A message's id", said[-1].id) if said else None
         feed = Feed({"v": VERSION, "run_id": order.run_id, "message_id": message_id})
         run = await self._start(
@@ -83,6 +113,8 @@ class Runs:
             await feed.changed(feed.changes)
 
     async def _start(self, feed: Feed, session_id: str, **options: Any) -> Run[Any]:
+        if self._closers:
+            raise HTTPException(503, "The server is stopping. Send the same request again.")
         if not self._is_open:  # here, as an app that is mounted in another has no lifespan
             self._is_open = True
             await self.agent.__aenter__()
@@ -100,7 +132,7 @@ class Runs:
     async def _revive(self, caller: Caller, session_id: str) -> Run[Any] | None:
         """Continue a run whose process has died."""
         with suppress(SessionBusyError):
-            if await self.agent.sessions.is_abandoned(session_id):
+            if await self.agent.sessions.is_abandoned(session_id) and not self._closers:
                 return await self._start(Feed(None), session_id, deps=caller.deps)
         return None
 
@@ -113,22 +145,26 @@ class Runs:
 
     async def keep_up(self, caller: Caller, stream: Stream, tell: Tell) -> None:
         """Tell a stream's events until its run is over."""
+        self._streams.add(stream)
         try:
             await self._keep_up(caller, stream, tell)
         except SessionNotFoundError:
             await tell([(END, ag.RunErrorEvent(message="The thread was deleted.", code="deleted"))])
         except StorageError as error:  # with no last event, so that the client comes again
             logging.getLogger("lite_agent").error("A stream was cut short: %s", error)
+        finally:
+            self._streams.discard(stream)
+            self._dismissed.discard(stream)
 
     async def _keep_up(self, caller: Caller, stream: Stream, tell: Tell) -> None:
         session_id, silent_polls = stream.session_id, 0
         while True:
-            feed = self._feeds.get(session_id)
+            feed, is_last = self._feeds.get(session_id), stream in self._dismissed
             changes, head = feed.changes if feed else 0, stream.head
             if feed is None or feed.head > head:
                 await stream.read()
             await tell(stream.frames(feed))
-            if stream.over:
+            if stream.over or is_last:
                 return
             if feed is not None:
                 with anyio.move_on_after(self._poll):
@@ -137,6 +173,8 @@ class Runs:
             silent_polls = 0 if stream.head > head else silent_polls + 1
             if silent_polls >= _POLLS_BEFORE_REVIVAL and stream.transcript.is_served:
                 silent_polls = 0
-                await self._revive(caller, session_id)
+                run = await self._revive(caller, session_id)
+                if run and stream.transcript.is_aborting:  # its process died before it heard
+                    run.abort()
             else:
                 await anyio.sleep(self._poll)

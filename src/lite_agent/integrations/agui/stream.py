@@ -21,8 +21,8 @@ from lite_agent import Sessions
 from lite_agent.core import Event, SessionState, TextDelta
 from lite_agent.core.events import Custom, ToolProgress
 from lite_agent.integrations.agui.cursor import END, STALE, Cursor
-from lite_agent.integrations.agui.feed import Draft, Feed
-from lite_agent.integrations.agui.transcript import Transcript, mark_of, thought_id
+from lite_agent.integrations.agui.feed import NOTICES_KEPT, Draft, Feed
+from lite_agent.integrations.agui.transcript import MARK, Transcript, note_of, thought_id
 
 Frame: TypeAlias = tuple[str, ag.BaseEvent]
 """An event, after its id."""
@@ -44,6 +44,7 @@ class Stream:
         self._cursor = Cursor(0)
         self._draft: tuple[Draft, int] | None = None  # and how many of its deltas are told
         self._noticed: tuple[Feed, int] | None = None
+        self._notices: deque[tuple[int, Custom | ToolProgress]] = deque(maxlen=NOTICES_KEPT)
 
     @property
     def head(self) -> int:
@@ -64,7 +65,7 @@ class Stream:
 
     def place_of(self, run_id: str) -> int | None:
         """The entry that names a run, if it is among those not yet taken."""
-        marks = ((it.seq, mark_of(it)) for it in self._untaken)
+        marks = ((it.seq, note_of(it, MARK)) for it in self._untaken)
         return next((seq for seq, mark in marks if mark and mark["run_id"] == run_id), None)
 
     def resume(self, cursor: Cursor) -> None:
@@ -87,11 +88,13 @@ class Stream:
         """All that there is to tell now."""
         if self._cursor.text == STALE:
             yield self._snapshot()
-        yield from self._notices(feed)
+        self._gather_notices(feed)
         while self._untaken and not self.over:
+            yield from self._tell_notices(before=self._untaken[0].seq)
             yield from self._tell(self._untaken.popleft())
         if self.over:
             return
+        yield from self._tell_notices(before=self.head + 1)
         if feed is None and not (state := self.state).running:
             self.over = True
             yield END, self.transcript.finished(self.transcript.end, state.pending)
@@ -120,6 +123,8 @@ class Stream:
             restarted = Transcript(transcript.thread_id)
             restarted.restart(event.seq, history.messages)
             return [restarted.snapshot()]
+        if (kept := transcript.kept_after(event)) is not None:
+            return [ag.MessagesSnapshotEvent(messages=kept)]
         messages = transcript.messages_of(event)
         if not messages and event.type not in ("message", "done", "error"):
             return []
@@ -169,12 +174,16 @@ class Stream:
                 self._cursor = replace(cursor, thought=cursor.thought.plus(delta))
                 yield str(self._cursor), _thought(thought_id(id), delta)
 
-    def _notices(self, feed: Feed | None) -> list[Frame]:
-        """What has happened since this stream last looked, if the feed still has it."""
+    def _gather_notices(self, feed: Feed | None) -> None:
+        """Take what has happened since this stream last looked, if the feed still has it."""
         seen, self._noticed = self._noticed, (feed, feed.noticed) if feed else None
-        if seen is None or not (new := seen[0].noticed - seen[1]):
-            return []
-        return [(str(self._cursor), _notice(it)) for it in list(seen[0].notices)[-new:]]
+        if seen is not None and (new := seen[0].noticed - seen[1]):
+            self._notices += list(seen[0].notices)[-new:]
+
+    def _tell_notices(self, before: int) -> Iterator[Frame]:
+        """Those that came before an entry, so that none is told ahead of its call."""
+        while self._notices and self._notices[0][0] < before:
+            yield str(self._cursor), _notice(self._notices.popleft()[1])
 
     def hear(self, feed: Feed) -> None:
         """Tell a new run's progress from its beginning."""

@@ -30,6 +30,8 @@ from lite_agent.core.events import Done, ErrorEvent
 
 MARK = "agui.run"
 """The kind of the entry that names a run: `v`, `run_id`, and its prompt's `message_id` or null."""
+OUTPUT = "agui.output"
+"""The kind of the entry that has a run's output, if that is not its text: `v` and `value`."""
 VERSION = 1
 
 _APPROVAL = {
@@ -52,12 +54,20 @@ class Transcript:
         self.run_id = "entry-0"
         self.is_served = False
         """Whether the last run was begun by a server like this, and has not ended."""
+        self.is_aborting = False
+        """Whether that run has been asked to abort."""
         self.end: Done | ErrorEvent | None = None
         """How the last run ended, unless something has happened since."""
         self.queued_id: str | None = None
         """The client's id for a prompt that waits for the results of calls."""
         self.replied_at = 0
         self._replies = 0
+        self._output: object = None
+
+    @property
+    def ids(self) -> set[str | None]:
+        """The ids of the messages that the thread has, or that wait to join it."""
+        return {self.queued_id, *(it.id for it in self.messages)}
 
     @property
     def reply_id(self) -> str:
@@ -67,12 +77,20 @@ class Transcript:
     def take(self, event: Event) -> None:
         """Go on by one event of the log."""
         if event.type == "done" or event.type == "error":
-            self.end, self.is_served = event, False
-        elif mark := mark_of(event):
+            self.end, self.is_served, self.is_aborting = event, False, False
+        elif event.type == "diagnostic" and event.code == "abort_requested":
+            self.is_aborting = True
+        elif output := note_of(event, OUTPUT):
+            self._output = output["value"]
+        elif (kept := self.kept_after(event)) is not None:
+            self.messages = kept
+        elif mark := note_of(event, MARK):
+            self.is_aborting = False
             self.run_id, self.end, self.is_served = mark["run_id"], None, True
             self._name_prompt(mark["message_id"])
         elif messages := self.messages_of(event):
             self.messages += messages
+            self._output = None
             self.queued_id = None if event.type == "steer" else self.queued_id
             if self.end is not None:
                 self.run_id, self.end = f"entry-{event.seq}", None
@@ -87,7 +105,7 @@ class Transcript:
 
     def restart(self, seq: int, messages: Iterable[Message]) -> None:
         """Begin again from a history, as after a rewind."""
-        self.messages, self.end = [], None
+        self.messages, self.end, self._output = [], None, None
         for place, message in enumerate(messages):
             id = f"entry-{seq}-{place}"
             if message.role == "tool":
@@ -106,6 +124,15 @@ class Transcript:
         if event.type == "tool_result" and event.parent_id is None:
             return [_result(f"entry-{event.seq}", event.result)]
         return []
+
+    def kept_after(self, event: Event) -> list[ag.Message] | None:
+        """The messages that are left, if the next event takes back what the model refused."""
+        if event.type != "compaction" or event.reason != "withdrawn":
+            return None
+        kept = list(self.messages)
+        while kept and kept[-1].role == "user":
+            kept.pop()
+        return kept
 
     def started(self) -> ag.BaseEvent:
         """A stream's first event."""
@@ -130,7 +157,11 @@ class Transcript:
             message = "The run failed." if reason == "error" else f"The run ended early: {reason}."
             return ag.RunErrorEvent(message=message, code=reason, usage=usage)
         return ag.RunFinishedEvent(
-            thread_id=self.thread_id, run_id=self.run_id, outcome=outcome, usage=usage
+            thread_id=self.thread_id,
+            run_id=self.run_id,
+            outcome=outcome,
+            result=self._output if reason == "stop" else None,
+            usage=usage,
         )
 
     def _interrupt(self, pending: Pending) -> ag.Interrupt:
@@ -150,13 +181,13 @@ class Transcript:
         )
 
 
-def mark_of(event: Event) -> dict[str, Any] | None:
-    """The data of an event of the log that names a run."""
-    if event.type != "custom" or event.name != MARK:
+def note_of(event: Event, kind: str) -> dict[str, Any] | None:
+    """The data of an event of the log, if it is an entry of this kind of ours."""
+    if event.type != "custom" or event.name != kind:
         return None
     if event.data.get("v") != VERSION:
         raise StorageError(
-            f"The session has an {MARK} entry of version {event.data.get('v')!r}, and this "
+            f"The session has an {kind} entry of version {event.data.get('v')!r}, and this "
             f"lite-agent reads version {VERSION}. Upgrade it."
         )
     return dict(event.data)
