@@ -1,7 +1,7 @@
 """Runs sessions on Temporal workers that are killed at random, and exits with 1 on any fault.
 
 It starts its own servers: `temporal`, `initdb` and `postgres` must be on PATH.
-For throughput alone: --kills 0 --late 0 --sessions 1000.
+For throughput alone: --kills 0 --late 0 --sessions 500.
 """
 
 import argparse
@@ -40,7 +40,8 @@ def main() -> int:
 
     print(f"{processor()}, {os.cpu_count()} cores, load {load:.1f} before; {plan}\n")
     print(f"{found.seconds:.1f} s: {plan.sessions / found.seconds:.1f} sessions a second")
-    print(f"These processes kept {sum(found.cpu.values()) / found.seconds:.2f} cores busy.")
+    busy, idle = sum(found.cpu.values()) / found.seconds, found.idle / found.seconds
+    print(f"Cores: {busy:.2f} for the processes below, {idle:.2f} idle, the rest for others")
     for name, count in found.counts.items():
         print(f"{name}: {count}")
     print("\n| Process | CPU seconds a session |\n| --- | --- |")

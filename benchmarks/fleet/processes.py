@@ -25,6 +25,13 @@ def cpu_seconds(pid: int, *, children: bool = False) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def idle_seconds() -> float:
+    """How long the machine's cores have been idle, added up."""
+    with suppress(OSError):
+        return float(Path("/proc/uptime").read_text().split()[1])
+    return 0
+
+
 class Worker:
     """One place in the fleet. A process that is killed there is replaced."""
 

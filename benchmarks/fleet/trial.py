@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from temporalio.client import Client
 
-from benchmarks.fleet.processes import Worker, cpu_seconds
+from benchmarks.fleet.processes import Worker, cpu_seconds, idle_seconds
 from benchmarks.fleet.shop import EFFECTS, shop
 from lite_agent.integrations.temporal import Fleet
 from lite_agent.strategies import PostgresCheckpointer
@@ -30,6 +30,7 @@ class Plan:
 @dataclass
 class Findings:
     seconds: float = 0
+    idle: float = 0
     cpu: dict[str, float] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
@@ -64,12 +65,12 @@ async def trial(plan: Plan, temporal, postgres, folder: Path) -> Findings:
 
     try:
         await asyncio.gather(*(it.start() for it in workers))
-        before, began = cpu(), time.monotonic()
+        before, idle, began = cpu(), idle_seconds(), time.monotonic()
         async with asyncio.TaskGroup() as tasks:
             killer = tasks.create_task(_kill(plan, workers, ledger, found))
             await asyncio.gather(*(session(f"s{n}") for n in range(plan.sessions)))
             killer.cancel()
-        found.seconds = time.monotonic() - began
+        found.seconds, found.idle = time.monotonic() - began, idle_seconds() - idle
         found.cpu = {name: used - before[name] for name, used in cpu().items()}
         await _audit(fleet, ledger, approved_at, found)
     finally:

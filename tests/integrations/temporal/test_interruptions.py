@@ -8,7 +8,7 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from lite_agent import Agent, LiteAgentError, ProviderError, tool
 from lite_agent.middleware import Permission
-from lite_agent.strategies import Policy
+from lite_agent.strategies import Policy, PostgresCheckpointer
 from lite_agent.testing import FakeProvider, call
 from tests.integrations.temporal.site import Gate, until
 from tests.support import add
@@ -194,6 +194,22 @@ async def test_a_run_whose_end_temporal_did_not_hear_of_is_not_continued(site):
     await site.worker(call("add", a=1, b=2), "Too far.", tools=[add], max_turns=1, worker=worker)
     assert (await site.fleet.send("Go.", session_id="s")).stop_reason == "max_turns"
     assert (len(reports), await site.endings()) == (2, ["max_turns"])
+
+
+async def test_a_run_that_dies_between_its_outcome_and_its_end_is_ended(site, monkeypatch):
+    append, failures = PostgresCheckpointer.append, [ConnectionError()]
+
+    async def failing(self, session_id, entries, head):
+        if b'"kind":"run_ended","reason":"stop"' in entries[-1] and failures:
+            raise failures.pop()
+        return await append(self, session_id, entries, head)
+
+    monkeypatch.setattr(PostgresCheckpointer, "append", failing)
+    gate = Permission(Policy(default="ask"))
+    await site.worker(call("add", a=1, b=2), "Three.", tools=[add], middleware=[gate])
+    waiting = await site.fleet.send("Add.", session_id="s")
+    assert (await site.fleet.decide("s", {waiting.pending[0].id: True})).text == "Three."
+    assert (failures, await site.endings()) == ([], ["suspended", "stop"])
 
 
 async def test_a_terminated_workflow_frees_its_session(site):

@@ -2,15 +2,23 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
+from itertools import repeat
 
 import pytest
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import PayloadCodec
 
 from lite_agent import (
+    Agent,
     Answer,
     Approve,
     ConfigError,
     DecisionError,
+    Deny,
     Image,
     LiteAgentError,
     Pending,
@@ -19,10 +27,11 @@ from lite_agent import (
     ToolContext,
     tool,
 )
-from lite_agent.integrations.temporal import Fleet
+from lite_agent.integrations.temporal import Fleet, agent_worker
 from lite_agent.middleware import Permission
+from lite_agent.sdk import create_agent
 from lite_agent.strategies import MemoryCheckpointer, Policy
-from lite_agent.testing import call
+from lite_agent.testing import FakeProvider, call
 from tests.integrations.temporal.site import Gate, until
 from tests.support import add
 
@@ -159,6 +168,25 @@ async def test_a_steer_reaches_the_live_run_or_begins_one(site):
     assert await site.endings() == ["stop", "stop"]
 
 
+async def test_the_coding_agent_runs_with_a_subagent_in_the_background(site, tmp_path):
+    def reply(request):
+        if request.messages[0].text == "Look.":
+            return "Seen."
+        if len(request.messages) == 1:
+            return call("agent", prompt="Look.", background=True)
+        return "Done."
+
+    agent = create_agent(FakeProvider(repeat(reply)), workdir=tmp_path, checkpointer=site.store)
+    async with agent, agent_worker(site.client, agent, task_queue=site.queue):
+        assert (await site.fleet.send("Go.", session_id="s")).text == "Done."
+
+        async def heard():
+            assert (await site.fleet.send("And?", session_id="s")).text == "Done."
+            return any("Seen." in it for it in await site.said())
+
+        await until(heard)
+
+
 async def test_a_history_stays_small_and_holds_no_reply_call_or_result(site):
     def echo(words: str) -> str:
         return words
@@ -174,6 +202,28 @@ async def test_a_history_stays_small_and_holds_no_reply_call_or_result(site):
     for history in histories:
         stored = b"".join(it.SerializeToString() for it in history.events)
         assert len(history.events) < 20 and len(stored) < 6000 and b"secret" not in stored
+
+
+async def test_a_payload_codec_hides_prompts_and_decisions(site):
+    class Zipping(PayloadCodec):
+        async def encode(self, payloads):
+            packed = (zlib.compress(it.SerializeToString()) for it in payloads)
+            return [Payload(metadata={"encoding": b"zlib"}, data=it) for it in packed]
+
+        async def decode(self, payloads):
+            return [Payload.FromString(zlib.decompress(it.data)) for it in payloads]
+
+    converter = replace(pydantic_data_converter, payload_codec=Zipping())
+    client = await Client.connect(site.address, data_converter=converter)
+    model = FakeProvider([call("add", a=1, b=1), "Fine."])
+    agent = Agent(model, tools=[add], middleware=asking(), checkpointer=site.store)
+    fleet = Fleet(client, site.store, task_queue=site.queue)
+    async with agent_worker(client, agent, task_queue=site.queue):
+        waiting = await fleet.send("A secret.", session_id="s")
+        await fleet.decide("s", {waiting.pending[0].id: Deny(reason="A secret.")})
+    assert (await fleet.result("s")).text == "Fine."
+    events = [it for history in await site.histories() for it in history.events]
+    assert events and not any(b"secret" in it.SerializeToString() for it in events)
 
 
 async def test_a_backlog_too_big_for_one_payload_loses_nothing(site):

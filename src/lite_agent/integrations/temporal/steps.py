@@ -68,11 +68,11 @@ def _without_running(attempt: Attempt, state: SessionState) -> Report | None:
     """The report, if no run is due. A needless one would revive a run that was stopped."""
     order, notes = attempt.step.order, outcome.of_runs(state)
     last = notes[-1] if notes else None
-    if last and last["id"] == attempt.id and _still_stands(last, state):
-        return Report(attempt.id)  # only the word to Temporal was lost
+    if last and last["id"] == attempt.id:  # perhaps only the word to Temporal was lost
+        return Report(attempt.id) if _still_stands(last, state) else None
     unchanged = Report(last and last["id"], ran=False)
     match order.kind:
-        case "decide" if last and _are_settled(set(order.body), notes, state):
+        case "decide" if last and not state.running and _are_settled(set(order.body), notes, state):
             return unchanged
         case "wake" if not _is_due(attempt, state):
             return unchanged
