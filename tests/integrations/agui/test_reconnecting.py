@@ -1,5 +1,6 @@
 """A client that drops goes on from its last event, in any process, and gets each message once."""
 
+from copy import deepcopy
 from random import Random
 
 import anyio
@@ -81,6 +82,24 @@ async def test_text_streams_before_it_is_stored_and_the_run_outlives_its_client(
     assert [it.get("delta") for it in thread.events] == [None, "Half", " and half.", None]
 
 
+async def test_a_reply_that_was_streamed_whole_is_not_followed_by_the_whole_thread(serve):
+    class Lingering(Stuck):
+        async def complete(self, request, sink, /):
+            sink(TextDelta("All."))
+            await self.go.wait()
+            return ModelResponse(AssistantMessage((Text("All."),)))
+
+    agent, thread = Agent(Lingering()), Thread()
+    app = serve(agent)
+    async with connect(app, "/", thread.order("Go.")) as connection:
+        await connection.read(thread, of_type("TEXT_MESSAGE_CHUNK"))
+        dropped = deepcopy(thread)
+        agent.model.go.set()
+        await connection.read(thread)
+    await stream(app, dropped, last_event_id=dropped.last_id)
+    assert thread.types == dropped.types == ["RUN_STARTED", "TEXT_MESSAGE_CHUNK", "RUN_FINISHED"]
+
+
 class Mortal(MemoryCheckpointer):
     """Its locks die when the test says so."""
 
@@ -125,10 +144,12 @@ async def test_closing_ends_a_stream_of_another_process_with_no_last_event(serve
     agent, thread = scripted(call("hang"), tools=[hang]), Thread()
     await stream(serve(agent), thread, thread.order("Go."), of_type("TOOL_CALL_CHUNK"))
     other = serve(agent)
-    async with connect(other, "/threads/t/events", last_event_id=thread.last_id) as connection:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(other.aclose)
-            await connection.read(thread)
+    async with (
+        connect(other, "/threads/t/events", last_event_id=thread.last_id) as connection,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(other.aclose)
+        await connection.read(thread)
     assert thread.last_id != "end" and (await agent.state("local/t")).running
 
 

@@ -109,9 +109,10 @@ class Stream:
     def _tell(self, event: Event) -> Iterator[Frame]:
         before, told = self._cursor, self._events_for(event)
         self._take(event)
+        if told or event.type == "message":  # whose deltas may have told all of it
+            self._cursor, self._draft = Cursor(event.seq), None
         if not told:
             return
-        self._cursor, self._draft = Cursor(event.seq), None
         self.over = event.type in ("done", "error")
         ids = [str(replace(before, step=step)) for step in range(1, len(told))]
         ids.append(END if self.over else str(self._cursor))
