@@ -4,50 +4,55 @@ This is what an agent's author needs. The author of a strategy or a middleware f
 `lite_agent.core`.
 """
 
-from lite_agent.agent import Agent, Sessions
-from lite_agent.core import (
-    Answer,
-    Approve,
-    AssistantMessage,
-    Checkpointer,
-    CodecError,
-    ConfigError,
-    ConflictError,
-    Context,
-    DecisionError,
-    Deny,
-    Document,
-    Event,
-    Image,
-    LiteAgentError,
-    Message,
-    ModelProvider,
-    ModelRequest,
-    ModelResponse,
-    ModelSettings,
-    OutputError,
-    Pending,
-    PendingError,
-    ProviderError,
-    Reasoning,
-    Run,
-    RunResult,
-    SessionBusyError,
-    SessionInfo,
-    SessionNotFoundError,
-    SessionState,
-    StorageError,
-    Text,
-    Tool,
-    ToolCall,
-    ToolContext,
-    ToolError,
-    ToolMessage,
-    ToolResult,
-    Usage,
-    UserMessage,
-)
-from lite_agent.strategies.function_tool import tool
+from typing import TYPE_CHECKING
+
+from lite_agent.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from lite_agent.agent import Agent, Sessions
+    from lite_agent.core import (
+        Answer,
+        Approve,
+        AssistantMessage,
+        Checkpointer,
+        CodecError,
+        ConfigError,
+        ConflictError,
+        Context,
+        DecisionError,
+        Deny,
+        Document,
+        Event,
+        Image,
+        LiteAgentError,
+        Message,
+        ModelProvider,
+        ModelRequest,
+        ModelResponse,
+        ModelSettings,
+        OutputError,
+        Pending,
+        PendingError,
+        ProviderError,
+        Reasoning,
+        Run,
+        RunResult,
+        SessionBusyError,
+        SessionInfo,
+        SessionNotFoundError,
+        SessionState,
+        StorageError,
+        Text,
+        Tool,
+        ToolCall,
+        ToolContext,
+        ToolError,
+        ToolMessage,
+        ToolResult,
+        Usage,
+        UserMessage,
+    )
+    from lite_agent.strategies.function_tool import tool
 
 __all__ = [
     "Agent",
@@ -94,3 +99,9 @@ __all__ = [
     "UserMessage",
     "tool",
 ]
+
+if not TYPE_CHECKING:  # so that the command line can show its help without loading the kernel
+    __getattr__ = on_first_use(
+        __name__,
+        {"agent": ["Agent", "Sessions"], "strategies.function_tool": ["tool"], "core": __all__},
+    )

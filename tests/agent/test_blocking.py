@@ -50,11 +50,19 @@ def block():
     released.wait()
 
 agent = Agent(FakeProvider([call("block")]), tools=[block], checkpointer=MemoryCheckpointer())
+
+def tick():  # asyncio misses a signal that comes just as it goes to sleep, until it next wakes
+    asyncio.get_running_loop().call_later(0.05, tick)
+
+async def main():
+    tick()
+    await agent.send("Go", session_id="s")
+
 try:
     if sys.argv[1] == "sync":
         agent.send_sync("Go", session_id="s")
     else:
-        asyncio.run(agent.send("Go", session_id="s"))
+        asyncio.run(main())
 except KeyboardInterrupt:
     print(asyncio.run(agent.state("s")).messages[-1].text)
     released.set()

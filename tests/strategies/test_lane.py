@@ -17,14 +17,14 @@ async def test_calls_run_in_one_other_thread_and_raise_what_they_raise():
     assert len(threads) == 1 and threading.get_ident() not in threads
     with pytest.raises(KeyError, match="gone"):
         await lane.run(fail)
-    assert lane.unfinished == 0
+    assert not lane.busy
 
 
 async def test_a_long_call_leaves_the_loop_free_and_a_cancel_abandons_it():
     lane, go, done = Lane("test"), threading.Event(), []
     with anyio.move_on_after(0.05) as scope:
         await lane.run(lambda: done.append(go.wait()))
-    assert scope.cancelled_caught and lane.unfinished == 1
+    assert scope.cancelled_caught and lane.busy
     go.set()
     assert await lane.run(lambda: list(done)) == [True]
 

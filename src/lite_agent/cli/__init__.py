@@ -1,7 +1,7 @@
 """The `lite-agent` command. Its interface is the command line, not these modules.
 
-A subcommand is a module with a docstring, `configure(parser)` and `execute(options)`, named in
-`_COMMANDS`. It imports what is slow inside `execute`, so that `--help` stays quick.
+A subcommand is a module with `configure(parser)` and `execute(options)`, named in `_COMMANDS`. Only
+the one that is asked for is imported, and it imports what is slow inside `execute`.
 """
 
 from __future__ import annotations
@@ -12,38 +12,24 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from lite_agent.cli import (
-    audit,
-    conformance,
-    doctor,
-    init,
-    permissions,
-    probe,
-    repl,
-    run,
-    serve,
-    sessions,
-    template,
-)
-from lite_agent.cli.endings import sentence
 from lite_agent.cli.terminal import Exit
-from lite_agent.core import ConfigError
 
 __all__ = ["main"]
 
 _COMMANDS = {
-    "repl": repl,
-    "run": run,
-    "serve": serve,
-    "init": init,
-    "sessions": sessions,
-    "permissions": permissions,
-    "audit": audit,
-    "probe": probe,
-    "doctor": doctor,
-    "conformance": conformance,
-    "template": template,
+    "repl": "Talk to the coding agent in this directory.",
+    "run": "Send one prompt to the coding agent, and print its answer.",
+    "serve": "Serve an agent to web clients, in the AG-UI protocol.",
+    "init": "Write a project with a configuration and an example capability.",
+    "sessions": "List, read, fork, rewind, move and delete stored sessions.",
+    "permissions": "Explain what the rule files decide, and trust a project's.",
+    "audit": "Verify, search and export an audit log.",
+    "probe": "Find out what a live endpoint supports, and which codec to use.",
+    "doctor": "Check every invariant of --local, and say how to mend what is broken.",
+    "conformance": "Check a strategy against every rule of its contract.",
+    "template": "Build an E2B sandbox template from a file, or publish it.",
 }
 
 
@@ -55,14 +41,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
         words.insert(0, "repl")
-    options = _parser().parse_args(words)
     try:
+        options = _parser(words).parse_args(words)
         if options.version:
             from importlib.metadata import version
 
             print("lite-agent", version("lite-agent"), flush=True)
             return Exit.OK
-        code: int = _COMMANDS[options.command].execute(options)
+        code: int = import_module(f"{__name__}.{options.command}").execute(options)
         return code
     except KeyboardInterrupt:
         return _interrupted()
@@ -72,11 +58,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return Exit.CLOSED_PIPE
     except Exception as error:
+        from lite_agent.cli.endings import sentence
+        from lite_agent.core import ConfigError
+
         print(sentence(error), file=sys.stderr)
         return Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lite-agent",
         description="Run an agent from the shell. With no COMMAND this is `repl`, and takes its "
@@ -85,11 +74,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        summary = module.__doc__
-        module.configure(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+    asked = next((word for word in words if not word.startswith("-")), None)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == asked:
+            import_module(f"{__name__}.{name}").configure(command)
     return parser
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.errors import DecisionError
+from lite_agent.core.frozen import frozen
 from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pending:
     """A call that waits for an approval or an answer. Decide it by `id`.
 
@@ -48,7 +49,7 @@ class Deny:
     type: Literal["deny"] = field(default="deny", repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     """Answer a question, with any JSON value."""
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.decisions import Decision, Pending
+from lite_agent.core.frozen import frozen
 from lite_agent.core.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
 from lite_agent.core.model import FinishReason, StopReason, Usage
 from lite_agent.core.values import Splice
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunStarted:
     """A run took the session."""
 
@@ -20,7 +20,7 @@ class RunStarted:
     kind: Literal["run_started"] = "run_started"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunEnded:
     """The run let go of the session."""
 
@@ -28,7 +28,7 @@ class RunEnded:
     kind: Literal["run_ended"] = "run_ended"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Seeded:
     """The conversation begins with messages from elsewhere."""
 
@@ -36,7 +36,7 @@ class Seeded:
     kind: Literal["seeded"] = "seeded"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prompted:
     """A prompt joined the conversation."""
 
@@ -45,7 +45,7 @@ class Prompted:
     kind: Literal["prompted"] = "prompted"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Queued:
     """A message waits: for the next model call, or as a follow-up for the next answer."""
 
@@ -55,7 +55,7 @@ class Queued:
     kind: Literal["queued"] = "queued"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delivered:
     """The message that entry number `entry` queued joined the conversation."""
 
@@ -63,14 +63,14 @@ class Delivered:
     kind: Literal["delivered"] = "delivered"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AbortRequested:
     """Another process asks the live run to abort."""
 
     kind: Literal["abort_requested"] = "abort_requested"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Spent:
     """A model was paid, whatever became of its reply."""
 
@@ -79,7 +79,7 @@ class Spent:
     kind: Literal["spent"] = "spent"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Replied:
     """The model's reply.
 
@@ -93,7 +93,7 @@ class Replied:
     kind: Literal["replied"] = "replied"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Nested:
     """The tool that runs the call `parent` made a call of its own."""
 
@@ -102,7 +102,7 @@ class Nested:
     kind: Literal["nested"] = "nested"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Asked:
     """The call `owner` needs a person. `key` finds the question when the call is entered again.
 
@@ -116,7 +116,7 @@ class Asked:
     kind: Literal["asked"] = "asked"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pinned:
     """A call waits with these arguments. Its defaults, such as a random id, are not made again."""
 
@@ -125,7 +125,7 @@ class Pinned:
     kind: Literal["pinned"] = "pinned"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Decided:
     """A pending call was decided."""
 
@@ -134,7 +134,7 @@ class Decided:
     kind: Literal["decided"] = "decided"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Started:
     """A tool is about to run. From here on, its effect may have happened."""
 
@@ -142,7 +142,7 @@ class Started:
     kind: Literal["started"] = "started"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Finished:
     """A call has its result. If it is `final`, `answer` is the agent's output."""
 
@@ -152,7 +152,7 @@ class Finished:
     kind: Literal["finished"] = "finished"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Edited:
     """Parts of the conversation were replaced, as compaction does."""
 
@@ -161,7 +161,7 @@ class Edited:
     kind: Literal["edited"] = "edited"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Withdrawn:
     """The vendor refused a request for good. `splice` takes its new input back."""
 
@@ -169,7 +169,7 @@ class Withdrawn:
     kind: Literal["withdrawn"] = "withdrawn"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rewound:
     """The session goes on from where it was after entry number `to`."""
 
@@ -177,7 +177,7 @@ class Rewound:
     kind: Literal["rewound"] = "rewound"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reissued:
     """After a fork or a rewind, what was asked must be decided anew, under new ids."""
 
@@ -185,7 +185,7 @@ class Reissued:
     kind: Literal["reissued"] = "reissued"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Noted:
     """What a tool or a layer passed to `ctx.append`."""
 
@@ -194,7 +194,7 @@ class Noted:
     kind: Literal["noted"] = "noted"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unknown:
     """An entry of a later release, or a stray one of another log. It is kept, and means nothing."""
 

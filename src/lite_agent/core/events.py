@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.decisions import Decision, Pending
 from lite_agent.core.errors import ErrorKind
+from lite_agent.core.frozen import frozen
 from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from lite_agent.core.model import NO_USAGE, FinishReason, StopReason, Usage
@@ -37,7 +38,7 @@ def _fields_of(value: object) -> Any:
     return jsonable(value, fallback=str)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TurnStart(_Event):
     """A turn begins: one reply of the model, and its calls. Turns count from 1 in each run."""
 
@@ -45,7 +46,7 @@ class TurnStart(_Event):
     type: Literal["turn_start"] = "turn_start"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelCallStart(_Event):
     """The model is asked. If `attempt` is over 1, discard the deltas of this turn so far."""
 
@@ -54,7 +55,7 @@ class ModelCallStart(_Event):
     type: Literal["model_call_start"] = "model_call_start"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextDelta(_Event):
     """More of the answer."""
 
@@ -62,7 +63,7 @@ class TextDelta(_Event):
     type: Literal["text_delta"] = "text_delta"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReasoningDelta(_Event):
     """More of the model's thinking."""
 
@@ -70,7 +71,7 @@ class ReasoningDelta(_Event):
     type: Literal["reasoning_delta"] = "reasoning_delta"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCallDelta(_Event):
     """More of the arguments' JSON text, for the reply's call number `index`, counted from 0."""
 
@@ -80,7 +81,7 @@ class ToolCallDelta(_Event):
     type: Literal["tool_call_delta"] = "tool_call_delta"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelCallEnd(_Event):
     """An attempt is over, with a `finish_reason` or an `error`, which may have a `kind`."""
 
@@ -92,7 +93,7 @@ class ModelCallEnd(_Event):
     type: Literal["model_call_end"] = "model_call_end"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MessageEvent(_Event):
     """The model's reply is in the log."""
 
@@ -100,7 +101,7 @@ class MessageEvent(_Event):
     type: Literal["message"] = "message"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolUse(_Event):
     """A call was asked for: by the model, or by the tool whose call is `parent_id`."""
 
@@ -109,7 +110,7 @@ class ToolUse(_Event):
     type: Literal["tool_use"] = "tool_use"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PermissionDecision(_Event):
     """A policy judged a call. In a dry run, the decision is not `enforced`."""
 
@@ -121,7 +122,7 @@ class PermissionDecision(_Event):
     type: Literal["permission_decision"] = "permission_decision"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ApprovalRequest(_Event):
     """A call needs approval."""
 
@@ -129,7 +130,7 @@ class ApprovalRequest(_Event):
     type: Literal["approval_request"] = "approval_request"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ApprovalResolved(_Event):
     """An approval was given or refused."""
 
@@ -138,7 +139,7 @@ class ApprovalResolved(_Event):
     type: Literal["approval_resolved"] = "approval_resolved"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class InputRequest(_Event):
     """A tool has a question for the user."""
 
@@ -146,7 +147,7 @@ class InputRequest(_Event):
     type: Literal["input_request"] = "input_request"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class InputResolved(_Event):
     """A question was answered or declined."""
 
@@ -155,7 +156,7 @@ class InputResolved(_Event):
     type: Literal["input_resolved"] = "input_resolved"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCallStart(_Event):
     """A tool begins to run, with these validated arguments."""
 
@@ -163,7 +164,7 @@ class ToolCallStart(_Event):
     type: Literal["tool_call_start"] = "tool_call_start"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolProgress(_Event):
     """A running tool says how far it is."""
 
@@ -173,7 +174,7 @@ class ToolProgress(_Event):
     type: Literal["tool_progress"] = "tool_progress"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCallEnd(_Event):
     """A tool is no longer running, however that came about."""
 
@@ -182,7 +183,7 @@ class ToolCallEnd(_Event):
     type: Literal["tool_call_end"] = "tool_call_end"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolRecovered(_Event):
     """A call had started when its run died. It is run again, or its outcome is unknown."""
 
@@ -191,7 +192,7 @@ class ToolRecovered(_Event):
     type: Literal["tool_recovered"] = "tool_recovered"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResultEvent(_Event):
     """A call's result is in the log. Parallel calls report as they finish."""
 
@@ -201,7 +202,7 @@ class ToolResultEvent(_Event):
     type: Literal["tool_result"] = "tool_result"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Steer(_Event):
     """A message that waited (a steer, a follow-up or feedback) joined the conversation."""
 
@@ -209,7 +210,7 @@ class Steer(_Event):
     type: Literal["steer"] = "steer"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CompactionEvent(_Event):
     """The history was edited, from `before` messages to `after`."""
 
@@ -219,7 +220,7 @@ class CompactionEvent(_Event):
     type: Literal["compaction"] = "compaction"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ContextStatus(_Event):
     """How many `tokens` of the model's `window`, if that is known, the next request takes."""
 
@@ -228,7 +229,7 @@ class ContextStatus(_Event):
     type: Literal["context_status"] = "context_status"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BackgroundCompleted(_Event):
     """Work that a tool left running has ended."""
 
@@ -238,7 +239,7 @@ class BackgroundCompleted(_Event):
     type: Literal["background_completed"] = "background_completed"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Diagnostic(_Event):
     """Something was put right or worked around. `code` is stable; `message` is for people."""
 
@@ -247,7 +248,7 @@ class Diagnostic(_Event):
     type: Literal["diagnostic"] = "diagnostic"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Custom(_Event):
     """What a tool or a layer passed to `ctx.emit`."""
 
@@ -256,7 +257,7 @@ class Custom(_Event):
     type: Literal["custom"] = "custom"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TurnEnd(_Event):
     """A turn is over."""
 
@@ -264,7 +265,7 @@ class TurnEnd(_Event):
     type: Literal["turn_end"] = "turn_end"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ErrorEvent(_Event):
     """The run failed. `error` names the class of the exception that `run.result()` raises."""
 
@@ -274,7 +275,7 @@ class ErrorEvent(_Event):
     type: Literal["error"] = "error"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Done(_Event):
     """The run has ended, and its session is free."""
 

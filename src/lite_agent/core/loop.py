@@ -25,7 +25,7 @@ from lite_agent.core.events import (
 )
 from lite_agent.core.hooks import resolved
 from lite_agent.core.messages import AssistantMessage, Text, UserMessage
-from lite_agent.core.model import NO_USAGE, ModelResponse, StopReason, TurnRequest
+from lite_agent.core.model import NO_USAGE, ModelResponse, StopReason, TurnRequest, one_call
 from lite_agent.core.output import check_output
 from lite_agent.core.requests import loggable, offered_for, recall_offered, sendable, through_layers
 from lite_agent.core.runtime import Runtime
@@ -116,7 +116,7 @@ async def _attempt(rt: Runtime, request: TurnRequest) -> ModelResponse:
         encoded = codec.encode(request)
         decoder = codec.decoder(request, request.sink)
         raw = await model.complete(encoded, decoder.feed)
-        usage = replace(raw.usage, model_calls=1)
+        usage = one_call(raw.usage)
         rt.spend(model.model, usage)
         response = decoder.finish(raw)
     except BaseException as error:

@@ -54,6 +54,12 @@ class Usage:
 NO_USAGE = Usage()
 
 
+def one_call(usage: Usage) -> Usage:
+    """A provider's count of tokens, as that of one model call."""
+    cache = usage.cached_tokens, usage.cache_write_tokens
+    return Usage(usage.input_tokens, usage.output_tokens, *cache, usage.reasoning_tokens, 1)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelSettings:
     """How a model is asked. What is None is not sent, so the vendor's default holds.

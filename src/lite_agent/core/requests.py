@@ -107,7 +107,9 @@ def _as_json(part: AssistantPart) -> AssistantPart:
         return replace(part, arguments={}, malformed=f"({error})")
     if not isinstance(arguments, dict):
         return replace(part, arguments={}, malformed=str(arguments))
-    return replace(part, id=part.id or "", arguments=arguments)
+    return ToolCall(
+        part.id or "", part.name, arguments, part.malformed, part.vendor_id, part.vendor
+    )
 
 
 class _Reached(BaseException):

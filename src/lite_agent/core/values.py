@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from lite_agent.core.frozen import frozen
 from lite_agent.core.messages import Message
 
 
@@ -36,7 +37,7 @@ class Traits:
     security: Security | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Splice:
     """An edit of a history: `messages` take the place of `history[start:stop]`."""
 
@@ -45,7 +46,7 @@ class Splice:
     messages: tuple[Message, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verdict:
     """What a policy says of a call, and the rule that decided."""
 
@@ -54,7 +55,7 @@ class Verdict:
     reason: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command:
     """A program to start. None for `cwd` or `env` means those of this process."""
 
@@ -63,7 +64,7 @@ class Command:
     env: Mapping[str, str] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SessionInfo:
     """A stored session, and when it was last written. `updated_at` has a time zone."""
 

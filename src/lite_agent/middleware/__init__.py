@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lite_agent.core.lazy import on_first_use
+from lite_agent.lazy import on_first_use
 
 if TYPE_CHECKING:
     from lite_agent.middleware.audit import Audit, AuditLog

@@ -28,6 +28,7 @@ class _Job(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self.work = work
         self.error: BaseException | None = None
+        self.done = False
         self.undone = threading.Lock()
         self.undone.acquire()
 
@@ -36,6 +37,7 @@ class _Job(Generic[T]):
             self.value = self.work()
         except BaseException as error:
             self.error = error
+        self.done = True
         self.undone.release()
 
 
@@ -43,12 +45,23 @@ class Lane:
     """A thread of its own, which takes calls in order. It ends with this object."""
 
     def __init__(self, name: str) -> None:
-        self.unfinished = 0
-        """The calls that are under way, or whose callers were cancelled."""
         self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
         self._yielded = time.monotonic()
-        threading.Thread(target=_serve, args=[self._jobs], name=name, daemon=True).start()
+        self._last: weakref.ref[_Job[Any]] | None = None
+        self._thread = threading.Thread(target=_serve, args=[self._jobs], name=name, daemon=True)
+        self._thread.start()
         weakref.finalize(self, self._jobs.put, None)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call is under way, though its caller may have been cancelled."""
+        job = self._last() if self._last else None
+        return job is not None and not job.done
+
+    @property
+    def alive(self) -> bool:
+        """False in a forked child, which has no such thread."""
+        return self._thread.is_alive()
 
     async def run(self, work: Callable[[], T]) -> T:
         """Call a function in the thread. A cancel abandons the call, which goes on."""
@@ -56,14 +69,13 @@ class Lane:
             await checkpoint()
             self._yielded = time.monotonic()
         job = _Job(work)
-        self.unfinished += 1
+        self._last = weakref.ref(job)
         self._jobs.put(job)
         if not job.undone.acquire(timeout=PATIENCE_SECONDS):
             # With anyio's shared limit, long calls would starve every other use of threads.
             await anyio.to_thread.run_sync(
                 job.undone.acquire, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
             )
-        self.unfinished -= 1
         if job.error is not None:
             raise job.error
         return job.value

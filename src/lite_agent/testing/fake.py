@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -63,7 +63,7 @@ class FakeProvider:
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Play the next item."""
         await checkpoint()
-        asked = {item.name: getattr(request, item.name) for item in fields(ModelRequest)}
+        asked = {name: getattr(request, name) for name in ModelRequest.__dataclass_fields__}
         self.requests.append(ModelRequest(**asked))  # without the sink, which holds its run
         try:
             item = next(self._script)

@@ -82,7 +82,7 @@ class _Interpreter:
             return
         self._closed = True
         self._session.interrupted.set()
-        if self._lane.unfinished and self._session.alive and self._session.pid:
+        if self._lane.busy and self._session.alive and self._session.pid:
             with suppress(OSError):
                 os.kill(self._session.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         with anyio.CancelScope(shield=True):

@@ -36,16 +36,16 @@ class FileCheckpointer(ThreadedCheckpointer):
     """
 
     def __init__(self, directory: str | os.PathLike[str], *, sync: bool = False) -> None:
-        super().__init__(disk.absolute(directory))
+        super().__init__(disk.absolute(directory), sync=sync)
         self._locks = self.path / ".locks"
-        self._sync = sync
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
         """Hold the session inside the block."""
         return self._workers.hold(disk.session_lock(self._locks, session_id))
 
     async def aclose(self) -> None:
-        """Do nothing: no file stays open between calls."""
+        """End its thread. No file stays open between calls."""
+        self._workers.close()
 
     def _file(self, session_id: str) -> Path:
         return self.path / (_stem(session_id) + _SUFFIX)

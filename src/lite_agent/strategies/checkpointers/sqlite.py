@@ -69,8 +69,7 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
     ) -> None:
         if path == ":memory:":
             raise ConfigError("For sessions that are kept in memory, use MemoryCheckpointer().")
-        super().__init__(disk.absolute(path))
-        self._sync = sync
+        super().__init__(disk.absolute(path), sync=sync)
         self._unchecked = integrity_check
         self._readers: Pool[Connection] = Pool(4)
         # SQLite has one writer at a time, and sleeps where this queues.
@@ -83,6 +82,7 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
     async def aclose(self) -> None:
         """Close the connections. The next call opens another."""
         await self._workers.run(self._close)
+        self._workers.close()
 
     def _close(self) -> None:
         self._readers.close()

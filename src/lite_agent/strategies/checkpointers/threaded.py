@@ -14,15 +14,17 @@ from lite_agent.strategies.checkpointers.workers import Workers
 class ThreadedCheckpointer(ABC):
     """The five methods of a `Checkpointer`, over blocking ones. Failures name `path`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, sync: bool) -> None:
         self.path = path
+        self._sync = sync
         self._workers = Workers()
 
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
         """Add all the entries or none, and return the new head."""
         batch = [bytes(entry) for entry in entries]
+        quick = not self._sync
         with failures(appending(session_id, expected_head), self.path):
-            await self._workers.run(self._append, session_id, batch, expected_head)
+            await self._workers.run(self._append, session_id, batch, expected_head, quick=quick)
         return expected_head + len(batch)
 
     async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:

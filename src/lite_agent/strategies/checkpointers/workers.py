@@ -9,7 +9,9 @@ from typing import TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
 
 import anyio
-from anyio.lowlevel import current_token
+from anyio.lowlevel import checkpoint_if_cancelled, current_token
+
+from lite_agent.strategies.lane import Lane
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -24,10 +26,11 @@ class Workers:
 
     def __init__(self, size: int = 8) -> None:
         self._size = size
+        self._lane: Lane | None = None
         self._limiters: WeakKeyDictionary[object, anyio.CapacityLimiter] = WeakKeyDictionary()
 
-    async def run(self, function: Callable[[*Args], T], *args: *Args) -> T:
-        """Call a function in a thread.
+    async def run(self, function: Callable[[*Args], T], *args: *Args, quick: bool = False) -> T:
+        """Call a function in a thread. One that is usually `quick` takes a `Lane`, if that is free.
 
         A cancel withdraws a call that has not begun. One that has is waited for, so that it does
         not land behind the caller's back; but not for long, as the storage may hang.
@@ -43,6 +46,9 @@ class Workers:
                 turn.release()
 
         try:
+            if quick and not (lane := self._own_lane()).busy:
+                await checkpoint_if_cancelled()
+                return await lane.run(job)
             return await anyio.to_thread.run_sync(
                 job, abandon_on_cancel=True, limiter=self._limiter()
             )
@@ -81,6 +87,15 @@ class Workers:
                 raise
             if patience.cancelled_caught:
                 unattended.start()
+
+    def _own_lane(self) -> Lane:
+        if self._lane is None or not self._lane.alive:
+            self._lane = Lane("lite-agent storage")
+        return self._lane
+
+    def close(self) -> None:
+        """End the lane's thread. The others are anyio's, and end by themselves."""
+        self._lane = None
 
     def _limiter(self) -> anyio.CapacityLimiter:
         loop = current_token().native_token
