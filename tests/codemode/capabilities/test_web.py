@@ -152,6 +152,14 @@ async def test_a_denied_domain_is_not_even_looked_up(site):
         await web_for(site, deny_domains=["site.test"], resolver=never).call("scrape", url=site.url)
 
 
+async def test_a_name_with_no_address_is_not_called_private(site):
+    async def nothing(name):
+        return []
+
+    with pytest.raises(ToolError, match="cannot be resolved"):
+        await web_for(site, resolver=nothing).call("scrape", url=site.url)
+
+
 async def test_tls_checks_the_name_though_the_address_is_pinned():
     authority, asked = trustme.CA(), []
     server, client = (

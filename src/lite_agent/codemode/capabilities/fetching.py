@@ -7,32 +7,26 @@ Invariants:
 
 from __future__ import annotations
 
-import socket
 import ssl
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Iterable
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import cached_property
-from ipaddress import ip_address
 from typing import Any, cast
 
 import anyio
 import httpx
 
 from lite_agent.core import ConfigError, ToolError
-from lite_agent.strategies.sandboxes.domains import Domains, canonical
-from lite_agent.strategies.sandboxes.proxy import Resolver
+from lite_agent.strategies.sandboxes.domains import Domains
+from lite_agent.strategies.sandboxes.proxy import Refusal, Resolver, allowed_addresses
 
 _HEADERS = {
     "User-Agent": "lite-agent",
     "Accept": "text/html, text/*;q=0.9, */*;q=0.5",
     "Accept-Encoding": "gzip",
 }
-
-
-async def _look_up(name: str) -> Sequence[str]:
-    return [it[4][0] for it in await anyio.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
 
 
 def web_url(text: str, base: httpx.URL | None = None) -> httpx.URL:
@@ -59,28 +53,15 @@ class Guard:
         if isinstance(allow, str) or isinstance(deny, str):
             raise ConfigError("allow_domains= and deny_domains= take lists.")
         self.domains = Domains(allow, deny)
-        self.resolver = resolver or _look_up
+        self.resolver = resolver
 
     async def addresses(self, url: httpx.URL) -> list[str]:
         """Where a URL's server may be reached, or `ToolError`."""
-        port = _port(url)
+        host = url.raw_host.decode()
         try:
-            host = canonical(url.raw_host.decode())
-            if not self.domains.allows_host(host, port):
-                raise ToolError(f"{host}:{port} is not among the allowed domains.")
-            found = [host] if _is_address(host) else map(canonical, await self.resolver(host))
-            allowed = [it for it in found if self.domains.allows_address(host, it, port)]
-        except (OSError, ValueError) as error:
-            raise ToolError(f"{url.host} cannot be resolved: {error}") from error
-        if not allowed:
-            raise ToolError(f"{host}:{port} has a private or denied address, which is not allowed.")
-        return list(dict.fromkeys(allowed))
-
-
-def _is_address(host: str) -> bool:
-    with suppress(ValueError):
-        return bool(ip_address(host))
-    return False
+            return await allowed_addresses(self.domains, self.resolver, host, _port(url))
+        except Refusal as refusal:
+            raise ToolError(str(refusal)) from refusal
 
 
 @dataclass(frozen=True, slots=True)

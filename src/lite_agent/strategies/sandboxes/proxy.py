@@ -30,8 +30,11 @@ _REPLACED = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy
 _BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead)
 
 
-class _Refusal(Exception):
+class Refusal(Exception):
+    """Why no connection is made, in words and as an HTTP `response`."""
+
     def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
         body = f"Sandbox proxy: {reason}\n".encode()
         head = (
             f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: text/plain\r\n"
@@ -73,12 +76,32 @@ async def _look_up(name: str) -> Sequence[str]:
     return [it[4][0] for it in await anyio.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
 
 
+async def allowed_addresses(
+    domains: Domains, resolver: Resolver | None, host: str, port: int
+) -> list[str]:
+    """Where a host may be reached, by one look-up at most; or `Refusal`."""
+    try:
+        host = canonical(host)
+        if not domains.allows_host(host, port):
+            raise Refusal(403, f"{host}:{port} is not among the allowed domains.")
+        is_address = ":" in host or re.fullmatch(r"\d+(\.\d+){3}", host)
+        found = [host] if is_address else await (resolver or _look_up)(host)
+        allowed = [it for it in map(canonical, found) if domains.allows_address(host, it, port)]
+    except (OSError, ValueError) as error:
+        raise Refusal(502, f"{host} cannot be resolved: {error}") from error
+    if not found:
+        raise Refusal(502, f"{host} cannot be resolved: it has no address.")
+    if not allowed:
+        raise Refusal(403, f"{host}:{port} has a private or denied address, which is not allowed.")
+    return list(dict.fromkeys(allowed))
+
+
 class Proxy:
     """Forwards HTTP requests and CONNECT tunnels to the allowed domains."""
 
     def __init__(self, domains: Domains, resolver: Resolver | None) -> None:
         self._domains = domains
-        self._resolve = resolver or _look_up
+        self._resolver = resolver
 
     def environment(self, port: int) -> dict[str, str]:
         """The variables that send programs to a proxy on this port of the loopback."""
@@ -109,7 +132,7 @@ class Proxy:
         try:
             request = await _read_request(reader)
             server = await self._connect(request.host, request.port)
-        except _Refusal as refusal:
+        except Refusal as refusal:
             await client.send(refusal.response)
             await client.send_eof()
             with anyio.move_on_after(1):  # closing on an unread body would lose the answer
@@ -126,20 +149,11 @@ class Proxy:
                 await _copy(server, client)
 
     async def _connect(self, host: str, port: int) -> ByteStream:
-        if not self._domains.allows_host(host, port):
-            raise _Refusal(403, f"{host}:{port} is not among the allowed domains.")
-        try:
-            is_address = ":" in host or re.fullmatch(r"\d+(\.\d+){3}", host)
-            found = [canonical(it) for it in ([host] if is_address else await self._resolve(host))]
-            allowed = [it for it in found if self._domains.allows_address(host, it, port)]
-        except (OSError, ValueError) as error:
-            raise _Refusal(502, f"{host} cannot be resolved: {error}") from error
-        if found and not allowed:
-            raise _Refusal(403, f"{host} has a private or denied address, which is not allowed.")
+        allowed = await allowed_addresses(self._domains, self._resolver, host, port)
         for address in allowed:
             with suppress(OSError), anyio.fail_after(_PATIENCE / len(allowed)):
                 return await anyio.connect_tcp(address, port)
-        raise _Refusal(502, f"{host}:{port} cannot be reached.")
+        raise Refusal(502, f"{host}:{port} cannot be reached.")
 
 
 async def _read_request(reader: BufferedByteReceiveStream) -> _Request:
@@ -147,9 +161,9 @@ async def _read_request(reader: BufferedByteReceiveStream) -> _Request:
         with anyio.fail_after(_PATIENCE):
             return _parse(await reader.receive_until(b"\r\n\r\n", _MAX_HEAD))
     except anyio.DelimiterNotFound:
-        raise _Refusal(431, f"The request's head is over {_MAX_HEAD} bytes.") from None
+        raise Refusal(431, f"The request's head is over {_MAX_HEAD} bytes.") from None
     except ValueError as error:
-        raise _Refusal(400, f"The request cannot be read: {error}.") from error
+        raise Refusal(400, f"The request cannot be read: {error}.") from error
 
 
 async def _copy(source: ByteStream, sink: ByteStream) -> None:
