@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from lite_agent.codemode.gateway.paths import checked_patterns
+from lite_agent.codemode.toml_file import checked_table, read_toml
 from lite_agent.core import ConfigError, ModelProvider
 from lite_agent.strategies import resolve_model
 from lite_agent.strategies.home import PROJECT_FOLDER
-from lite_agent.strategies.policies.rule_file import read_bytes
 
 __all__ = ["Config", "load_config"]
 
@@ -39,43 +36,14 @@ def load_config(path: str | os.PathLike[str] = ".") -> Config:
     file = file / FILE if file.is_dir() else file
     if not file.exists():
         raise ConfigError(f"{file} does not exist. `lite-agent init` writes one.")
-    top = _table(_parsed(file), ("version", "models", "gateway"), f"{file}")
-    version = top.get("version")
-    if type(version) is not int or version != VERSION:
-        raise ConfigError(f"{file}: this release reads `version = {VERSION}`, not {version!r}.")
-    models = _table(top.get("models", {}), PRESETS, f"{file}: models")
-    gateway = _table(top.get("gateway", {}), ("allow",), f"{file}: gateway")
+    top = read_toml(file, VERSION, ("models", "gateway"))
+    models = checked_table(top.get("models", {}), PRESETS, f"{file}: models")
+    gateway = checked_table(top.get("gateway", {}), ("allow",), f"{file}: gateway")
     allow = gateway.get("allow", [])
     if not isinstance(allow, list):
         raise ConfigError(f'{file}: gateway.allow takes a list of paths, such as ["crm.*"].')
     presets = {name: _preset(it, f"{file}: models.{name}") for name, it in models.items()}
     return Config(_Models(presets), checked_patterns(allow, f"{file}: gateway.allow"))
-
-
-def _parsed(file: Path) -> dict[str, Any]:
-    data = read_bytes(file)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return tomllib.loads(re.sub("\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{file}: byte {error.start} is not UTF-8.") from error
-    except RecursionError as error:
-        raise ConfigError(f"{file}: it nests too deeply.") from error
-    except ValueError as error:
-        raise ConfigError(f"{file}: {error}.") from error
-
-
-def _table(value: object, known: Sequence[str], place: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ConfigError(f"{place} is a table, with {', '.join(known)}.")
-    table: dict[str, Any] = {}
-    for key, item in value.items():
-        if key.lower() not in known:
-            raise ConfigError(f"{place}: {key!r} is not one of {', '.join(known)}.")
-        if key.lower() in table:
-            raise ConfigError(f"{place}: {key!r} is given twice.")
-        table[key.lower()] = item
-    return table
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +67,7 @@ class _Preset:
 
 def _preset(value: object, place: str) -> _Preset:
     given = {"model": value} if isinstance(value, str) else value
-    fields = _table(given, ("model", "base_url", "key_variable"), place)
+    fields = checked_table(given, ("model", "base_url", "key_variable"), place)
     for name, text in fields.items():
         if not isinstance(text, str) or not text.strip():
             raise ConfigError(f"{place}: {name} takes a string that is not empty.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lite_agent.codemode.config import _parsed, _table
+from lite_agent.codemode.toml_file import checked_table, read_toml
 from lite_agent.core import ConfigError
 from lite_agent.strategies.home import PROJECT_FOLDER
 
@@ -15,7 +15,7 @@ VERSION = 1
 FILE = f"{PROJECT_FOLDER}/template.toml"
 
 _LISTS = ("apt", "pip", "npm")
-_KEYS = ("version", "name", "image", "cpus", "memory_mb", "browser", *_LISTS, "setup", "services")
+_KEYS = ("name", "image", "cpus", "memory_mb", "browser", *_LISTS, "setup", "services")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +48,7 @@ def read_recipe(path: Path) -> Recipe:
     file = path / FILE if path.is_dir() else path
     if not file.exists():
         raise ConfigError(f'{file} does not exist. Begin it with version = 1 and name = "...".')
-    document = _parsed(file)
-    version = next((it for key, it in document.items() if key.lower() == "version"), None)
-    if version is None:
-        raise ConfigError(f"{file}: version is missing. Begin with `version = {VERSION}`.")
-    if type(version) is not int or version != VERSION:
-        raise ConfigError(f"{file}: this release reads `version = {VERSION}`, not {version!r}.")
-    top = _table(document, _KEYS, f"{file}")
+    top = read_toml(file, VERSION, _KEYS)
     name = _text(top.get("name"), f"{file}: name").lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
         raise ConfigError(f"{file}: name has ASCII letters, digits, - and _; not {name!r}.")
@@ -78,7 +72,7 @@ def read_recipe(path: Path) -> Recipe:
 
 
 def _service(value: object, place: str) -> Service:
-    table = _table(value, ("command", "port", "ready"), place)
+    table = checked_table(value, ("command", "port", "ready"), place)
     return Service(
         _text(table.get("command"), f"{place}.command"),
         _count(table["port"], f"{place}.port", 65535) if "port" in table else None,
