@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from lite_agent import Agent, ToolError
-from lite_agent.codemode.capabilities import SQLiteBackend, db_capability
+from lite_agent.codemode.capabilities import DbRequest, SQLiteBackend, db_capability
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
 from tests.codemode.capabilities.support import gated
@@ -41,7 +41,7 @@ async def test_a_subagent_shares_its_parents_store(store):
         checkpointer=MemoryCheckpointer(),
     )
     await parent.send("Go.", session_id="s")
-    assert await store.query("s", "select count(*) n from t", {}) == [{"n": 0}]
+    assert await store.query(DbRequest("select count(*) n from t", {}, "s")) == [{"n": 0}]
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -65,17 +65,17 @@ async def test_a_subagent_shares_its_parents_store(store):
     ],
 )
 async def test_what_is_refused_changes_nothing(store, tmp_path, method, statement, why):
-    await store.mutate("s", "create table t as select 1 a", {})
+    await store.mutate(DbRequest("create table t as select 1 a", {}, "s"))
     with pytest.raises(ToolError, match=why):
-        await getattr(store, method)("s", statement.format(folder=tmp_path), {})
-    assert await store.query("s", "select a from t", {}) == [{"a": 1}]
+        await getattr(store, method)(DbRequest(statement.format(folder=tmp_path), {}, "s"))
+    assert await store.query(DbRequest("select a from t", {}, "s")) == [{"a": 1}]
     assert not (tmp_path / "made").exists()
 
 
 async def test_an_endless_statement_is_stopped(tmp_path):
     endless = "with recursive c(n) as (select 1 union all select n from c) select max(n) from c"
     with pytest.raises(ToolError, match=r"may take 0\.02 s"):
-        await SQLiteBackend(tmp_path, timeout=0.02).query("s", endless, {})
+        await SQLiteBackend(tmp_path, timeout=0.02).query(DbRequest(endless, {}, "s"))
 
 
 class Slow:
@@ -84,10 +84,11 @@ class Slow:
     def __init__(self):
         self.items, self.go = [], anyio.Event()
 
-    async def query(self, session_id, statement, args):
+    async def query(self, request):
         return self.items
 
-    async def mutate(self, session_id, statement, args):
+    async def mutate(self, request):
+        statement = request.statement
         await self.go.wait()
         await anyio.sleep(0.02 if statement == "a" else 0)
         if statement == "bad":
@@ -120,8 +121,8 @@ async def test_the_stored_format(store):
     assert path.name == "dd56de4137951d9c92681b03416ec15f.sqlite"
     path.parent.mkdir()
     shutil.copy(GOLDEN / "db-v1.sqlite", path)
-    assert await store.query("golden", "select * from t", {}) == [{"a": "tea"}]
+    assert await store.query(DbRequest("select * from t", {}, "golden")) == [{"a": "tea"}]
     with closing(sqlite3.connect(path)) as db:
         db.execute("pragma user_version = 2")
     with pytest.raises(ToolError, match="version 2"):
-        await store.query("golden", "select * from t", {})
+        await store.query(DbRequest("select * from t", {}, "golden"))

@@ -11,7 +11,7 @@ import pytest
 
 from lite_agent import Agent, ConfigError, ToolError
 from lite_agent.codemode import CodeMode
-from lite_agent.codemode.capabilities import db_capability
+from lite_agent.codemode.capabilities import DbRequest, db_capability
 from lite_agent.codemode.gateway import Gateway, GatewayError, ServiceRequest
 from lite_agent.testing import FakeProvider, call
 
@@ -60,6 +60,7 @@ async def test_a_value_that_convex_cannot_take_is_not_sent(convex, server, value
         ((401, '{"code": "BadAdminKey", "message": "No."}'), r"refused \(401\): No.$"),
         ((429, "slow down"), r"refused \(429\)"),
         ((503, '{"code": "Overloaded", "message": "Later."}'), "503.*outcome is unknown"),
+        ((503, '{"code": "OptimisticConcurrencyControlFailure"}'), "changed nothing"),
         ((200, "<html>"), "outcome is unknown"),
         (None, "outcome is unknown"),
     ],
@@ -171,15 +172,18 @@ await db.mutate(statement="notes:add", args={"text": "green tea"})
 print(await db.query(statement="notes:list"), await db.mutate(statement="notes:countWords"))
 """
     model = FakeProvider([call("run_code", code=program), "Done."])
-    async with Agent(model, tools=[CodeMode([db_capability(backend)])]) as agent:
+    db = db_capability(backend, context=lambda ctx: {"tenant": f"of {ctx.session_id}"})
+    async with Agent(model, tools=[CodeMode([db])]) as agent:
         result = await agent.send("Go", session_id="s")
     assert result.messages[-2].text.strip() == "['green tea'] 2"
     assert "- notes:add: Add one." in backend.description
     with pytest.raises(ToolError, match=r"no statement for query. These are: notes:list"):
-        await backend.query("s", "notes:add", {})
+        await backend.query(DbRequest("notes:add", {}, "s"))
     with pytest.raises(ToolError, match="no statement for mutate"):
-        await backend.mutate("s", "steps:record", {})
+        await backend.mutate(DbRequest("steps:record", {}, "s"))
     assert [kind for kind, _, _ in server.calls] == ["mutation", "query", "action"]
+    sessions = [request["args"]["session"] for _, request, _ in server.calls]
+    assert sessions == [{"id": "s", "context": {"tenant": "of s"}}] * 3
 
 
 @pytest.mark.slow

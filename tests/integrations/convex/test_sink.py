@@ -45,12 +45,11 @@ async def test_steps_have_the_stored_format(api, convex, server):
     async with plain(sink) as agent:
         await agent.send("Hi", session_id="s", deps="acme")
     assert len({it["runId"] for it in server.steps}) == 1
-    steps = []
-    for step in server.steps:
-        event = json.loads(step["event"])
+    for step, line in zip(server.steps, GOLDEN.read_text().splitlines(), strict=True):
+        golden, event = json.loads(line), json.loads(step["event"])
         assert step["time"] == event["time"] * 1000 > 0
-        steps.append(step | {"runId": "run", "time": 0, "event": json.dumps(event | {"time": 0})})
-    assert steps == [json.loads(it) for it in GOLDEN.read_text().splitlines()]
+        assert step | {"runId": "run", "time": 0, "event": golden["event"]} == golden
+        assert (event | {"time": 0}).items() >= json.loads(golden["event"]).items()  # it may grow
 
 
 async def test_the_prompt_is_forwarded_as_a_later_layer_redacted_it(api, convex, server):

@@ -1,7 +1,8 @@
 """The built-in capabilities. Each imports its heavy libraries on first use."""
 
 from lite_agent.codemode.capabilities.browser import browser_capability
-from lite_agent.codemode.capabilities.db import DbBackend, db_capability
+from lite_agent.codemode.capabilities.db import db_capability
+from lite_agent.codemode.capabilities.db_backend import DbBackend, DbRequest
 from lite_agent.codemode.capabilities.file import file_capability
 from lite_agent.codemode.capabilities.mail import email_capability
 from lite_agent.codemode.capabilities.pdf import pdf_capability
@@ -13,6 +14,7 @@ from lite_agent.codemode.capabilities.web import web_capability
 
 __all__ = [
     "DbBackend",
+    "DbRequest",
     "SQLiteBackend",
     "SearXNG",
     "SearchEngine",

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any, cast
 
-from lite_agent.codemode.capabilities.parts import forwarder, session_of
+from lite_agent.codemode.capabilities.db_backend import DbBackend, DbRequest
+from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of, session_of
 from lite_agent.codemode.capabilities.sqlite import SQLiteBackend
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.outbox import Outbox
@@ -15,26 +15,13 @@ from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.home import home
 
 
-@runtime_checkable
-class DbBackend(Protocol):
-    """Keeps each session's data apart. What a statement is, SQL or a function's name, is its own.
+def db_capability(
+    backend: DbBackend | None = None, *, context: ContextIds | None = None
+) -> Capability:
+    """The session's own store: by default SQLite, in `db/` of the user's folder.
 
-    It refuses with `ToolError`. It may have `aclose`, and `security` if it stays on this machine.
+    `context` has the session's context ids, or is a function of `ctx` that gives them.
     """
-
-    @property
-    def description(self) -> str:
-        """What the model must know to write statements."""
-
-    async def query(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
-        """Read, and change nothing."""
-
-    async def mutate(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
-        """Make a change, whole or not at all."""
-
-
-def db_capability(backend: DbBackend | None = None) -> Capability:
-    """The session's own store: by default SQLite, in `db/` of the user's folder."""
     store = SQLiteBackend(home() / "db") if backend is None else backend
     if not isinstance(store, DbBackend):
         raise ConfigError(f"A db backend has description, query and mutate; {store!r} does not.")
@@ -43,20 +30,25 @@ def db_capability(backend: DbBackend | None = None) -> Capability:
     reads = Security(network=changes.network, filesystem=changes.filesystem, effects="none")
     outbox = Outbox()
 
+    async def request(
+        ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None
+    ) -> DbRequest:
+        return DbRequest(statement, args or {}, session_of(ctx), await ids_of(ctx, context or {}))
+
     @tool(name="db_query", idempotent=True, security=reads)
     async def query(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None
     ) -> Any:
         """Read."""
         await outbox.settled(session_of(ctx))
-        return await store.query(session_of(ctx), statement, args or {})
+        return await store.query(await request(ctx, statement, args))
 
     @tool(name="db_mutate", security=changes)
     async def mutate(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None, wait: bool = True
     ) -> Any:
         """Make a change."""
-        change = partial(store.mutate, session_of(ctx), statement, args or {})
+        change = partial(store.mutate, await request(ctx, statement, args))
         if wait:
             await outbox.settled(session_of(ctx))
             return await change()

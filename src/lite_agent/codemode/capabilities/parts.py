@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from lite_agent.core import Security, Tool, ToolContext
+from lite_agent.core.hooks import resolved
 from lite_agent.sdk.files import Files
 from lite_agent.strategies.function_tool import tool
 
 Workspace: TypeAlias = Files | str | os.PathLike[str]
+ContextIds: TypeAlias = (
+    Mapping[str, str]
+    | Callable[[ToolContext[Any]], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+)
 
 READS = Security(network="none", filesystem="workspace", effects="none")
 CHANGES = Security(network="none", filesystem="workspace", effects="workspace")
@@ -37,3 +42,8 @@ def forwarder(function: Callable[..., Any], name: str) -> Tool:
 def session_of(ctx: ToolContext[Any]) -> str:
     """The id of the session, which a subagent shares with its parent."""
     return str(ctx.scratch.get("root_context", ctx).session_id)
+
+
+async def ids_of(ctx: ToolContext[Any], context: ContextIds) -> dict[str, str]:
+    """The ids that the host binds to a call, such as a user's or a tenant's."""
+    return dict(await resolved(context(ctx)) if callable(context) else context)

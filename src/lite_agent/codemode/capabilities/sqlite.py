@@ -7,7 +7,6 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 import anyio
 
+from lite_agent.codemode.capabilities.db_backend import DbRequest
 from lite_agent.core import Security, ToolError
 
 VERSION = 1
@@ -51,29 +51,29 @@ class SQLiteBackend:
         name = sha256(session_id.encode(errors="surrogatepass")).hexdigest()[:32]
         return self._folder / f"{name}.sqlite"
 
-    async def query(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
+    async def query(self, request: DbRequest, /) -> object:
         """The rows of a statement that only reads."""
-        return (await self._run(session_id, statement, args, writes=False))["rows"]
+        return (await self._run(request, writes=False))["rows"]
 
-    async def mutate(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
+    async def mutate(self, request: DbRequest, /) -> object:
         """Run a statement in a transaction of its own."""
-        return await self._run(session_id, statement, args, writes=True)
+        return await self._run(request, writes=True)
 
-    async def _run(
-        self, session_id: str, statement: str, args: Mapping[str, Any], *, writes: bool
-    ) -> dict[str, Any]:
-        values = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in args.items()}
+    async def _run(self, request: DbRequest, *, writes: bool) -> dict[str, Any]:
+        values = {
+            k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in request.args.items()
+        }
         abandoned = threading.Event()
 
         def work() -> dict[str, Any]:
             deadline = time.monotonic() + self._timeout
-            with closing(self._open(session_id)) as db:
+            with closing(self._open(request.session_id)) as db:
                 db.execute("BEGIN IMMEDIATE" if writes else "PRAGMA query_only = ON")
                 db.set_progress_handler(
                     lambda: abandoned.is_set() or time.monotonic() > deadline, 1000
                 )
                 db.set_authorizer(_judge)
-                cursor = db.execute(statement, values)
+                cursor = db.execute(request.statement, values)
                 rows = _rows(cursor)
                 db.set_authorizer(None)
                 db.commit()

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from lite_agent.codemode.capabilities.parts import forwarder, session_of
+from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of, session_of
 from lite_agent.codemode.gateway.batch import each
 from lite_agent.codemode.gateway.service import Call, Outcome, ServiceRequest
 from lite_agent.core import Pending, Security, Tool, ToolContext, ToolResult
-from lite_agent.core.hooks import resolved
 from lite_agent.strategies.function_tool import tool
 
 if TYPE_CHECKING:
     from lite_agent.codemode.gateway.gateway import Gateway
-
-ContextIds: TypeAlias = (
-    Mapping[str, str]
-    | Callable[[ToolContext[Any]], Mapping[str, str] | Awaitable[Mapping[str, str]]]
-)
 
 _REACH = Security(network="any", filesystem="none", effects="external")
 
@@ -31,8 +24,7 @@ def gateway_functions(gateway: Gateway, name: str, context: ContextIds) -> dict[
         ctx: ToolContext[Any], path: str, args: dict[str, Any] | None = None, wait: bool = True
     ) -> Any:
         """Call a service, and get its result."""
-        ids: Mapping[str, str] = await resolved(context(ctx)) if callable(context) else context
-        request = ServiceRequest(path, args or {}, session_of(ctx), dict(ids))
+        request = ServiceRequest(path, args or {}, session_of(ctx), await ids_of(ctx, context))
         return await (gateway.call(request) if wait else gateway.fire(request))
 
     async def batch(ctx: ToolContext[Any], calls: list[Call]) -> list[Outcome]:

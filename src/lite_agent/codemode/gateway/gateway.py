@@ -13,10 +13,11 @@ from typing import Any
 
 import anyio
 
+from lite_agent.codemode.capabilities.parts import ContextIds
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.gateway import tokens
 from lite_agent.codemode.gateway.asgi import App
-from lite_agent.codemode.gateway.functions import ContextIds, gateway_functions
+from lite_agent.codemode.gateway.functions import gateway_functions
 from lite_agent.codemode.gateway.paths import best_match, checked_path, checked_patterns, covered
 from lite_agent.codemode.gateway.redaction import Redactor
 from lite_agent.codemode.gateway.service import GatewayError, Service, ServiceRequest

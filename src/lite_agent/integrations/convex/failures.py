@@ -16,6 +16,7 @@ from lite_agent.core import ToolError
 from lite_agent.integrations.convex.values import from_convex
 
 _FUNCTION_FAILED = 560  # the status of some deployments' errors, which the client does not know
+_CONFLICT = "OptimisticConcurrencyControlFailure"  # a 503, after Convex's own retries
 _LONGEST = 2000
 _STACK = re.compile(r"\n\s+at .*")
 
@@ -45,6 +46,8 @@ def explained(error: Exception, kind: str, name: str, credential: str) -> ToolEr
         how = f"failed: {error}"
     elif status == _FUNCTION_FAILED and "errorMessage" in body:
         how = f"failed: {_data(body['errorData']) if 'errorData' in body else body['errorMessage']}"
+    elif kind == "mutation" and body.get("code") == _CONFLICT:
+        how = "failed: others kept changing the same data, so it changed nothing. Call it again."
     elif 400 <= status < 500 and status != 408:
         how = f"was refused ({status}): {body.get('message', 'no reason was given')}"
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from lite_agent.codemode.capabilities import DbRequest
 from lite_agent.codemode.gateway import GatewayError, Service, ServiceRequest
 from lite_agent.core import ConfigError, ToolError
 from lite_agent.integrations.convex.deployment import Convex, checked_deployment, is_function
@@ -25,7 +26,7 @@ def convex_service(convex: Convex, description: str = "") -> Service:
         if kind not in kinds or not is_function(name):
             form = f"{prefix}.KIND.module:function, where KIND is query, mutation or action"
             raise GatewayError(f"A Convex path is {form}.", "bad_request")
-        return await kinds[kind](name, _for(request.session_id, request.context, request.args))
+        return await kinds[kind](name, _arguments(request))
 
     # The model is shown a service's first line.
     service.__doc__ = " ".join(description.split()) or "Convex, by KIND.module:function."
@@ -71,26 +72,28 @@ class ConvexBackend:
                 lines += [title, *(f"- {name}: {about}" for name, about in functions.items())]
         return "\n".join([*lines, FORMS])
 
-    async def query(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
+    async def query(self, request: DbRequest, /) -> object:
         """Call one of the queries."""
-        if statement not in self._queries:
-            raise _unlisted("query", statement, [*self._queries])
-        return await self._convex.query(statement, _for(session_id, {}, args))
+        name = request.statement
+        if name not in self._queries:
+            raise _unlisted("query", name, [*self._queries])
+        return await self._convex.query(name, _arguments(request))
 
-    async def mutate(self, session_id: str, statement: str, args: Mapping[str, Any], /) -> object:
+    async def mutate(self, request: DbRequest, /) -> object:
         """Call one of the mutations or actions, once."""
-        if statement in self._mutations:
-            return await self._convex.mutation(statement, _for(session_id, {}, args))
-        if statement in self._actions:
-            return await self._convex.action(statement, _for(session_id, {}, args))
-        raise _unlisted("mutate", statement, [*self._mutations, *self._actions])
+        name = request.statement
+        if name in self._mutations:
+            return await self._convex.mutation(name, _arguments(request))
+        if name in self._actions:
+            return await self._convex.action(name, _arguments(request))
+        raise _unlisted("mutate", name, [*self._mutations, *self._actions])
 
 
-def _for(session_id: str, context: Mapping[str, str], args: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments(request: ServiceRequest | DbRequest) -> dict[str, Any]:
     """The caller's arguments, and the one that the host vouches for."""
-    if "session" in args:
+    if "session" in request.args:
         raise GatewayError("The host sets the argument `session`: leave it out.", "bad_request")
-    return {**args, "session": {"id": session_id, "context": dict(context)}}
+    return {**request.args, "session": {"id": request.session_id, "context": dict(request.context)}}
 
 
 def _checked(option: str, functions: Mapping[str, str] | None) -> dict[str, str]:
