@@ -11,6 +11,7 @@ import os
 import anyio
 
 from lite_agent import Agent
+from lite_agent.codemode import CodeMode
 from lite_agent.integrations.e2b import E2B
 from lite_agent.testing import FakeProvider, call
 
@@ -29,7 +30,7 @@ def stock() -> dict[str, int]:
 async def main() -> None:
     key = os.environ.get("E2B_API_KEY")
     cloud = E2B("lite-agent-example", api_key=key or "unused")
-    run_code = cloud.code_mode([cloud.file(), cloud.shell(), stock])
+    run_code = CodeMode([cloud.file(), cloud.shell(), stock], executor=cloud.executor())
     if not key:
         print(run_code.description)
         return

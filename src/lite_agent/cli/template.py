@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from lite_agent.cli.terminal import Exit, harmless, one_line
+from lite_agent.core import ConfigError
 
 _ACTIONS = {
     "build": "Build the template, for your team alone.",
@@ -28,6 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         )
         action.add_argument("--dry-run", action="store_true", help="print the steps; send nothing")
         action.add_argument("--no-cache", action="store_true", help="run every step anew")
+        if name == "publish":
+            action.add_argument("--public", metavar="NAME", help="the template's name, to confirm")
 
 
 def execute(options: argparse.Namespace) -> Exit:
@@ -43,6 +46,16 @@ def execute(options: argparse.Namespace) -> Exit:
         if is_public:
             print("publish: to every user of E2B")
         return Exit.OK
+    if is_public and (options.public or "").lower() != recipe.name:
+        raise ConfigError(
+            f"Publishing lets every user of E2B start {recipe.name} and read its files. If you "
+            f"mean that, add --public {recipe.name}. Your team needs only `template build`."
+        )
+    if not is_public and template.is_public(recipe.name):
+        raise ConfigError(
+            f"{recipe.name} is public, so every user of E2B could read this build. Give it another "
+            f"name; or, if you mean that, use `template publish --public {recipe.name}`."
+        )
     built = template.build(
         recipe, lambda line: print(harmless(line), file=sys.stderr), cache=not options.no_cache
     )

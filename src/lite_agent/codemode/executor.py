@@ -113,7 +113,12 @@ class Interpreter(Protocol):
 
 @runtime_checkable
 class Executor(Protocol):
-    """Makes interpreters. It may have a `security`, as a tool's traits do, and an `aclose`."""
+    """Makes interpreters. It may have a `security`, as a tool's traits do, and an `aclose`.
+
+    One that keeps a machine for each session also has `async wrap_program(ctx, call_next)`. That
+    is called whenever a program begins or goes on, and returns the outcome of
+    `await call_next(executor)`, where `executor` opens interpreters on the session's machine.
+    """
 
     @property
     def description(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from math import isfinite
 from typing import Any
@@ -16,7 +17,7 @@ from lite_agent.codemode.executor import Executor
 from lite_agent.codemode.executors.monty import MontyExecutor
 from lite_agent.codemode.shelf import Shelf
 from lite_agent.codemode.source import tidied
-from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, Traits
+from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, ToolOutcome, Traits
 from lite_agent.core.resources import close_all
 
 MAX_CODE = 200_000
@@ -106,7 +107,13 @@ class CodeMode:
         if self._max_steps is not None and steps > self._max_steps:
             ctx.stop("max_turns")
             raise ToolError(f"The program was not run: a run may have {self._max_steps} of them.")
-        outcome = await Entry(self._setting, ctx, arguments["code"]).run()
+
+        async def run_on(executor: Executor) -> ToolOutcome:
+            setting = replace(self._setting, executor=executor)
+            return await Entry(setting, ctx, arguments["code"]).run()
+
+        wrap = getattr(self.executor, "wrap_program", None)
+        outcome = await (wrap(ctx, run_on) if wrap else run_on(self.executor))
         if isinstance(outcome, Pending):
             ctx.scratch[self, "waiting"] = outcome
         return outcome

@@ -1,10 +1,15 @@
 import anyio
 
 from lite_agent import Agent
+from lite_agent.codemode import CodeMode
 from lite_agent.middleware import Permission
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider
 from tests.codemode.running import writer
+
+
+def code_in(cloud, capabilities=(), **options):
+    return CodeMode(capabilities, executor=cloud.executor(), **options)
 
 
 def agent_with(tool, store=None, **rules):

@@ -1,4 +1,4 @@
-"""E2B's control plane and envd on loopback, written from the source of its client.
+"""E2B's control plane and envd on loopback, written from their source and their client's.
 
 A sandbox is a folder, and its commands really run, each in bubblewrap. They see the system and this
 Python's packages, but not lite-agent's source. A build runs its steps too, with installers that
@@ -9,6 +9,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import struct
 import subprocess
 import sys
@@ -22,6 +23,16 @@ from pathlib import Path
 
 KEY = "e2b_" + "5ec2e7" * 6 + "0000"
 RECORDER = '#!/bin/sh\nprintf "%s\\n" "${0##*/}" "$@" >> ~/installed\n'
+
+# As in a real machine, a command's children outlive it. Its stream ends when they all have.
+KEEPER = 'exec 3>&2 2>&-; "$@" 2>&3 3>&-; code=$?; while kill -0 -1; do sleep .01; done; exit $code'
+
+
+def kill_only_the_command(process):
+    pid = process.pid
+    for _ in ("bubblewrap's init", "the keeper", "the command"):
+        pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().partition(" ")[0])
+    os.kill(pid, signal.SIGKILL)
 
 
 class Machine:
@@ -49,7 +60,7 @@ class Machine:
         wall += ["--bind", self.home, "/home/user", "--chdir", "/home/user"]
         wall += [] if self.request.get("allow_internet_access", True) else ["--unshare-net"]
         return subprocess.Popen(
-            [*wall, *argv],
+            [*wall, "/bin/sh", "-c", KEEPER, "keeper", *argv],
             env={"HOME": "/home/user", **self.request.get("envVars", {}), **dict(env)},
             stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -147,6 +158,9 @@ class Handler(BaseHTTPRequestHandler):
             case ["DELETE", "sandboxes", id]:
                 server.machines[id].kill()
                 self.reply(204)
+            case ["GET", "templates", "aliases", name] if server.builds:
+                public = any(it["public"] for it in server.builds if it["name"] == name)
+                self.reply(200, {"templateID": "t1", "public": public})
             case ["POST", "v3", "templates"]:
                 server.builds.append({**request, "public": False})
                 ids = {"templateID": "t1", "buildID": "b1", "names": [request["name"]]}
@@ -194,7 +208,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             process, _ = machine.processes[request["process"]["pid"]]
             if method == "SendSignal":
-                process.kill()
+                kill_only_the_command(process)
             else:
                 process.stdin.write(data := b64decode(request["input"]["stdin"]))
                 process.stdin.flush()

@@ -14,7 +14,7 @@ from lite_agent.sdk.shell import Shell
 from lite_agent.strategies import NoSandbox, bash_command, file_path
 from tests.codemode.running import run
 from tests.components import missing
-from tests.integrations.e2b.running import agent_with, until
+from tests.integrations.e2b.running import agent_with, code_in, until
 
 TOUR = r"""
 async def show(call):
@@ -110,7 +110,7 @@ await browser.click("p")
 print(await browser.text("p"), open(await browser.screenshot("s.png"), "rb").read(4))
 await browser.screenshot()
 """
-        async with agent_with(cloud.code_mode([cloud.browser(allow_domains=[address])])) as agent:
+        async with agent_with(code_in(cloud, [cloud.browser(allow_domains=[address])])) as agent:
             result = await agent.send(code)
         site.shutdown()
     assert result.text == "Shop\n2 b'\\x89PNG'\n[Files: s.png]"

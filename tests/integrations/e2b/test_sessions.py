@@ -12,12 +12,11 @@ import anyio
 import pytest
 
 from lite_agent import Agent, ConfigError
-from lite_agent.codemode import CodeMode
 from lite_agent.strategies import SQLiteCheckpointer
 from lite_agent.testing import FakeProvider
 from lite_agent.testing.conformance import check_conformance
 from tests.codemode.running import Shop, approve, run, writer
-from tests.integrations.e2b.running import agent_with, until
+from tests.integrations.e2b.running import agent_with, code_in, until
 from tests.integrations.e2b.stand_in import KEY
 
 ROOT = Path(__file__).parents[3]
@@ -37,7 +36,7 @@ def test_the_executor_conforms(E2B, service):
 async def test_calls_pass_the_gate_and_no_secret_goes_in(E2B, service, monkeypatch):
     monkeypatch.setenv("HOST_SECRET", "hunter2")
     shop, cloud = Shop(), E2B(env={"GIVEN": "yes"}, lifetime=77, internet=False)
-    async with agent_with(cloud.code_mode(shop.tools), ask=["pay"], deny=["note"]) as agent:
+    async with agent_with(code_in(cloud, shop.tools), ask=["pay"], deny=["note"]) as agent:
         waiting = await agent.send("x = await pay(5)\nprint(x)", session_id="s")
         assert shop.effects == []
         assert (await approve(agent, waiting)).text == "paid"
@@ -53,24 +52,27 @@ async def test_calls_pass_the_gate_and_no_secret_goes_in(E2B, service, monkeypat
 
 @slow
 @one_loop
-async def test_subagents_share_a_sandbox_and_sessions_and_forks_do_not(E2B, service):
-    cloud = E2B()
+async def test_subagents_share_a_sandbox_and_other_settings_sessions_and_forks_do_not(E2B, service):
     look = "import os\nprint(os.listdir())"
-    child = Agent(FakeProvider([writer] * 2), tools=[cloud.code_mode()]).as_tool("child", "Works.")
-    async with agent_with(cloud.code_mode([child])) as agent:
+    child, offline = (
+        Agent(FakeProvider([writer] * 2), tools=[code_in(cloud)]).as_tool(name, "Works.")
+        for name, cloud in {"child": E2B(), "offline": E2B(internet=False)}.items()
+    )
+    async with agent_with(code_in(E2B(), [child, offline])) as agent:
         await run(agent, "open('mine', 'w').close()")
         assert await run(agent, f"print(await child({look!r}))") == "['mine']"
+        assert await run(agent, f"print(await offline({look!r}))") == "[]"
         assert await run(agent, look, "other") == "[]"
         told = await run(agent, look, await agent.sessions.fork("s"))
         assert "This is a new one" in told and told.endswith("[]")
-        assert len(service.running) == 3
+        assert len(service.running) == 4
     assert service.running == []
 
 
 @slow
 @one_loop
 async def test_a_sandbox_lives_while_it_is_used_and_its_expiry_is_told_once(E2B, service):
-    async with agent_with(E2B(lifetime=1).code_mode()) as agent:
+    async with agent_with(code_in(E2B(lifetime=1))) as agent:
         assert await run(agent, "import time\nx = 1\ntime.sleep(1.3)\nprint(x)") == "1"
         await until(lambda: not service.running)
         told = await run(agent, "print(x)")
@@ -85,7 +87,7 @@ async def test_a_sandbox_that_is_lost_under_a_program_is_told(E2B, service):
         service.running[0].kill()
 
     shop = Shop()
-    async with agent_with(E2B().code_mode([unplug, *shop.tools]), ask=["pay"]) as agent:
+    async with agent_with(code_in(E2B(), [unplug, *shop.tools]), ask=["pay"]) as agent:
         assert LOST in await run(agent, "await unplug()\nawait note('late')")
         waiting = await agent.send("await pay(1)", session_id="s")
         unplug()
@@ -97,9 +99,12 @@ async def test_a_sandbox_that_is_lost_under_a_program_is_told(E2B, service):
 
 @slow
 @one_loop
-async def test_a_program_that_times_out_is_killed_and_its_files_stay(E2B, service):
-    async with agent_with(E2B().code_mode(timeout=0.3)) as agent:
-        assert "timed out" in await run(agent, "open('kept', 'w').close()\nwhile True: pass")
+async def test_a_program_that_times_out_is_killed_with_its_children_and_its_files_stay(
+    E2B, service
+):
+    async with agent_with(code_in(E2B(), timeout=0.3)) as agent:
+        child = "subprocess.run('touch kept; sleep 60', shell=True, start_new_session=True)"
+        assert "timed out" in await run(agent, f"import subprocess\n{child}")
         (machine,) = service.running
         await until(lambda: not machine.processes)
         assert (machine.workspace / "kept").exists()
@@ -112,9 +117,9 @@ import os, sys
 from lite_agent.integrations.e2b import E2B
 from lite_agent.strategies import SQLiteCheckpointer
 from tests.codemode.running import Shop
-from tests.integrations.e2b.running import agent_with
+from tests.integrations.e2b.running import agent_with, code_in
 store = SQLiteCheckpointer(sys.argv[1])
-agent = agent_with(E2B().code_mode(Shop().tools), store, ask=["pay"])
+agent = agent_with(code_in(E2B(), Shop().tools), store, ask=["pay"])
 agent.send_sync(sys.argv[2], session_id="s")
 os.kill(os.getpid(), 9)
 """
@@ -126,7 +131,7 @@ os.kill(os.getpid(), 9)
 
     async def go_on():
         store = SQLiteCheckpointer(tmp_path / "log.db")
-        async with agent_with(E2B().code_mode(shop.tools), store, ask=["pay"]) as agent:
+        async with agent_with(code_in(E2B(), shop.tools), store, ask=["pay"]) as agent:
             (pending,) = (await agent.state("s")).pending
             told = (await agent.send(session_id="s", decisions={pending.id: True})).text
             assert "is not run again" in told and LOST not in told
@@ -149,7 +154,7 @@ async def test_the_note_of_a_sandbox_keeps_its_form(E2B, service):
             self.notes = ctx.entries("e2b.sandbox")
 
     model, layer = FakeProvider([writer] * 2), Earlier()
-    tools = [E2B().code_mode()]
+    tools = [code_in(E2B())]
     async with Agent(model, tools=tools, middleware=[layer]) as agent:
         assert LOST in await run(agent, "1")
         assert layer.notes == [golden, golden | {"sandbox": service.running[0].id}]
@@ -161,13 +166,20 @@ async def test_the_note_of_a_sandbox_keeps_its_form(E2B, service):
     [({"template": "unknown"}, "'unknown' not found"), ({"api_key": "e2b_00"}, "Invalid API key")],
 )
 async def test_a_refusal_names_its_cause(E2B, service, options, words):
-    async with agent_with(CodeMode(executor=E2B(**options).executor())) as agent:
+    async with agent_with(code_in(E2B(**options))) as agent:
         assert words in await run(agent, "1")
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"lifetime": 0}, {"env": {"A": 1}}, {"internet": "no"}, {"timeout": 5}, {"template": ""}],
+    [
+        {"lifetime": 0},
+        {"env": {"A": 1}},
+        {"env": {1: "a"}},
+        {"internet": "no"},
+        {"timeout": 5},
+        {"template": ""},
+    ],
 )
 def test_a_wrong_option_is_named(E2B, service, options):
     with pytest.raises(ConfigError, match=next(iter(options))):
@@ -185,9 +197,9 @@ def test_the_example_runs_and_a_process_that_closes_nothing_exits(service):
     script = """
 import anyio, runpy
 from lite_agent.integrations.e2b import E2B
-from tests.integrations.e2b.running import agent_with
+from tests.integrations.e2b.running import agent_with, code_in
 runpy.run_path("examples/e2b_workspace.py", run_name="__main__")
-agent = agent_with(E2B().code_mode())
+agent = agent_with(code_in(E2B()))
 for backend, code in {"trio": "x = 1; x", "asyncio": "x + 1"}.items():
     print(anyio.run(lambda: agent.send(code, session_id="s"), backend=backend).text)
 """
@@ -213,7 +225,7 @@ def test_the_example_runs_without_a_key(service, monkeypatch, capsys):
 )
 async def test_live(E2B):
     cloud, shop = E2B(os.environ["LITE_AGENT_TEST_E2B_TEMPLATE"], lifetime=120), Shop()
-    async with agent_with(cloud.code_mode([cloud.file(), cloud.shell(), *shop.tools])) as agent:
+    async with agent_with(code_in(cloud, [cloud.file(), cloud.shell(), *shop.tools])) as agent:
         code = "await file.write('a', await note('hi'))\n(await shell.exec('cat a'))['output']"
         assert await run(agent, code) == "'hi'\n[Files: a]"
 

@@ -27,7 +27,7 @@ def test_a_dry_run_prints_every_step_and_needs_no_key(template, service, monkeyp
     code, out, _ = template(GOLDEN.read_text(), "publish", "--dry-run")
     head, image, apt, pip, *rest = out.splitlines()
     assert (code, head, image) == (0, "template analyst: 4 CPUs, 4096 MB", "from e2bdev/base")
-    assert apt.endswith(" jq redis-server chromium fonts-dejavu-core")
+    assert apt.endswith(" jq redis-server chromium fonts-dejavu-core iproute2")
     assert pip.startswith("as root: pip install 'pandas>=2,<3' ") and "'playwright>=" in pip
     inside = "(cd /home/user/workspace && bash -e -c -- '{}')".format
     assert rest == [
@@ -65,10 +65,21 @@ command = "touch b"
 
 
 def test_only_a_template_that_builds_is_published(template, service):
-    code, _, errors = template(HEAD + "setup = ['printf \"no\\033[2J\" >&2; false']", "publish")
+    publish = ("publish", "--public", "mine")
+    code, _, errors = template(HEAD + "setup = ['printf \"no\\033[2J\" >&2; false']", *publish)
     assert code == 1 and "E2B did not build mine: no\\x1b[2J" in errors
-    assert template(HEAD, "publish", "--no-cache")[1].endswith("Published as team/mine.\n")
+    assert template(HEAD, *publish, "--no-cache")[1].endswith("Published as team/mine.\n")
     assert [(it["public"], it["force"]) for it in service.builds] == [(False, False), (True, True)]
+
+
+def test_nothing_becomes_public_by_accident(template, service):
+    for words in ([], ["--public", "another"]):
+        code, _, errors = template(HEAD, "publish", *words)
+        assert code == 2 and "add --public mine" in errors
+    assert service.builds == []
+    service.builds.append({"name": "mine", "public": True})
+    code, _, errors = template(HEAD, "build")
+    assert code == 2 and "mine is public" in errors and len(service.builds) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,18 @@
-"""`E2B`: makes the tool, the executor and the capabilities."""
+"""`E2B`: makes the executor and the capabilities."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from e2b import ApiParams
 
-from lite_agent.agent.agent import as_tools
-from lite_agent.codemode import Capability, CodeMode, Executor
+from lite_agent.codemode import Capability, Executor
 from lite_agent.codemode.capabilities import browser_capability, file_capability, shell_capability
 from lite_agent.codemode.executors.python_session import checked_memory
-from lite_agent.core import ConfigError, Tool
-from lite_agent.integrations.e2b.executor import E2BExecutor, SharingCodeMode
+from lite_agent.core import ConfigError
+from lite_agent.integrations.e2b.executor import E2BExecutor
 from lite_agent.integrations.e2b.sandboxes import Sandboxes, Settings
 from lite_agent.integrations.e2b.tools import moved
 from lite_agent.sdk.shell import Shell
@@ -48,7 +46,9 @@ class E2B:
         if type(internet) is not bool:
             raise ConfigError(f"internet is True or False, not {internet!r}.")
         env = {} if env is None else env
-        if not isinstance(env, Mapping) or not all(isinstance(it, str) for it in env.values()):
+        if not isinstance(env, Mapping) or not all(
+            isinstance(it, str) for it in (*env, *env.values())
+        ):
             raise ConfigError("env is a dict of names and strings.")
         if unknown := connection.keys() - ApiParams.__annotations__.keys():
             raise ConfigError(f"E2B has no option {min(unknown)!r}.")
@@ -56,26 +56,9 @@ class E2B:
         self._memory = checked_memory(memory_bytes)
         self._sandboxes = Sandboxes(Settings(template, lifetime, internet, dict(env), connection))
 
-    def code_mode(
-        self, capabilities: Iterable[Capability | Tool | Callable[..., Any]] = (), **options: Any
-    ) -> CodeMode:
-        """A `CodeMode`, with its `options`, whose programs run in the session's sandbox."""
-        if "executor" in options:
-            raise ConfigError("For another executor, use CodeMode itself.")
-        if isinstance(capabilities, list | tuple):  # annotations may name the caller's own types
-            names = sys._getframe(1).f_locals
-            capabilities = [
-                it if isinstance(it, Capability) else as_tools([it], names)[0]
-                for it in capabilities
-            ]
-        executor = E2BExecutor(self._sandboxes, self._memory, shares=True)
-        tool = SharingCodeMode(capabilities, executor=executor, **options)
-        tool.sandboxes = self._sandboxes
-        return tool
-
     def executor(self) -> Executor:
-        """An `Executor` whose interpreters each have a sandbox that no capability sees."""
-        return E2BExecutor(self._sandboxes, self._memory, shares=False)
+        """For `CodeMode(executor=...)`: its programs run in the session's sandbox."""
+        return E2BExecutor(self._sandboxes, self._memory)
 
     def file(self) -> Capability:
         """The `file` capability, in the session's sandbox."""

@@ -5,7 +5,9 @@ E2B's synchronous client is used from threads, so callers can be on any event lo
 
 from __future__ import annotations
 
+import os
 import queue
+import secrets
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -21,12 +23,27 @@ from lite_agent.strategies.sandboxes.output import OutputBuffer
 T = TypeVar("T")
 
 MARK = "LITE_AGENT_COMMAND"
-"""A variable that our commands have, and the line that ends what a login script prints."""
+"""A variable with a command's `owner`, and the line that ends what a login script prints."""
 GONE = "the sandbox expired or was lost, with its files and processes."
 
 _CHUNK_BYTES = 2**20
 _LINES_AHEAD = 16
 _PARTING_SECONDS = 10
+_HOST = secrets.token_hex(8)
+# E2B kills one process and not its children. So each inherits a variable, by which a watcher finds
+# them when the command has ended, even those in sessions of their own.
+_SWEEP = """
+( {
+  tail --pid=$$ -s 0.1 -f /dev/null
+  kill -9 $(grep -lzx LITE_AGENT_ROOT=$$ /proc/[0-9]*/environ | cut -d/ -f3)
+} <&- >/dev/null 2>&1 & )
+export LITE_AGENT_ROOT=$$
+"""
+
+
+def owner() -> str:
+    """What tells this process's commands from those that another has left."""
+    return f"{_HOST}-{os.getpid()}"
 
 
 async def in_thread(work: Callable[[], T], *, abandon: bool = True) -> T:
@@ -42,10 +59,10 @@ class Command:
         folder, python = shlex.quote(workdir), shlex.join(["python3", "-P", "-u", *arguments])
         self._sandbox = sandbox
         self._handle = sandbox.commands.run(
-            f"mkdir -p {folder} && cd {folder} && printf '\\n{MARK}\\n' && exec {python}",
+            f"{_SWEEP}mkdir -p {folder} && cd {folder} && printf '\\n{MARK}\\n' && exec {python}",
             background=True,
             stdin=True,
-            envs={**ENVIRONMENT, MARK: "1"},
+            envs={**ENVIRONMENT, MARK: owner()},
             timeout=0,
             retain_output=False,
         )

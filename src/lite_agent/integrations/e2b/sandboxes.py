@@ -2,6 +2,7 @@
 
 Invariants:
 - The session's log names its sandbox, so any process finds it, and knows when it has gone.
+- A sandbox is used only with the settings that it was made with.
 - A sandbox's lifetime is renewed only while a call uses it. Nothing else keeps one alive.
 """
 
@@ -19,7 +20,7 @@ import e2b
 
 from lite_agent.core import Context, ToolError
 from lite_agent.core.tasks import plain
-from lite_agent.integrations.e2b.command import MARK, Command, in_thread
+from lite_agent.integrations.e2b.command import MARK, Command, in_thread, owner
 from lite_agent.integrations.e2b.remote import Server
 
 KIND = "e2b.sandbox"
@@ -39,6 +40,11 @@ class Settings:
     internet: bool
     env: Mapping[str, str] = field(repr=False)
     connection: Mapping[str, Any] = field(repr=False)
+
+    @property
+    def noted(self) -> dict[str, object]:
+        """What a sandbox must have been made with, to be used. The log gets no variable's value."""
+        return {"template": self.template, "internet": self.internet, "env": sorted(self.env)}
 
 
 class Box:
@@ -128,15 +134,14 @@ class Sandboxes:
     async def of(self, ctx: Context[Any]) -> AsyncIterator[Box]:
         """Use the sandbox of a call's session, which its subagents share."""
         root: Context[Any] = ctx.scratch.get("root_context", ctx)
-        async with root.scratch.setdefault((self, "finding"), anyio.Lock()):
+        async with root.scratch.setdefault((KIND, "finding"), anyio.Lock()):
             box = await self._find(root)
         async with box.kept():
             yield box
 
     async def _find(self, root: Context[Any]) -> Box:
-        template = self.settings.template
-        notes = [it for it in root.entries(KIND) if it["v"] == VERSION]
-        note = next((it for it in reversed(notes) if it["template"] == template), None)
+        kind = {"v": VERSION, **self.settings.noted}
+        note = next((it for it in reversed(root.entries(KIND)) if kind.items() <= it.items()), None)
         # A fork has its origin's notes, but is not to change its origin's files.
         if note and note["session"] == root.session_id:
             held = self._boxes.get(note["sandbox"])
@@ -146,8 +151,7 @@ class Sandboxes:
                 return box
         box = await self.new()
         box.is_news = note is not None
-        note = {"v": VERSION, "session": root.session_id, "template": template, "sandbox": box.id}
-        await root.append(KIND, note)
+        await root.append(KIND, {**kind, "session": root.session_id, "sandbox": box.id})
         return box
 
     async def _ask(self, id: str) -> Box | None:
@@ -166,7 +170,7 @@ class Sandboxes:
         except e2b.NotFoundException:
             return None
         for process in sandbox.commands.list():
-            if MARK in process.envs:  # another process left it, maybe half-way through a program
+            if process.envs.get(MARK) not in (None, owner()):  # maybe half-way through a program
                 sandbox.commands.kill(process.pid)
         return self._hold(sandbox)
 

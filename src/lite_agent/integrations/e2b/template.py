@@ -8,6 +8,7 @@ from shlex import quote
 
 import e2b
 from e2b.api import handle_api_exception
+from e2b.api.client.api.templates import get_templates_aliases_alias as find_template
 from e2b.api.client.api.templates import patch_v_2_templates_template_id as update_template
 from e2b.api.client.models import TemplateUpdateRequest
 from e2b.api.client_sync import get_api_client
@@ -61,6 +62,18 @@ def build(recipe: Recipe, log: Callable[[str], None], *, cache: bool) -> str:
     return built.template_id
 
 
+def is_public(name: str) -> bool:
+    """Whether the team has published a template of this name. Blocking."""
+    require_key()
+    try:
+        response = find_template.sync_detailed(name, client=get_api_client(e2b.ConnectionConfig()))
+        if response.status_code not in (200, 403, 404):  # the team's, another's, nobody's
+            raise handle_api_exception(response)
+    except Exception as error:
+        raise LiteAgentError(f"E2B did not say whether {name} is public: {error}") from error
+    return bool(getattr(response.parsed, "public", False))
+
+
 def publish(template_id: str) -> list[str]:
     """Let every user of E2B start it, and give the names that they can use. Blocking."""
     client, body = get_api_client(e2b.ConnectionConfig()), TemplateUpdateRequest(public=True)
@@ -75,7 +88,10 @@ def publish(template_id: str) -> list[str]:
 
 def _template(recipe: Recipe) -> e2b.TemplateClass:
     template = e2b.Template().from_image(recipe.image)
-    if apt := [*recipe.apt, *(["chromium", "fonts-dejavu-core"] if recipe.browser else [])]:
+    apt = [*recipe.apt, *(["chromium", "fonts-dejavu-core"] if recipe.browser else [])]
+    if any(it.port for it in recipe.services):
+        apt.append("iproute2")  # the wait for a port runs `ss`, which an image need not have
+    if apt:
         template.apt_install([quote(it) for it in apt], no_install_recommends=True)
     pip = [*recipe.pip, *RUNTIME, *([BROWSER] if recipe.browser else [])]
     template.pip_install([quote(it) for it in pip])
