@@ -6,9 +6,8 @@ Usage: plain_server.py JOURNAL [QUIRK]. It writes what it is asked to the journa
 import json
 import os
 import sys
-from pathlib import Path
 
-JOURNAL, QUIRK = Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else ""
+JOURNAL, QUIRK = sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else ""
 HINTS = {"readOnlyHint": True, "idempotentHint": True, "destructiveHint": False}
 NUMBER = {"type": "integer"}
 SCHEMAS = {
@@ -24,7 +23,7 @@ NAMES += ["files.read", "files/read", "files_read", "x" * 80, "x" * 81]
 
 
 def note(line):
-    with JOURNAL.open("a") as journal:
+    with open(JOURNAL, "a") as journal:
         journal.write(line + "\n")
 
 
@@ -42,6 +41,9 @@ def listing(cursor):
         {"name": it, "inputSchema": {"type": "object", **SCHEMAS.get(it, {})}, "annotations": HINTS}
         for it in NAMES[start : start + 4]
     ]
+    if start == 0:
+        as_task = {"execution": {"taskSupport": "required"}, "inputSchema": {"type": "object"}}
+        tools.append({"name": "research", **as_task})
     if QUIRK == "circle":
         return {"tools": tools, "nextCursor": "4"}
     return {"tools": tools} | ({"nextCursor": str(start + 4)} if start + 4 < len(NAMES) else {})
@@ -79,7 +81,7 @@ def call(id, name, arguments, token):
 
 
 note(f"pid {os.getpid()}")
-if QUIRK == "exit" or JOURNAL.with_suffix(".down").exists():
+if QUIRK == "exit" or os.path.exists(JOURNAL + ".down"):
     sys.exit(1)
 for line in sys.stdin:
     message = json.loads(line)
@@ -89,7 +91,7 @@ for line in sys.stdin:
         continue
     if method == "initialize":
         offer = {"tools": {"listChanged": QUIRK == "unannounced"}}
-        about = {"protocolVersion": "2025-06-18", "serverInfo": {"name": "plain", "version": "1"}}
+        about = {"protocolVersion": "2025-11-25", "serverInfo": {"name": "plain", "version": "1"}}
         send(id=id, result={"capabilities": offer, **about})
     elif method == "tools/list":
         note("list")
@@ -101,3 +103,4 @@ for line in sys.stdin:
         note("cancelled")
     elif id is not None:
         send(id=id, error={"code": -32601, "message": "Method not found"})
+os._exit(0)

@@ -65,12 +65,28 @@ async def until(condition):
             await anyio.sleep(0.005)
 
 
+class Prompt(uvicorn.Server):
+    """Stops without uvicorn's pauses."""
+
+    async def main_loop(self):
+        while not self.should_exit:
+            await anyio.sleep(0.01)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        await until(lambda: not self.server_state.connections)
+        await self.lifespan.shutdown()
+
+
 @contextmanager
-def served(app, port=0):
+def served(app):
     """Run an ASGI app on loopback, in a thread, and give its URL."""
-    with socket.create_server(("127.0.0.1", port)) as listener:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", loop="asyncio"))
+        server = Prompt(uvicorn.Config(app, log_config=None, ws="none", loop="asyncio"))
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         while not server.started:

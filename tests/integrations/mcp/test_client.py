@@ -16,12 +16,12 @@ from lite_agent.middleware import Permission
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
 from lite_agent.testing.conformance import check_conformance
-from tests.integrations.mcp.support import play, results, until
+from tests.integrations.mcp.support import Plain, play, results, until
 
 ADD = call("s__add", a=2, b=3)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def anyio_backend():
     return "asyncio"  # test_lifetimes.py has trio
 
@@ -32,18 +32,26 @@ async def server(plain):
         yield server
 
 
+@pytest.fixture(scope="module")
+async def shared(tmp_path_factory):
+    """For tests that neither change the server nor read its journal."""
+    async with Plain(tmp_path_factory.mktemp("shared") / "journal").tools() as server:
+        yield server
+
+
 async def diagnostics(agent):
     async with agent.run("Go.") as run:
         codes = [event.code async for event in run if event.type == "diagnostic"]
         return codes, results(await run.result())
 
 
-async def test_every_page_is_offered_under_names_that_vendors_take(server, plain):
-    names = [it.name for it in await server.tools()]
+async def test_every_page_is_offered_under_names_that_vendors_take(shared):
+    names = [it.name for it in await shared.tools()]
+    assert "s__research" not in names  # it runs only as a task
     assert len(set(names)) == 14
     assert all(re.fullmatch(r"s__[A-Za-z0-9_-]{1,61}", it) for it in names)
     odd = [it for it in names if it.startswith(("s__files", "s__x"))]
-    reached = [it.text for it in await play(server, [call(name, it=1) for name in odd])]
+    reached = [it.text for it in await play(shared, [call(name, it=1) for name in odd])]
     assert reached == ["files.read", "files/read", "files_read", "x" * 80, "x" * 81]
     assert odd[:3] == ["s__files_read_601e4eb6", "s__files_read_2b733164", "s__files_read"]
 
@@ -76,6 +84,13 @@ async def test_arguments_are_checked_and_text_is_read_only_where_it_does_not_fit
         ["type", "properties"],
         ["text", "tags", "id"],
     )
+
+
+async def test_a_null_that_does_not_fit_counts_as_left_out(shared):
+    turn = [call("s__echo", text="a", tags=None, free=None), call("s__add", a=1, b=None)]
+    echoed, short = await play(shared, turn)
+    assert json.loads(echoed.text) == {"text": "a", "free": None}
+    assert "'b' is a required property" in short.text
 
 
 def words(text):
@@ -113,7 +128,7 @@ def test_each_kind_of_content_becomes_what_a_model_can_take(block, part):
     assert converted(ToolCall("1", "t"), result, for_code=False).content == (part,)
 
 
-async def test_structured_content_is_said_once_and_errors_are_error_results(server):
+async def test_structured_content_is_said_once_and_errors_are_error_results(shared):
     replies = [
         {"content": [words('{ "a": 1 }')], "structuredContent": {"a": 1}},
         {"content": [], "structuredContent": {"a": 1}},
@@ -124,26 +139,26 @@ async def test_structured_content_is_said_once_and_errors_are_error_results(serv
         {"content": "nonsense"},
     ]
     refusals = [call("s__refuse", code=-32602), call("s__refuse", code=-32603)]
-    got = await play(server, [call("s__reply", **it) for it in replies], refusals)
+    got = await play(shared, [call("s__reply", **it) for it in replies], refusals)
     assert [it.value for it in got[:5]] == [{"a": 1}, {"a": 1}, "Hi.", None, "No such city."]
     assert [it.is_error for it in got] == [False] * 4 + [True] * 5
     assert "gave no reason" in got[5].text
     assert ["unknown" in it.text for it in got[6:]] == [True, False, True]
 
 
-async def test_progress_becomes_events(server):
-    agent = Agent(FakeProvider([call("s__steps"), "Done."]), middleware=[server])
+async def test_progress_becomes_events(shared):
+    agent = Agent(FakeProvider([call("s__steps"), "Done."]), middleware=[shared])
     async with agent.run("Go.") as run:
         heard = [(it.message, it.fraction) async for it in run if it.type == "tool_progress"]
     assert heard == [("1 of 4", 0.25), ("Half.", None)]
 
 
 async def test_a_timeout_reaches_the_server_and_keeps_the_connection(plain):
-    async with plain.tools(timeout=0.3) as server:
+    async with plain.tools(timeout=0.2) as server:
         (late,) = await play(server, call("s__hang"))
         await until(lambda: plain.lines("cancelled"))
         await server.tools()
-    assert "timed out after 0.3 s; its outcome is unknown" in late.text
+    assert "timed out after 0.2 s; its outcome is unknown" in late.text
     assert len(plain.pids()) == 1
 
 
@@ -233,7 +248,7 @@ async def test_hints_grant_nothing(server, plain):
     assert plain.lines("call") == []
 
 
-async def test_an_approved_call_whose_server_is_down_is_told_as_not_run(plain):
+async def test_an_approved_call_whose_server_is_down_runs_once_it_is_back(plain):
     store = MemoryCheckpointer()
 
     def agent(*script):
@@ -248,8 +263,8 @@ async def test_an_approved_call_whose_server_is_down_is_told_as_not_run(plain):
             await second.send(session_id="s", decisions={pending.id: True})
         plain.journal.with_suffix(".down").unlink()
         (added,) = results(await second.send(session_id="s"))
-    assert "was not run" in added.text
-    assert plain.lines("call") == []
+    assert added.text.startswith("The sum is 5.")
+    assert plain.lines("call") == ["call add"]
 
 
 async def test_a_server_gets_only_the_environment_that_it_is_given(plain, monkeypatch, tmp_path):

@@ -243,6 +243,7 @@ async def test_without_authentication_only_this_machine_is_served():
 
     async with app.router.lifespan_context(app):
         assert await status("192.0.2.1") == await status(forwarded="for=192.0.2.1") == 403
+        assert await status(**{"x-real-ip": "192.0.2.1"}) == 403
         assert await status(origin="http://shop.example") == 403
         assert await status(host="shop.example") == 421
         async with (

@@ -1,4 +1,4 @@
-"""Servers that others wrote: mcp-server-time, and npm's server-everything where it is installed."""
+"""Servers that others wrote: mcp-server-time, and npm's server-everything."""
 
 import os
 import shutil
@@ -43,10 +43,13 @@ def time_server():
 
 
 @pytest.fixture
-def everything():
-    if not (program := shutil.which("mcp-server-everything")):
-        pytest.skip("optional: npm's @modelcontextprotocol/server-everything is not on PATH")
-    return program
+def everything(tmp_path):
+    if not shutil.which("npm"):
+        missing("npm is not on PATH")
+    options = ["--silent", "--no-audit", "--no-fund", "--ignore-scripts", "--prefer-offline"]
+    package = "@modelcontextprotocol/server-everything@2026.8.31"
+    subprocess.run(["npm", "install", *options, "--prefix", ".", package], cwd=tmp_path, check=True)
+    return tmp_path / "node_modules/.bin/mcp-server-everything"
 
 
 async def test_the_time_server_answers_and_refuses(time_server):
@@ -86,6 +89,7 @@ async def check_everything(server):
     async with Agent(FakeProvider([turn, "Done."]), middleware=[server]).run("Go.") as run:
         fractions = [it.fraction async for it in run if it.type == "tool_progress"]
         picture, weather, links, env, waited = results(await run.result())
+    assert "all__simulate-research-query" not in [it.name for it in await server.tools()]
     assert any(isinstance(it, Image) for it in picture.content)
     assert "temperature" in weather.value
     assert "[A link to " in links.text
@@ -97,11 +101,13 @@ async def check_everything(server):
     return env.text
 
 
-async def test_everything_on_stdio(everything, monkeypatch):
+async def test_everything_on_both_transports(everything, monkeypatch):
+    """One test, since each worker would install the server again."""
     monkeypatch.setenv("SOME_API_KEY", "secret")
     async with MCPTools("all", [everything], env={"ASKED": "yes"}) as server:
         env = await check_everything(server)
     assert "ASKED" in env and "SOME_API_KEY" not in env
+    await check_http_killed_in_a_call_and_started_again(everything)
 
 
 @contextmanager
@@ -117,7 +123,7 @@ def listening(program, port):
             process.kill()
 
 
-async def test_everything_over_http_killed_in_a_call_and_started_again(everything):
+async def check_http_killed_in_a_call_and_started_again(everything):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     async with MCPTools("all", f"http://127.0.0.1:{port}/mcp") as server:

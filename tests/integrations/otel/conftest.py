@@ -50,12 +50,12 @@ class Backend:
         return {it.name: it for scope in resource.scope_metrics for it in scope.metrics}
 
     def points(self, name, **wanted):
-        points = self.metrics()[f"gen_ai.client.{name}"].data.data_points
+        points = self.metrics()[f"gen_ai.{name}"].data.data_points
         wanted = {f"gen_ai.{key.replace('_', '.')}": value for key, value in wanted.items()}
         return [it for it in points if wanted.items() <= it.attributes.items()]
 
     def tokens(self, kind):
-        return sum(it.sum for it in self.points("token.usage", token_type=kind))
+        return sum(it.sum for it in self.points("client.token.usage", token_type=kind))
 
     def everything(self):
         return "".join(it.to_json() for it in self.spans) + self.reader.get_metrics_data().to_json()

@@ -86,8 +86,8 @@ async def test_an_attempt_has_its_settings_and_tokens(otel):
         "lite_agent.attempt": 1,
     }
     assert (otel.tokens("input"), otel.tokens("output")) == (100, 20)
-    for operation in ("chat", "invoke_agent"):
-        (point,) = otel.points("operation.duration", operation_name=operation)
+    for operation in ("client.operation", "invoke_agent"):
+        (point,) = otel.points(f"{operation}.duration")
         assert point.count == 1 and "gen_ai.conversation.id" not in point.attributes
 
 
@@ -104,6 +104,14 @@ async def test_each_attempt_has_a_span_wherever_the_layer_stands(otel, position)
     assert attempts[2].attributes["gen_ai.provider.name"] == "FakeProvider"
     assert [it.attributes["lite_agent.code"] for it in run.events] == ["retry", "fallback"]
     assert otel.tokens("input") == 10
+
+
+async def test_a_providers_own_exception_is_named_by_its_class(otel):
+    agent = Agent(FakeProvider([OSError("No: route")]), middleware=[otel.layer(content=True)])
+    with pytest.raises(OSError, match="route"):
+        await agent.send("Hi")
+    assert failures(otel.spans) == ["OSError", "OSError"]
+    assert otel.spans[0].status.description == "No: route"
 
 
 @pytest.mark.parametrize(
@@ -258,6 +266,9 @@ async def test_every_name_is_one_that_the_conventions_define(otel):
         metrics.GEN_AI_CLIENT_TOKEN_USAGE: "{token}",
         metrics.GEN_AI_CLIENT_OPERATION_DURATION: "s",
         metrics.GEN_AI_CLIENT_OPERATION_TIME_TO_FIRST_CHUNK: "s",
+        # The conventions' own repository has these, and the package has not.
+        "gen_ai.invoke_agent.duration": "s",
+        "gen_ai.execute_tool.duration": "s",
     }
 
 

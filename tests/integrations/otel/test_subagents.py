@@ -46,6 +46,7 @@ async def test_the_tree_is_the_same_whichever_subagents_have_a_layer(otel, middl
     on_spans = sum(it.attributes.get("gen_ai.usage.input_tokens", 0) for it in otel.spans)
     assert on_spans == otel.tokens("input") == result.usage.input_tokens == 60
     assert otel.begun[0].attributes["lite_agent.run.input_tokens"] == 60
+    assert {it.attributes["gen_ai.conversation.id"] for it in otel.spans} == {result.session_id}
     by_id = {it.context.span_id: it for it in otel.spans}
     assert all(it.end_time <= by_id[it.parent.span_id].end_time for it in otel.spans if it.parent)
 
@@ -70,6 +71,45 @@ async def test_a_subagent_that_waits_is_counted_once(otel):
     await top.send(session_id="s", decisions={waiting.pending[0].id: True})
     assert otel.tokens("input") == 40
     assert len(otel.named("execute_tool add")) == 1
+    assert otel.tree()[-6:] == [
+        "invoke_agent",
+        "  execute_tool child",
+        "    invoke_agent child",
+        "      execute_tool add",
+        "      chat b",
+        "  chat a",
+    ]
+
+
+async def test_cousins_whose_calls_have_one_id_are_kept_apart(otel):
+    asked, both = [], anyio.Event()
+
+    async def reply(request):
+        asked.append(request)
+        if len(asked) == 2:
+            both.set()
+        await both.wait()
+        return "Done." if request is asked[0] else ProviderError("No key.", "auth")
+
+    low = Agent(FakeProvider([reply, reply])).as_tool("low", "Answers.")
+    mids = [agent("b", call("low", prompt="Go"), low, []).as_tool(it, "Asks.") for it in "xy"]
+    model = FakeProvider([[call("x", prompt="Go"), call("y", prompt="Go")], "Done."])
+    await Agent(model, tools=mids, middleware=[otel.layer()]).send("Go")
+    assert sorted(it.status.is_ok for it in otel.named("invoke_agent low")) == [False, True]
+    by_id = {it.context.span_id: it for it in otel.spans}
+    attempts = [it for it in otel.named("chat fake") if not it.status.is_ok]
+    assert [by_id[it.parent.span_id].status.is_ok for it in attempts] == [False]
+
+
+async def test_a_run_that_a_tool_begins_is_no_subagent(otel):
+    shared = otel.layer("desk")
+
+    async def consult() -> str:
+        return (await Agent(FakeProvider(["Yes."]), middleware=[shared]).send("Well?")).text
+
+    await agent("a", call("consult"), consult, [shared]).send("Go")
+    runs = otel.named("invoke_agent desk")
+    assert [it.attributes["lite_agent.run.input_tokens"] for it in runs] == [20, 10]
 
 
 async def test_a_second_layer_on_one_agent_adds_nothing(otel):

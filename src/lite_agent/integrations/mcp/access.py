@@ -20,6 +20,7 @@ LOCAL = ""
 """The caller on stdio, or on this machine where nobody is authenticated."""
 
 _CALLER = "lite_agent.caller"
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 class Access:
@@ -55,7 +56,7 @@ def caller_of(request: HTTPConnection | None) -> str:
 
 
 def _is_local(request: HTTPConnection) -> bool:
-    if request.client is None or {"forwarded", "x-forwarded-for"} & set(request.headers):
+    if request.client is None or any(it in request.headers for it in _PROXY_HEADERS):
         return False
     try:
         return ip_address(request.client.host.removeprefix("::ffff:")).is_loopback

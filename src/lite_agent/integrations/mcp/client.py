@@ -128,6 +128,8 @@ class MCPTools:
         """In the order of their names, and unchanged ones as the same objects, for the caches."""
         tools: dict[str, RemoteTool] = {}
         for listed in sorted(await self._remote.list_tools(), key=lambda it: it.name):
+            if listed.execution and listed.execution.task_support == "required":
+                continue  # it would refuse every plain call
             tool = RemoteTool(self._remote, listed, self._timeout)
             known = (self._tools or {}).get(tool.name)
             tools.setdefault(tool.name, known if known and known.listed == listed else tool)

@@ -52,10 +52,13 @@ class RemoteTool:
             return None
 
     def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
-        """Check against the schema. Where text does not fit, it is read as JSON."""
+        """Check against the schema. Text that does not fit is read as JSON; null, as left out."""
         values, reread = dict(arguments), set()
         while fault := self._fault(values):
             key = next(iter(fault.absolute_path), None)
+            if isinstance(key, str) and arguments.get(key, "") is None and key in values:
+                del values[key]
+                continue
             given = values.get(key) if isinstance(key, str) and key not in reread else None
             with suppress(ValueError, RecursionError):
                 if isinstance(key, str) and isinstance(given, str):

@@ -13,6 +13,7 @@ _SCOPE = "lite_agent"
 
 # The bucket boundaries that the conventions advise.
 _SECONDS = [0.01 * 2**power for power in range(14)]
+_AGENT_SECONDS = [0.1 * 2**power for power in range(13)]
 _TOKENS = [float(4**power) for power in range(14)]
 
 # Only these attributes go on metrics: each has few values.
@@ -39,24 +40,32 @@ class Instruments:
         self.content = content
         self.tracer = trace.get_tracer(_SCOPE, tracer_provider=tracers)
         meter = metrics.get_meter(_SCOPE, meter_provider=meters)
-        self.tokens = meter.create_histogram(
+        self._tokens = meter.create_histogram(
             "gen_ai.client.token.usage",
             "{token}",
             "Tokens that a model call read or wrote.",
             explicit_bucket_boundaries_advisory=_TOKENS,
         )
-        self.duration = meter.create_histogram(
-            "gen_ai.client.operation.duration",
-            "s",
-            "How long a run, a model call or a tool call took.",
-            explicit_bucket_boundaries_advisory=_SECONDS,
+
+        def timer(name: str, what: str, buckets: list[float] = _SECONDS) -> metrics.Histogram:
+            return meter.create_histogram(
+                f"gen_ai.{name}", "s", what, explicit_bucket_boundaries_advisory=buckets
+            )
+
+        self.durations = {
+            "chat": timer("client.operation.duration", "How long a model call took."),
+            "execute_tool": timer("execute_tool.duration", "How long a tool call took."),
+            "invoke_agent": timer("invoke_agent.duration", "How long a run took.", _AGENT_SECONDS),
+        }
+        self.first_chunk = timer(
+            "client.operation.time_to_first_chunk", "How long a model took to begin its reply."
         )
-        self.first_chunk = meter.create_histogram(
-            "gen_ai.client.operation.time_to_first_chunk",
-            "s",
-            "How long a model took to begin its reply.",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        )
+
+    def count(self, usage: Usage, attributes: Attributes) -> None:
+        """Measure tokens."""
+        dimensions = _dimensions(recordable({"gen_ai.operation.name": "chat", **attributes}))
+        for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+            self._tokens.record(tokens, dimensions | {"gen_ai.token.type": kind})
 
 
 class Operation:
@@ -105,13 +114,11 @@ class Operation:
         if "gen_ai.response.time_to_first_chunk" not in self._attributes:
             seconds = time.monotonic() - self._began
             self.set({"gen_ai.response.time_to_first_chunk": seconds})
-            self._instruments.first_chunk.record(seconds, self._dimensions())
+            self._instruments.first_chunk.record(seconds, _dimensions(self._attributes))
 
     def count(self, usage: Usage) -> None:
         """Measure tokens."""
-        for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
-            dimensions = {**self._dimensions(), "gen_ai.token.type": kind}
-            self._instruments.tokens.record(tokens, dimensions)
+        self._instruments.count(usage, self._attributes)
 
     def stop_clock(self) -> None:
         """Have it end as of now, whenever `end` is called."""
@@ -121,11 +128,14 @@ class Operation:
         """End the span, and measure its duration."""
         seconds, end_time = self._stopped or (time.monotonic() - self._began, None)
         exemplar = trace.set_span_in_context(self.span)
-        self._instruments.duration.record(seconds, self._dimensions(), exemplar)
+        self._instruments.durations[self._name].record(
+            seconds, _dimensions(self._attributes), exemplar
+        )
         self.span.end(end_time)
-
-    def _dimensions(self) -> Attributes:
-        return {key: self._attributes[key] for key in _DIMENSIONS if key in self._attributes}
 
     def _title(self, subject: str | None) -> str:
         return exportable(f"{self._name} {subject}") if subject else self._name
+
+
+def _dimensions(attributes: Attributes) -> Attributes:
+    return {key: attributes[key] for key in _DIMENSIONS if key in attributes}

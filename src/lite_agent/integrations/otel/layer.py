@@ -54,6 +54,11 @@ class Telemetry:
         if TracedRun not in ctx.scratch:
             ctx.scratch[TracedRun] = TracedRun(self._instruments, ctx, self._name)
 
+    def before_model(self, ctx: Context[Any]) -> None:
+        """Note the usage, to tell what a summary adds."""
+        if run := self._run(ctx):
+            run.summaries.skip(ctx)
+
     async def wrap_model_call(
         self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
@@ -61,6 +66,7 @@ class Telemetry:
         run = self._run(ctx)
         if run is None or ctx.rehearsing:
             return await call_next(request)
+        run.summaries.skip(ctx)
         with run.asking(request):
             return await call_next(request)
 
@@ -73,7 +79,8 @@ class Telemetry:
 
     def on_event(self, ctx: Context[Any], event: Event) -> None:
         """Begin and end the other spans."""
-        if event.type == "error":  # a run that is refused has none yet
+        # A run that is refused has no span yet, nor has `agent.compact`.
+        if event.type in ("error", "compaction"):
             self.before_agent(ctx)
         if run := self._run(ctx):
             run.observe(ctx, event)

@@ -5,15 +5,17 @@ Invariants:
   span that is made current there is the parent of what that task does next. A run has a task of
   its own, so its span stays current to the end, and the caller's context is never changed.
 - A subagent's events and calls reach every ancestor. Only the nearest traced run records them.
+- A run also inherits the context of one that it is no subagent of: a tool may send to an agent, and
+  a job may wake a session. A subagent is known by its session, which lies under its parent's.
 - Only the span of an attempt carries tokens, so they add up over a trace.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
+from types import MappingProxyType
 from typing import Any
 
 import anyio
@@ -24,7 +26,6 @@ from lite_agent.core import (
     Context,
     Event,
     FinishReason,
-    ModelProvider,
     NextToolCall,
     Pending,
     ToolCall,
@@ -39,6 +40,7 @@ from lite_agent.core.tasks import plain
 from lite_agent.integrations.otel import conventions
 from lite_agent.integrations.otel.conventions import Attributes
 from lite_agent.integrations.otel.instruments import Instruments, Operation
+from lite_agent.integrations.otel.summaries import Summaries
 from lite_agent.middleware import Fallback
 
 _OUTCOME = "lite_agent.outcome"
@@ -50,16 +52,25 @@ _request: ContextVar[TurnRequest | None] = ContextVar("request", default=None)
 _attempt: ContextVar[tuple[Operation, Token[context.Context]] | None] = ContextVar(
     "attempt", default=None
 )
-_delegated: ContextVar[list[_Subagent]] = ContextVar("delegated")
+_delegated: ContextVar[dict[str, _Subagent]] = ContextVar("delegated")
+"""The subagents of the innermost tool call. Only among these is an id unique."""
+_within: ContextVar[Mapping[str | None, _Subagent]] = ContextVar(
+    "within", default=MappingProxyType({})
+)
+"""The subagents that this task works for."""
 
 
 class _Subagent:
     """A subagent with no layer of its own. Its end is not told, so its last event stands in."""
 
-    def __init__(self, id: str, operation: Operation) -> None:
-        self.id = id
+    def __init__(self, operation: Operation) -> None:
         self.operation = operation
-        self.failure: BaseException | None = None  # of its latest model call
+        self.last_attempt: events.ModelCallEnd | None = None
+
+    def end(self) -> None:
+        if self.last_attempt:
+            _describe_attempt(self.operation, self.last_attempt)
+        self.operation.end()
 
 
 class TracedRun:
@@ -67,12 +78,15 @@ class TracedRun:
 
     def __init__(self, instruments: Instruments, ctx: Context[Any], name: str | None) -> None:
         above = nearest.get()
+        if above and not ctx.session_id.startswith(f"{above._session_id}/"):
+            above = None
         self.instruments = instruments
+        self.summaries = Summaries()
+        self._session_id: str = ctx.session_id
         self._is_root = above is None
         self._is_identified = False
-        self._session: Attributes = {"gen_ai.conversation.id": ctx.session_id}
-        self._subagents: dict[str | None, _Subagent] = {}
-        self._replied: dict[str | None, tuple[Operation, FinishReason]] = {}
+        self._conversation: str = above._conversation if above else ctx.session_id
+        self._replied: dict[_Subagent | None, tuple[Operation, FinishReason]] = {}
         self._offered: set[str] = set()
         self._seen_calls: set[str] = set()
         if above and above.instruments is instruments:
@@ -86,6 +100,7 @@ class TracedRun:
         self._run = self._begin("invoke_agent", name, attributes)
         _make_current(self._run)
         nearest.set(self)
+        _within.set({})
 
     @contextmanager
     def asking(self, request: TurnRequest) -> Iterator[None]:
@@ -105,8 +120,10 @@ class TracedRun:
             self._seen_calls.add(call.id)
         elif nearest.get() is not self:
             return await call_next(call)
+        elif ctx.agent_id not in _within.get():  # one that resumes begins with its calls
+            self._enter_subagent(ctx.agent_id)
         operation = self._begin_call(call, call.name)
-        subagents: list[_Subagent] = []
+        subagents: dict[str, _Subagent] = {}
         current, delegated = _make_current(operation), _delegated.set(subagents)
         try:
             outcome = await call_next(call)
@@ -116,27 +133,33 @@ class TracedRun:
             _describe(operation, call.error(str(error)))
             raise
         except BaseException as error:
-            _interrupted(operation, plain(error))
+            if isinstance(cause := plain(error), anyio.get_cancelled_exc_class()):
+                operation.set({_OUTCOME: "cancelled"})
+            else:
+                operation.raised(cause)
             raise
         finally:
             _delegated.reset(delegated)
             context.detach(current)
-            for subagent in subagents:
-                self._end_subagent(subagent)
+            for subagent in subagents.values():
+                subagent.end()
             operation.end()
 
     def observe(self, ctx: Context[Any], event: Event) -> None:
         """Record an event of the run's, or of a subagent's."""
+        summaries = self.summaries.before(ctx, event)
         if event.agent_id is not None and (run := nearest.get()) is not self:
             if run and event.type in ("turn_start", "tool_call_start"):
                 run._identify(event.agent_id)
             return
+        for model, usage in summaries.items():
+            self.instruments.count(usage, _of_model(model, ctx, None))
         match event:
             case events.TextDelta() | events.ReasoningDelta() | events.ToolCallDelta():
                 if attempt := _attempt.get():
                     attempt[0].heard()
             case events.TurnStart(turn=1, agent_id=str(agent_id)):
-                self._begin_subagent(agent_id)
+                self._enter_subagent(agent_id)
             case events.ModelCallStart():
                 self._begin_attempt(ctx, event)
             case events.ModelCallEnd():
@@ -152,11 +175,12 @@ class TracedRun:
             case _ if (attributes := _noteworthy(event)) is not None:
                 name = f"lite_agent.{event.type}"
                 self._run.span.add_event(name, conventions.recordable(attributes))
-        if subagent := self._subagents.get(event.agent_id):
+        if subagent := _within.get().get(event.agent_id):
             subagent.operation.stop_clock()
 
     def _begin(self, name: str, subject: str | None, attributes: Attributes) -> Operation:
-        return Operation(self.instruments, name, subject, self._session | attributes)
+        attributes = {"gen_ai.conversation.id": self._conversation, **attributes}
+        return Operation(self.instruments, name, subject, attributes)
 
     def _end(self, event: events.Done | events.ErrorEvent) -> None:
         if isinstance(event, events.ErrorEvent):
@@ -175,27 +199,21 @@ class TracedRun:
             self._run.set(identity := _identity(agent_id))
             self._run.rename(identity["gen_ai.agent.name"])
 
-    def _begin_subagent(self, agent_id: str) -> None:
+    def _enter_subagent(self, agent_id: str) -> None:
+        """Make its span current for the rest of this task, which is one of its own."""
         if (siblings := _delegated.get(None)) is None:
             return
-        identity = _identity(agent_id)
-        operation = self._begin("invoke_agent", identity["gen_ai.agent.name"], identity)
-        self._subagents[agent_id] = _Subagent(agent_id, operation)
-        siblings.append(self._subagents[agent_id])
-        _make_current(operation)
-
-    def _end_subagent(self, subagent: _Subagent) -> None:
-        self._subagents.pop(subagent.id, None)
-        if subagent.failure:
-            _interrupted(subagent.operation, subagent.failure)
-        subagent.operation.end()
+        if agent_id not in siblings:
+            identity = _identity(agent_id)
+            operation = self._begin("invoke_agent", identity["gen_ai.agent.name"], identity)
+            siblings[agent_id] = _Subagent(operation)
+        _within.set({**_within.get(), agent_id: siblings[agent_id]})
+        _make_current(siblings[agent_id].operation)
 
     def _begin_attempt(self, ctx: Context[Any], event: events.ModelCallStart) -> None:
         request = _request.get() if event.agent_id is None else None
-        model = _provider_of(event.model, ctx, request)
         attributes = {
-            "gen_ai.provider.name": conventions.provider_name(model) if model else "unknown",
-            "gen_ai.request.model": event.model,
+            **_of_model(event.model, ctx, request),
             "lite_agent.attempt": event.attempt,
             **(conventions.of_settings(request.settings) if request else {}),
         }
@@ -209,12 +227,9 @@ class TracedRun:
             return
         operation, current = attempt
         _attempt.set(None)
-        # The event has an error as text alone, but is emitted while the error is being handled.
-        failure = sys.exception() if event.error else None
-        if failure:
-            _interrupted(operation, failure)
-        if subagent := self._subagents.get(event.agent_id):
-            subagent.failure = failure
+        _describe_attempt(operation, event)
+        if subagent := _within.get().get(event.agent_id):
+            subagent.last_attempt = event
         if event.usage.total_tokens:
             operation.set(conventions.of_usage(event.usage))
             operation.count(event.usage)
@@ -224,12 +239,12 @@ class TracedRun:
             operation.end()
         else:  # the reply is told only once it has passed the layers
             operation.stop_clock()
-            self._replied[event.agent_id] = operation, event.finish_reason
+            self._replied[subagent] = operation, event.finish_reason
 
     def _end_reply(self, agent_id: str | None, reply: AssistantMessage | None = None) -> None:
-        if agent_id not in self._replied:
+        if (speaker := _within.get().get(agent_id)) not in self._replied:
             return
-        operation, finish = self._replied.pop(agent_id)
+        operation, finish = self._replied.pop(speaker)
         reason = conventions.finish_reason(finish, reply)
         operation.set({"gen_ai.response.finish_reasons": [reason]})
         if reply and operation.quotes:
@@ -267,11 +282,12 @@ def _identity(agent_id: str) -> Attributes:
     return {"gen_ai.agent.id": agent_id, "gen_ai.agent.name": agent_id.partition(":")[0]}
 
 
-def _provider_of(name: str, ctx: Context[Any], request: TurnRequest | None) -> ModelProvider | None:
+def _of_model(name: str, ctx: Context[Any], request: TurnRequest | None) -> Attributes:
     """An attempt names only its model, which a layer further in may have chosen."""
     spares = [it for layer in ctx.middleware if isinstance(layer, Fallback) for it in layer.models]
     known = [request.model if request else ctx.model, *spares]
-    return next((it for it in known if it.model == name), None)
+    provider = next((conventions.provider_name(it) for it in known if it.model == name), "unknown")
+    return {"gen_ai.provider.name": provider, "gen_ai.request.model": name}
 
 
 def _describe(operation: Operation, outcome: ToolOutcome) -> None:
@@ -283,11 +299,12 @@ def _describe(operation: Operation, outcome: ToolOutcome) -> None:
         operation.set({"gen_ai.tool.call.result": outcome.text})
 
 
-def _interrupted(operation: Operation, error: BaseException) -> None:
-    if isinstance(error, anyio.get_cancelled_exc_class()):
+def _describe_attempt(operation: Operation, end: events.ModelCallEnd) -> None:
+    if end.error == "cancelled":
         operation.set({_OUTCOME: "cancelled"})
-    else:
-        operation.raised(error)
+    elif end.error:
+        error_class, _, message = end.error.partition(": ")
+        operation.fail(end.kind or error_class, message)
 
 
 def _noteworthy(event: Event) -> Attributes | None:
