@@ -70,7 +70,7 @@ def _without_running(attempt: Attempt, state: SessionState) -> Report | None:
     last = notes[-1] if notes else None
     if last and last["id"] == attempt.id:  # perhaps only the word to Temporal was lost
         return Report(attempt.id) if _still_stands(last, state) else None
-    unchanged = Report(last and last["id"], ran=False)
+    unchanged = Report(last["id"] if last else None, ran=False)
     match order.kind:
         case "decide" if last and not state.running and _are_settled(set(order.body), notes, state):
             return unchanged
