@@ -191,3 +191,11 @@ async def test_one_failed_write_anywhere_leaves_a_child_that_goes_on(failing):
         await agent.send("Go", session_id="s")
     result = await agent.send(session_id="s")
     assert results(result.messages)[0].text == "done" and len(effects) <= 1
+
+
+async def test_a_childs_log_of_a_later_version_is_refused_by_name():
+    async def plant(ctx: ToolContext):
+        await ctx.append("agent:call_2", {"v": 2})
+
+    agent = scripted(call("plant"), TASK, "ok", tools=[plant, helper("Never.")])
+    assert "version 2" in results((await agent.send("Go")).messages)[1].text

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lite_agent.agent.subagent_log import SubagentLog
 from lite_agent.core import (
     Context,
     Event,
@@ -23,12 +24,6 @@ from lite_agent.core import (
     Usage,
 )
 from lite_agent.core.events import ApprovalResolved, Done, ErrorEvent, InputResolved
-
-if TYPE_CHECKING:
-    pass
-
-
-from lite_agent.agent.subagent_log import SubagentLog
 
 
 @dataclass(frozen=True, slots=True)

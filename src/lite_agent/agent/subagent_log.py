@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lite_agent.core import (
-    Context,
-    SessionInfo,
-    StorageError,
-)
+from lite_agent.core import Context, SessionInfo, StorageError
 
-if TYPE_CHECKING:
-    pass
+VERSION = 1
 
 
 class SubagentLog:
@@ -33,7 +28,7 @@ class SubagentLog:
             raise StorageError("The parent's run is ending.")
         await self._ctx.flush()  # if the parent's log has failed, add nothing to it
         lines = [entry.decode() for entry in entries]
-        await self._ctx.append(self._kind, {"v": 1, "after": expected_head, "entries": lines})
+        await self._ctx.append(self._kind, {"v": VERSION, "after": expected_head, "entries": lines})
         return expected_head + len(entries)
 
     async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
@@ -41,6 +36,11 @@ class SubagentLog:
         await self._ctx.flush()  # what is only staged must not pass for stored
         lines: list[str] = []
         for batch in self._ctx.entries(self._kind):
+            if batch["v"] != VERSION:
+                raise StorageError(
+                    f"A subagent's log has format version {batch['v']!r}, and this release of "
+                    f"lite-agent reads version {VERSION}; upgrade lite-agent."
+                )
             lines[batch["after"] :] = batch["entries"]
         return [line.encode() for line in lines[after:]]
 
