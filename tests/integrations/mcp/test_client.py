@@ -182,7 +182,7 @@ async def test_a_server_that_died_while_idle_is_started_again_for_the_next_call(
 
 @pytest.mark.slow
 async def test_a_server_that_has_frozen_is_replaced_when_it_fails_to_list(plain):
-    async with plain.tools(quirk="freeze", timeout=0.05, connect_timeout=2) as server:
+    async with plain.tools(quirk="freeze", timeout=0.05, connect_timeout=1) as server:
         await play(server, ADD)
         assert len(await server.tools()) == 14
         await until(lambda: plain.living() == plain.pids()[1:])

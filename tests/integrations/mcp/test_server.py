@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import asynccontextmanager
+from importlib.util import find_spec
 from itertools import repeat
 
 import anyio
@@ -9,12 +10,15 @@ import httpx2
 import pytest
 from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
+from opentelemetry import trace
 
 from lite_agent import Agent, ConfigError, LiteAgentError, Pending, ToolContext, tool
 from lite_agent.integrations.mcp import AgentServer, MCPTools
+from lite_agent.integrations.otel import Telemetry
 from lite_agent.middleware import Permission
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
+from tests.components import missing
 from tests.integrations.mcp.support import play, served, until
 
 eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -198,6 +202,26 @@ async def test_the_callers_user_approves_where_that_is_allowed(shop, mode):
         assert (await formless.ask("pay")).structured_content["stop_reason"] == "suspended"
 
 
+async def test_a_served_agent_continues_its_callers_trace():
+    if find_spec("opentelemetry.sdk") is None:
+        missing("opentelemetry-sdk is not installed")
+    from opentelemetry.sdk.trace import TracerProvider
+
+    tracers, traces = TracerProvider(shutdown_on_exit=False), []
+
+    def note(request):
+        traces.append(trace.get_current_span().get_span_context().trace_id)
+        return "Done."
+
+    inner = Agent(FakeProvider([note]), middleware=[Telemetry(tracer_provider=tracers)])
+    with served(AgentServer(inner, "ask", "Answers.").http_app()) as url:
+        model = FakeProvider([call("s__ask", prompt="Go."), note])
+        layers = [MCPTools("s", url), Telemetry(tracer_provider=tracers)]
+        async with Agent(model, middleware=layers) as outer:
+            await outer.send("Go.")
+    assert traces[0] == traces[1] != 0
+
+
 async def test_the_next_prompt_answers_a_question(shop):
     async with connect(shop.url) as client:
         asked = await client.ask("quiz")
@@ -220,7 +244,8 @@ async def test_failures_are_error_results_that_keep_their_details_in_the_log(sho
 async def test_our_client_sends_its_headers_and_its_cancellation_over_http(shop):
     async with MCPTools("s", shop.url, headers={"Authorization": "Bearer a"}) as server:
         (said,) = await play(server, call("s__shop", prompt="One."))
-        assert said.text.startswith("One.")
+        assert said.text.startswith("One.") and said.text.count("One.") == 1
+        assert '"stop_reason": "stop"' in said.text
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(play, server, call("s__shop", prompt="wait"))
             await until(shop.began.is_set)

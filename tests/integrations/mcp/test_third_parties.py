@@ -107,7 +107,7 @@ async def test_everything_on_both_transports(everything, monkeypatch):
     async with MCPTools("all", [everything], env={"ASKED": "yes"}) as server:
         env = await check_everything(server)
     assert "ASKED" in env and "SOME_API_KEY" not in env
-    await check_http_killed_in_a_call_and_started_again(everything)
+    await check_http_started_again_and_killed_in_a_call(everything)
 
 
 @contextmanager
@@ -123,19 +123,19 @@ def listening(program, port):
             process.kill()
 
 
-async def check_http_killed_in_a_call_and_started_again(everything):
+async def check_http_started_again_and_killed_in_a_call(everything):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     async with MCPTools("all", f"http://127.0.0.1:{port}/mcp") as server:
-        with listening(everything, port) as process:
+        with listening(everything, port):
             await check_everything(server)
+            await server.tools()  # a session that the next process never knew
+        with listening(everything, port) as process:
+            (echoed,) = await play(server, call("all__echo", message="hi"))
+            assert echoed.text == "Echo: hi"
             long = call("all__trigger-long-running-operation", duration=10, steps=100)
             async with Agent(FakeProvider([long, "Done."]), middleware=[server]).run("Go.") as run:
                 async for event in run:
                     if event.type == "tool_progress":
                         process.kill()
                 assert "outcome is unknown" in results(await run.result())[0].text
-        for _ in range(2):  # the second finds a session that the server never knew
-            with listening(everything, port):
-                (echoed,) = await play(server, call("all__echo", message="hi"))
-                assert echoed.text == "Echo: hi"

@@ -81,7 +81,7 @@ async def test_a_subagent_that_waits_is_counted_once(otel):
     ]
 
 
-async def test_cousins_whose_calls_have_one_id_are_kept_apart(otel):
+async def test_subagents_that_run_together_keep_their_own_outcomes(otel):
     asked, both = [], anyio.Event()
 
     async def reply(request):

@@ -22,8 +22,10 @@ def converted(call: ToolCall, result: types.CallToolResult, *, for_code: bool) -
         written = Text(json.dumps(data, ensure_ascii=False))
         if not texts or _says(texts, data) or (for_code and not result.is_error):
             parts, is_json = [written, *(it for it in parts if not isinstance(it, Text))], True
-        elif not (isinstance(data, dict) and len(data) == 1 and _says(texts, *data.values())):
+        elif not isinstance(data, dict):
             parts.append(written)
+        elif unsaid := {k: it for k, it in data.items() if not (it in texts or _says(texts, it))}:
+            parts.append(Text(json.dumps(unsaid, ensure_ascii=False)))
     if result.is_error and not parts:
         parts = [Text("The tool failed, and gave no reason.")]
     return ToolResult(call.id, call.name, tuple(parts), bool(result.is_error), is_json)

@@ -53,7 +53,7 @@ _attempt: ContextVar[tuple[Operation, Token[context.Context]] | None] = ContextV
     "attempt", default=None
 )
 _delegated: ContextVar[dict[str, _Subagent]] = ContextVar("delegated")
-"""The subagents of the innermost tool call. Only among these is an id unique."""
+"""The subagents of the innermost tool call."""
 _within: ContextVar[Mapping[str | None, _Subagent]] = ContextVar(
     "within", default=MappingProxyType({})
 )
