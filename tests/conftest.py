@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from lite_agent.strategies.extras import MissingExtraError
 from tests.components import missing
 from tests.postgres import Server, lacking
 
@@ -12,6 +13,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except MissingExtraError as error:
+        return missing(str(error))
 
 
 @pytest.fixture(params=["asyncio", "trio"])

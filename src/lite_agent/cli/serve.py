@@ -41,7 +41,7 @@ def execute(options: argparse.Namespace) -> Exit:
 
     require_extra("agui", "ag_ui", "starlette", "uvicorn")
     from lite_agent.integrations.agui import AgentApp
-    from lite_agent.integrations.agui.access import is_loopback
+    from lite_agent.integrations.loopback import is_loopback
 
     served: Any = load(options.agent)
     authorize: Any = load(options.authorize) if options.authorize else None

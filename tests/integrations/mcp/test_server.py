@@ -270,7 +270,7 @@ async def test_without_authentication_only_this_machine_is_served():
         assert await status("192.0.2.1") == await status(forwarded="for=192.0.2.1") == 403
         assert await status(**{"x-real-ip": "192.0.2.1"}) == 403
         assert await status(origin="http://shop.example") == 403
-        assert await status(host="shop.example") == 421
+        assert await status(host="shop.example") == 403
         async with (
             http(transport=httpx2.ASGITransport(app)) as session,
             Client(streamable_http_client(url, http_client=session)) as client,

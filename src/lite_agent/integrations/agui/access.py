@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from ipaddress import ip_address
 from typing import Any, TypeAlias
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from lite_agent.core import ConfigError
 from lite_agent.core.hooks import resolved
-
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
+from lite_agent.integrations.loopback import is_local
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +35,7 @@ _LOCAL = Caller("local")
 async def identify(request: Request, authorize: Authorize | None) -> Caller:
     """The caller, or an HTTP error."""
     if authorize is None:
-        if not _is_local(request):
+        if not is_local(request):
             raise HTTPException(
                 403, "Without authorize=, this server answers its own machine only."
             )
@@ -48,25 +46,3 @@ async def identify(request: Request, authorize: Authorize | None) -> Caller:
     if not isinstance(caller, Caller) or not isinstance(caller.id, str) or not caller.id:
         raise ConfigError("authorize= must return a Caller with a string for its id, or None.")
     return caller
-
-
-def is_loopback(host: str | None) -> bool:
-    """Whether a name or an address is this machine's own."""
-    try:
-        address = ip_address(host or "")
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
-def _is_local(request: Request) -> bool:
-    """Neither another machine, nor a proxy on this one, nor a page from elsewhere in a browser."""
-    headers = request.headers
-    urls = [f"//{headers.get('host', '')}", *headers.getlist("origin")]
-    try:
-        hosts = [request.client and request.client.host, *(urlsplit(it).hostname for it in urls)]
-    except ValueError:
-        return False
-    is_foreign = headers.get("sec-fetch-site") == "cross-site" and "origin" not in headers
-    is_relayed = any(name in headers for name in _PROXY_HEADERS)
-    return all(map(is_loopback, hosts)) and not is_foreign and not is_relayed

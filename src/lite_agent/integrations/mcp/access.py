@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from ipaddress import ip_address
 from typing import TypeAlias
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -13,6 +12,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lite_agent.core.hooks import resolved
+from lite_agent.integrations.loopback import is_local
 
 Authenticate: TypeAlias = Callable[[HTTPConnection], str | Awaitable[str | None] | None]
 
@@ -20,7 +20,6 @@ LOCAL = ""
 """The caller on stdio, or on this machine where nobody is authenticated."""
 
 _CALLER = "lite_agent.caller"
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 class Access:
@@ -36,7 +35,7 @@ class Access:
             pass
         elif self._authenticate is None:
             scope = {**scope, _CALLER: LOCAL}
-            if not _is_local(HTTPConnection(scope)):
+            if not is_local(HTTPConnection(scope)):
                 answer = PlainTextResponse("Without authenticate=, this serves loopback only.", 403)
         elif (
             isinstance(name := await resolved(self._authenticate(HTTPConnection(scope))), str)
@@ -53,12 +52,3 @@ class Access:
 def caller_of(request: HTTPConnection | None) -> str:
     """Who sent a request that `Access` let in. On stdio there is no request."""
     return LOCAL if request is None else str(request.scope[_CALLER])
-
-
-def _is_local(request: HTTPConnection) -> bool:
-    if request.client is None or any(it in request.headers for it in _PROXY_HEADERS):
-        return False
-    try:
-        return ip_address(request.client.host.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return False

@@ -7,6 +7,7 @@ is when the host dies. On Linux, orphans become our children, so `setsid` is no 
 import os
 import select
 import signal
+import subprocess
 import sys
 
 
@@ -75,11 +76,9 @@ def _main(inherited: int, argv: list[str]) -> int:
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     try:
-        command = os.posix_spawnp(
-            argv[0], argv, os.environ, setsid=True, setsigdef=ignored_by_python
-        )
+        # Not posix_spawn, whose setsid is missing from conda's and other portable builds.
+        process = subprocess.Popen(argv, start_new_session=True, close_fds=False)
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
@@ -87,9 +86,9 @@ def _main(inherited: int, argv: list[str]) -> int:
         nowhere = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1):  # so that each side sees the other close them
             os.dup2(nowhere, stream)
-        return _wait(command, lifeline, signals)
+        return _wait(process.pid, lifeline, signals)
     finally:
-        _kill_tree(command)
+        _kill_tree(process.pid)
 
 
 if __name__ == "__main__":
