@@ -18,7 +18,7 @@ def processor() -> str:
 def packages() -> list[str]:
     found = []
     requirements = Path(__file__).with_name("requirements.txt").read_text("utf-8")
-    for name in re.findall(r"^[\w-]+", requirements, re.MULTILINE):
+    for name in re.findall(r"^(?!matplotlib)[\w-]+", requirements, re.MULTILINE):
         with suppress(PackageNotFoundError):
             found.append(f"{name} {version(name)}")
     return found

@@ -7,14 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from statistics import median
 
 from benchmarks import workloads
 from benchmarks.environment import ROOT, variables
-from benchmarks.workloads import Cell, Workload
+from benchmarks.workloads import Best, Cell, Target, Workload
 
-ROUNDS = 15
-CELL_SECONDS = 6.0
+CELL_SECONDS = 1.5
 """A cell that has taken this long sits out the remaining rounds."""
+
+DECISIVE_SECONDS, DECISIVE_SAMPLES = 8.0, 3
+"""One that a target depends on goes on until it has had both of these."""
 
 
 @dataclass
@@ -24,6 +27,27 @@ class Results:
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason, by contestant."""
     failed: list[str] = field(default_factory=list)
+    machine: str = ""
+
+    def cells(self, target: Target) -> list[Cell]:
+        """A target's own cell and then its base, if it has one. Empty if either has no figure."""
+        base = target.base
+        if isinstance(base, Best):
+            measured = [it for it in base.contestants if (it, base.case) in self.samples]
+            if not measured:
+                return []
+            base = min(((it, base.case) for it in measured), key=self.figure)
+        cells = [target.cell] if base is None else [target.cell, base]
+        return cells if all(cell in self.samples for cell in cells) else []
+
+    def figure(self, cell: Cell) -> float:
+        return median(self.samples[cell])
+
+    def needs_more(self, cell: Cell, seconds_spent: float) -> bool:
+        targets = [it for it in self.workload.targets if it.limit is not None]
+        if any(cell in self.cells(target) for target in targets):
+            return seconds_spent < DECISIVE_SECONDS or len(self.samples[cell]) < DECISIVE_SAMPLES
+        return seconds_spent < CELL_SECONDS
 
 
 def measure(name: str, contestants: Sequence[str], python: str, url: str, quick: bool) -> Results:
@@ -40,8 +64,9 @@ def measure(name: str, contestants: Sequence[str], python: str, url: str, quick:
                 workers[contestant] = worker
 
         cells = [(contestant, case) for case in cases for contestant in workers]
-        for cell in cells * (1 if quick else ROUNDS):
-            if spent[cell] < CELL_SECONDS and cell[0] not in results.failed:
+        cells = [cell for cell in cells if cell not in workload.left_out]
+        for cell in cells * (1 if quick else workload.rounds):
+            if results.needs_more(cell, spent[cell]) and cell[0] not in results.failed:
                 began = time.monotonic()
                 if (figure := _sample(workers[cell[0]], cell, results)) is not None:
                     results.samples.setdefault(cell, []).append(figure)

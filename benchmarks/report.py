@@ -2,27 +2,30 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mode
 
 from benchmarks.measuring import Results
-from benchmarks.workloads import Cell, Target, Workload
+from benchmarks.workloads import Best, Cell, Target, Workload
 
 BEGIN, END = "<!-- begin: written by python -m benchmarks --write -->", "<!-- end -->"
 
 
-def render(machine: str, measured: Sequence[Results]) -> str:
+def render(measured: Sequence[Results]) -> str:
+    machine = mode(results.machine for results in measured)
     sections = [machine]
     verdicts = [
         _verdict(results, target)
         for results in measured
         for target in results.workload.targets
-        if target.cell in results.samples and target.base in results.samples
+        if results.cells(target)
     ]
     if verdicts:
-        head = ["Work", "Figure", "Against", "At most", "Measured", "By lowest samples", "Target"]
+        head = ["Work", "Figure", "Against", "Target", "Measured", "By lowest samples", "Verdict"]
         sections += ["### Targets", _table(head, verdicts)]
     for results in measured:
         sections += [f"### {results.workload.title}", *_figures(results)]
+        if results.machine != machine:
+            sections.append(f"This table is from {results.machine}")
     return "\n\n".join(sections)
 
 
@@ -40,7 +43,7 @@ def _figures(results: Results) -> list[str]:
     labels = workload.contestants
     cases = [case for case in workload.cases if any((name, case) in samples for name in labels)]
     rows = [
-        [label, *(_figure(samples.get((name, case))) for case in cases)]
+        [label, *(_figure(results, (name, case)) for case in cases)]
         for name, label in labels.items()
         if any((name, case) in samples for case in cases)
     ]
@@ -49,23 +52,34 @@ def _figures(results: Results) -> list[str]:
     return blocks + [f"{labels[name]} failed: see its traceback." for name in results.failed]
 
 
-def _figure(samples: list[float] | None) -> str:
-    if not samples:
-        return "failed"
-    middle = median(samples)
-    return f"{middle:,.{1 if middle < 100 else 0}f} ({len(samples)})"
+def _figure(results: Results, cell: Cell) -> str:
+    if cell not in results.samples:
+        return "failed" if cell[0] in results.failed else ""
+    middle = results.figure(cell)
+    return f"{middle:,.{1 if abs(middle) < 100 else 0}f} ({len(results.samples[cell])})"
 
 
 def _verdict(results: Results, target: Target) -> list[str]:
-    ours, base = results.samples[target.cell], results.samples[target.base]
-    ratio = median(ours) / median(base)
-    return [
-        results.workload.title.partition(":")[0],
-        _name(results.workload, target.cell),
-        _name(results.workload, target.base),
-        *(f"{value:.2f}" for value in (target.limit, ratio, min(ours) / min(base))),
-        "met" if ratio <= target.limit else "**missed**",
-    ]
+    workload, limit = results.workload, target.limit
+    cell, *bases = results.cells(target)
+    measured, lowest, against = results.figure(cell), min(results.samples[cell]), ""
+    for base in bases:
+        measured, lowest = measured / results.figure(base), lowest / min(results.samples[base])
+        against = _name(workload, base) + (
+            " (the best peer)" if isinstance(target.base, Best) else ""
+        )
+
+    def worded(value: float) -> str:
+        if not bases:
+            return f"{value:,.0f}"
+        return f"{1 / value:.2f} times under" if limit and limit < 1 else f"{value:.2f} times"
+
+    aim, verdict = "none", ""
+    if limit is not None:
+        aim = f"{1 / limit:g} times under" if limit < 1 else f"at most {limit:g}"
+        verdict = "met" if measured <= limit else "**missed**"
+    work = workload.title.partition(":")[0]
+    return [work, _name(workload, cell), against, aim, worded(measured), worded(lowest), verdict]
 
 
 def _name(workload: Workload, cell: Cell) -> str:

@@ -1,75 +1,143 @@
-"""The model: a Chat Completions server on loopback, in a thread of the measuring command.
+"""The model: a server on loopback, in a thread of the measuring command.
 
-It keeps no state. The model's name says what the job is, and the history how far it has come.
+The model's name says what the job is, and the history how far it has come. All that is kept are the
+replies of a job with many runs, until every run has asked: so the runs overlap on every turn.
 """
 
+import asyncio
 import json
+import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
-from uuid import uuid4
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 
-from benchmarks.job import WORD, Job, record
+from benchmarks import formats
+from benchmarks.job import Job, record
+
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
 @contextmanager
-def serving() -> Iterator[str]:
-    """Serve for the length of the block, and give the base URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+def serving(patience: float = 120) -> Iterator[str]:
+    """Serve for the length of the block, and give the base URL.
+
+    A request is refused once it has waited `patience` seconds for those of the other runs.
+    """
+    _allow_many_files()
+    started: Future[tuple[int, asyncio.Future[None]]] = Future()
+
+    async def serve() -> None:
+        loop, lobby = asyncio.get_running_loop(), _Lobby(patience)
+        listening = loop.create_server(lambda: _Connection(lobby), "127.0.0.1", 0, backlog=4096)
         try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+            server = await listening
+        except OSError as error:
+            started.set_exception(error)
+            return
+        stopped = loop.create_future()
+        started.set_result((server.sockets[0].getsockname()[1], stopped))
+        await stopped
+        server.close()
+        for transport in lobby.connected:
+            transport.abort()
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),), daemon=True)
+    thread.start()
+    port, stopped = started.result()
+    try:
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        stopped.get_loop().call_soon_threadsafe(stopped.set_result, None)
+        thread.join()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+def _allow_many_files() -> None:
+    """A usual limit is 256 or 1,024. The contestants' processes inherit the new one."""
+    with suppress(ImportError, ValueError):
+        import resource
 
-    def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < 4096:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (4096, hard))
+
+
+class _Lobby:
+    """Where the replies of a job wait for each other."""
+
+    def __init__(self, patience: float) -> None:
+        self.connected: set[asyncio.Transport] = set()
+        self._patience = patience
+        self._held: defaultdict[Job, dict[asyncio.Transport, bytes]] = defaultdict(dict)
+
+    def answer(self, job: Job, transport: asyncio.Transport, response: bytes) -> None:
+        held = self._held[job]
+        held[transport] = response
+        if len(held) == job.runs:
+            for waiting, its_own in self._held.pop(job).items():
+                waiting.write(its_own)
+            held.clear()
+        elif len(held) == 1:
+            asyncio.get_running_loop().call_later(self._patience, self._give_up, job, held)
+
+    def leave(self, transport: asyncio.Transport) -> None:
+        self.connected.discard(transport)
+        for job, held in list(self._held.items()):
+            if held.pop(transport, None) and not held:
+                del self._held[job]
+
+    def _give_up(self, job: Job, held: dict[asyncio.Transport, bytes]) -> None:
+        if held:
+            for waiting in self._held.pop(job):
+                waiting.write(_refusal(f"Only {len(held)} of {job.runs} runs overlapped."))
+            held.clear()
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, lobby: _Lobby) -> None:
+        self._lobby, self._received = lobby, bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self._transport = transport
+        self._lobby.connected.add(transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._lobby.leave(self._transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        if (end := self._received.find(b"\r\n\r\n")) < 0:
+            return
+        head = bytes(self._received[:end])
+        length = _LENGTH.search(head)
+        if len(self._received) < end + 4 + (int(length[1]) if length else 0):
+            return
+        body, self._received = self._received[end + 4 :], bytearray()
         try:
-            status, kind, body = "200 OK", "text/event-stream", _stream(request)
-        except ValueError as error:
-            status, kind = "400 Bad Request", "application/json"
-            body = json.dumps({"error": {"message": str(error)}})
-        head = f"HTTP/1.1 {status}\r\ncontent-type: {kind}\r\ncontent-length: {len(body)}"
-        self.wfile.write(f"{head}\r\n\r\n{body}".encode("ascii"))
+            job, stream = _reply(head.split()[1].decode(), body)
+        except (ValueError, LookupError, TypeError) as error:
+            self._transport.write(_refusal(repr(error)))
+        else:
+            self._lobby.answer(job, self._transport, _http("200 OK", "text/event-stream", stream))
 
 
-def _stream(request: dict[str, Any]) -> str:
-    job = Job.of(request["model"])
-    results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
-    if results != [record(number) for number in range(len(results))]:
+def _reply(path: str, body: bytearray) -> tuple[Job, str]:
+    format, request = formats.BY_PATH[path], json.loads(body)
+    job, results = Job.of(request["model"]), format.results(request)
+    if results != [record(number, job.size) for number in range(len(results))]:
         raise ValueError("The request does not hold every tool result so far.")
-    if not (request.get("stream") and request.get("tools")):
-        raise ValueError("The request must offer the tool and ask for a stream.")
-
-    if len(results) < job.calls:
-        deltas, finish = _call(len(results)), "tool_calls"
-    else:
-        deltas, finish = [{"content": WORD}] * job.words, "stop"
-    steps = [({"role": "assistant", "content": ""}, None), *((it, None) for it in deltas)]
-    chunks: list[dict[str, Any]] = [
-        {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
-        for delta, reason in [*steps, ({}, finish)]
-    ]
-    usage = {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30}
-    chunks.append({"choices": [], "usage": usage})
-    reply = {"id": uuid4().hex, "object": "chat.completion.chunk", "created": 1, "model": job.model}
-    events = [*(json.dumps(reply | chunk) for chunk in chunks), "[DONE]"]
-    return "".join(f"data: {event}\n\n" for event in events)
+    if not request.get("stream") or len(request.get("tools", ())) != job.tools:
+        raise ValueError("The request must offer every tool and ask for a stream.")
+    number = len(results) if len(results) < job.calls else None
+    return job, "".join(format.reply(formats.Turn(job.model, number, job.words, len(body) // 4)))
 
 
-def _call(number: int) -> list[dict[str, Any]]:
-    """A tool call in three deltas: its name, and its arguments in two halves."""
-    named = {"name": "fetch_record", "arguments": ""}
-    pieces: list[dict[str, Any]] = [
-        {"id": f"call_{number}", "type": "function", "function": named},
-        {"function": {"arguments": '{"number":'}},
-        {"function": {"arguments": f"{number}}}"}},
-    ]
-    return [{"tool_calls": [{"index": 0, **piece}]} for piece in pieces]
+def _refusal(message: str) -> bytes:
+    return _http("400 Bad Request", "application/json", json.dumps({"error": {"message": message}}))
+
+
+def _http(status: str, kind: str, body: str) -> bytes:
+    head = f"HTTP/1.1 {status}\r\ncontent-type: {kind}\r\ncontent-length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode("ascii")

@@ -1,12 +1,16 @@
+from typing import Any
+
 import agents
 from openai import AsyncOpenAI
 
+from benchmarks.contestants import TIMEOUT
 from benchmarks.job import NO_LIMIT, PROMPT, Runner, fetch_record
 
 
-def build(url: str, model: str) -> Runner:
+def build(url: str, model: str, http_client: Any = None) -> Runner:
     agents.set_tracing_disabled(True)
-    chat = agents.OpenAIChatCompletionsModel(model, AsyncOpenAI(base_url=url, api_key="none"))
+    client = AsyncOpenAI(base_url=url, api_key="none", http_client=http_client, timeout=TIMEOUT)
+    chat = agents.OpenAIChatCompletionsModel(model, client)
     agent = agents.Agent(name="fetcher", model=chat, tools=[agents.function_tool(fetch_record)])
 
     async def streamed_text() -> str:

@@ -110,6 +110,7 @@ WORKLOAD = Workload(
     },
     cases=(CALL, EXECUTION),
     prepare=prepare,
+    rounds=7,
     targets=[
         Target(("lite_agent", CALL), ("monty_async", CALL), 1.5),
         Target(("lite_agent", EXECUTION), ("monty_async", EXECUTION), 3),

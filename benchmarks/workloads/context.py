@@ -65,5 +65,6 @@ WORKLOAD = Workload(
     cases=(100, 500, 5000),
     column="{:,} turns",
     prepare=prepare,
+    rounds=5,
     targets=[Target((name, 5000), (name, 500), 1.2) for name in WINDOWS],
 )

@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from statistics import median
 
+from benchmarks import borrowing
 from benchmarks.workloads import Target, Trial, Workload
-from benchmarks.workloads.storage import _borrowed, check
+from benchmarks.workloads.storage import check
 
 PATTERN = r"def needle_\d+\("
 SOURCE = "".join(f"def function_{it}(value):\n    return value + {it}\n\n" for it in range(40))
@@ -19,7 +20,7 @@ MATCHES = 50
 @cache
 def tree(files: int) -> Path:
     """Files of 1.8 kB, 50 to a folder. Few match, so that no search can stop early."""
-    root = Path(_borrowed("folder")[1], str(files))
+    root = borrowing.folder() / str(files)
     for number in range(files):
         path = root / f"package{number // 2500}" / f"module{number // 50}" / f"file{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,5 +70,6 @@ WORKLOAD = Workload(
     cases=[100, 50_000],
     column="{:,} files",
     prepare=prepare,
+    rounds=5,
     targets=[Target(("lite_agent", 50_000), ("ripgrep", 50_000), 2)],
 )

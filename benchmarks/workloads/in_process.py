@@ -1,36 +1,36 @@
-"""The kernel alone: the job of the HTTP workload, with `FakeProvider` for a model."""
+"""The loop alone: the job of the HTTP workload with a fake for a model, and no stream to read."""
 
-from functools import partial
+from benchmarks.contestants import PEERS, scripted
+from benchmarks.job import Job
+from benchmarks.workloads import Best, Target, Trial, Workload
 
-from benchmarks.job import NO_LIMIT, WORD, Job, fetch_record
-from benchmarks.workloads import Target, Trial, Workload
-
-CONTESTANTS = {"lite_agent": "lite-agent", "lite_agent_memory": "lite-agent, `MemoryCheckpointer`"}
+OURS = {
+    "lite_agent": "lite-agent",
+    "lite_agent_events": "lite-agent, every event read",
+    "lite_agent_memory": "lite-agent, `MemoryCheckpointer`",
+}
 
 
 def prepare(contestant: str, turns: int, url: str) -> Trial:
-    from benchmarks.contestants.lite_agent import streamed_text
-    from lite_agent import Agent, tool
-    from lite_agent.strategies import MemoryCheckpointer
-    from lite_agent.testing import FakeProvider, call
-
-    job, tools = Job(calls=turns - 1), [tool(fetch_record)]
-    calls = [call("fetch_record", number=number) for number in range(job.calls)]
+    job = Job(calls=turns - 1)
+    run = scripted.build(contestant, job)
 
     async def trial() -> float:
-        model = FakeProvider([*calls, WORD])
-        checkpointer = MemoryCheckpointer() if contestant == "lite_agent_memory" else None
-        agent = Agent(model, tools=tools, checkpointer=checkpointer, max_turns=NO_LIMIT)
-        return await job.cpu_seconds(partial(streamed_text, agent)) / turns * 1e6
+        return await job.cpu_seconds(run) / turns * 1e6
 
     return trial
 
 
 WORKLOAD = Workload(
     title="In-process: µs of CPU a turn",
-    contestants=CONTESTANTS,
+    contestants=OURS | PEERS,
     cases=(10, 100, 1000, 10_000),
     column="{:,} turns",
     prepare=prepare,
-    targets=[Target((name, 1000), (name, 10), 1.3) for name in CONTESTANTS],
+    left_out=[(name, turns) for name in PEERS for turns in (1000, 10_000)],
+    targets=[
+        Target(("lite_agent", 10), Best(PEERS, 10), 1 / 10),
+        Target(("lite_agent", 100), Best(PEERS, 100), 1 / 10),
+        Target(("lite_agent", 10_000), ("lite_agent", 100), 1.2),
+    ],
 )

@@ -2,12 +2,11 @@
 
 import time
 from itertools import count
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from benchmarks import borrowing
 from benchmarks.workloads import Trial, Workload
-from benchmarks.workloads.storage import _borrowed
 
 KINDS = {
     "lite_agent": "lite-agent",
@@ -65,7 +64,7 @@ def prepare(kind: str, size: int, url: str) -> Trial:
 
     policy = Policy(rules=[rule(kind, it, "deny" if it % 2 else "allow") for it in range(size)])
     deciding, serials = size - 2, count()
-    workdir = Path(_borrowed("folder")[1])
+    workdir = borrowing.folder()
     (workdir / f"part{deciding}/src").mkdir(parents=True, exist_ok=True)
     (workdir / f"part{deciding}/src/main.py").touch()
 
@@ -89,4 +88,5 @@ WORKLOAD = Workload(
     cases=(10, 1000),
     column="{:,} rules",
     prepare=prepare,
+    rounds=5,
 )

@@ -3,14 +3,28 @@
 The second case charges a library for what it leaves to be imported on first use.
 """
 
+import re
 import subprocess
 import sys
+from collections import Counter
+from importlib import import_module
 
-from benchmarks import contestants
-from benchmarks.workloads import Trial, Workload
+from benchmarks import contestants, profiling
+from benchmarks.workloads import Target, Trial, Workload
+
+IMPORT, REPLY = "Import", "Import and first reply"
+
+HELP = """
+from lite_agent.cli import main
+try:
+    main(["--help"])
+except SystemExit as end:
+    assert not end.code
+"""
 
 IMPORTS = {
     "lite_agent": "from lite_agent import Agent, tool",
+    "lite_agent_help": HELP,
     "httpx_floor": "import httpx",
     "openai_typed": "from openai import AsyncOpenAI",
     "agno": "from agno.agent import Agent",
@@ -35,20 +49,54 @@ os._exit(0)
 """
 
 
-def prepare(contestant: str, case: str, url: str) -> Trial:
-    contestants.load(contestant)  # so that one that is not installed is skipped
+def program(contestant: str, case: str, url: str) -> str:
     first_reply = FIRST_REPLY.format(contestant=contestant, url=url)
-    program = TIMED.format(code=IMPORTS[contestant] if case == "Import" else first_reply)
+    return TIMED.format(code=IMPORTS[contestant] if case == IMPORT else first_reply)
+
+
+def prepare(contestant: str, case: str, url: str) -> Trial:
+    # So that one that is not installed is skipped.
+    import_module(f"benchmarks.contestants.{contestant.removesuffix('_help')}")
+    command = [sys.executable, "-c", program(contestant, case, url)]
 
     async def trial() -> float:
-        return float(subprocess.check_output([sys.executable, "-c", program]).split()[-1]) * 1e3
+        printed = subprocess.check_output(command, text=True)
+        if contestant == "lite_agent_help" and not printed.startswith("usage: lite-agent"):
+            raise RuntimeError(f"The work was not done: the command printed {printed!r:.80}.")
+        return float(printed.split()[-1]) * 1e3
 
     return trial
 
 
+def profile(contestant: str, case: str, url: str) -> str:
+    """The time of each module's import, less that of the modules that it imports."""
+    command = [sys.executable, "-X", "importtime", "-c", program(contestant, case, url)]
+    for _ in range(2):  # the first caches the bytecode
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    packages: Counter[str] = Counter()
+    modules: Counter[str] = Counter()
+    for micros, name in re.findall(r"(\d+) \| +\d+ \| +(\S+)", lines.rpartition("| site\n")[2]):
+        packages[profiling.package_of(name)] += int(micros)
+        modules[name] += int(micros)
+    total = packages.total()
+    tables = (
+        profiling.shares("Package", packages, total),
+        profiling.shares("Module", modules, total),
+    )
+    return "\n\n".join([f"Imports took {total / 1e3:.0f} ms on the clock.", *tables])
+
+
+LABELS = contestants.LABELS | {"lite_agent_help": "`lite-agent --help`"}
+
 WORKLOAD = Workload(
     title="Start-up: ms of CPU",
-    contestants={name: contestants.LABELS[name] for name in IMPORTS},
-    cases=("Import", "Import and first reply"),
+    contestants={name: LABELS[name] for name in IMPORTS},
+    cases=(IMPORT, REPLY),
     prepare=prepare,
+    profile=profile,
+    left_out=[("lite_agent_help", REPLY)],
+    targets=[
+        Target((name, IMPORT), ("pydantic_ai", IMPORT), 1 / 8)
+        for name in ("lite_agent", "lite_agent_help")
+    ],
 )

@@ -1,18 +1,14 @@
 """The checkpointers: whether a cost grows with the log, and what a turn takes up on disk."""
 
 import json
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from itertools import count, repeat
-from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchmarks import borrowing
 from benchmarks.job import NO_LIMIT, PROMPT, WORD, fetch_record, record
 from benchmarks.workloads import Target, Trial, Workload
 
@@ -39,12 +35,12 @@ class Storage:
 
             if lacking():
                 raise ModuleNotFoundError(name="psycopg or postgres")
-            url, schema = _borrowed("server")[1], f"bench{next(_names)}"
+            url, schema = borrowing.postgres_url(), f"bench{next(_names)}"
             sql(url, f"CREATE SCHEMA {schema}")
             self.url = f"{url}?options=-csearch_path%3D{schema}"
             self.store = strategies.PostgresCheckpointer(self.url)
         elif self.kind:
-            self.folder = Path(_borrowed("folder")[1], str(next(_names)))
+            self.folder = borrowing.folder() / str(next(_names))
             kinds = {"file": strategies.FileCheckpointer, "sqlite": strategies.SQLiteCheckpointer}
             self.store = kinds[self.kind](self.folder / "sessions")
 
@@ -178,36 +174,14 @@ def prepare(contestant: str, case: str, url: str) -> Trial:
     return trial
 
 
-@cache
-def _borrowed(what: str) -> tuple[object, str]:
-    """A folder or a server from another process, which clears it away when this one is killed."""
-    command, pipe = [sys.executable, "-m", __name__, what], subprocess.PIPE
-    lender = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True)
-    assert lender.stdout
-    return lender, lender.stdout.readline().strip()
-
-
-def _lend(what: str) -> None:
-    from tests.postgres import Server
-
-    with ExitStack() as stack:
-        if what == "server":
-            print(stack.enter_context(Server()).url, flush=True)
-        else:
-            print(stack.enter_context(tempfile.TemporaryDirectory()), flush=True)
-        sys.stdin.read()
-
-
 WORKLOAD = Workload(
     title="Storage: µs on the clock, and bytes of overhead",
     contestants=BACKENDS,
     cases=list(CASES),
     prepare=prepare,
+    rounds=5,
     targets=[
         Target((name, "Append at 100,000"), (name, "Append at 100 entries"), 1.5)
         for name in list(BACKENDS)[1:]
     ],
 )
-
-if __name__ == "__main__":
-    _lend(sys.argv[1])

@@ -1,0 +1,27 @@
+"""Whether a model call costs more among 1,000 runs, on 1,000 connections, than alone."""
+
+from benchmarks import contestants
+from benchmarks.job import Job
+from benchmarks.workloads import Target, Trial, Workload
+
+TURNS = 5
+
+
+def prepare(contestant: str, runs: int, url: str) -> Trial:
+    job = Job(calls=TURNS - 1, runs=runs)
+    run = contestants.build(contestant, url, job.model)
+
+    async def trial() -> float:
+        return await job.cpu_seconds(run) / (runs * TURNS) * 1e6
+
+    return trial
+
+
+WORKLOAD = Workload(
+    title="Concurrent runs: µs of CPU a model call",
+    contestants={name: contestants.OURS[name] for name in ("lite_agent", "lite_agent_aiohttp")},
+    cases=(1, 1000),
+    column="{:,} at once",
+    prepare=prepare,
+    targets=[Target(("lite_agent", 1000), ("lite_agent", 1), 1.5)],
+)

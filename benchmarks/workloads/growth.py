@@ -1,0 +1,66 @@
+"""Whether an agent keeps anything of the runs that it has finished.
+
+It counts the interpreter's live blocks of memory. One object leaked by each run would add 9,000.
+"""
+
+import gc
+import sys
+from collections.abc import Awaitable, Callable
+from functools import cache
+
+from benchmarks import contestants
+from benchmarks.contestants import scripted
+from benchmarks.job import Job
+from benchmarks.workloads import Target, Trial, Workload
+
+FINISHED = {"After 100 runs": 100, "After 1,000": 1000, "After 10,000": 10_000}
+ADDED = "Added from 1,000 to 10,000"
+CONTESTANTS = {
+    "lite_agent": "lite-agent, over HTTP",
+    "lite_agent_stack": "lite-agent, full stack, in-process",
+}
+
+
+@cache
+def counter(contestant: str, url: str) -> Callable[[int], Awaitable[int]]:
+    """Gives the live blocks after so many runs of one agent. Ask in rising order."""
+    if contestant == "lite_agent":
+        job = Job(calls=1, runs=20)
+        run = contestants.build(contestant, url, job.model)
+    else:
+        job = Job(calls=1)
+        run = scripted.build(contestant, job)
+    blocks: dict[int, int] = {}
+
+    async def blocks_after(runs: int) -> int:
+        if runs not in blocks:
+            for _ in range(max(blocks, default=0), runs, job.runs):
+                await job.cpu_seconds(run)
+            gc.collect()
+            blocks[runs] = sys.getallocatedblocks()
+        return blocks[runs]
+
+    return blocks_after
+
+
+def prepare(contestant: str, case: str, url: str) -> Trial:
+    blocks_after = counter(contestant, url)
+
+    async def trial() -> float:
+        if case != ADDED:
+            return await blocks_after(FINISHED[case])
+        before = await blocks_after(1000)
+        return await blocks_after(10_000) - before
+
+    return trial
+
+
+WORKLOAD = Workload(
+    title="Finished runs: live blocks of memory",
+    contestants=CONTESTANTS,
+    cases=(*FINISHED, ADDED),
+    prepare=prepare,
+    rounds=1,
+    # No growth: a tenth of the smallest leak, which leaves room for caches to fill and turn over.
+    targets=[Target((name, ADDED), None, 900) for name in CONTESTANTS],
+)
