@@ -1,13 +1,16 @@
 """The benchmarks run and check their work. No test here looks at a time."""
 
+import asyncio
 import re
 import subprocess
 import sys
+from itertools import product
 
 import httpx
 import pytest
 
-from benchmarks import environment, report, workloads
+from benchmarks import contestants, environment, report, workloads
+from benchmarks.__main__ import publish
 from benchmarks.job import WORD, Job, fetch_record
 from benchmarks.measuring import Results, measure
 from benchmarks.server import serving
@@ -18,20 +21,50 @@ def command(*arguments):
     return subprocess.run(words, cwd=environment.ROOT, capture_output=True, encoding="utf-8")
 
 
+@pytest.fixture(scope="module")
+def url():
+    with serving(patience=0.05) as url:
+        yield url
+
+
 @pytest.mark.slow
-def test_a_quick_run_gives_a_figure_in_every_workload():
-    done = command("--quick", "--only", "lite_agent", "lite_agent_memory", "httpx_floor")
+def test_a_quick_run_gives_figures_and_a_verdict():
+    done = command("--quick", "--workloads", "http", "--only", "lite_agent", "httpx_floor")
     assert done.returncode == 0, done.stderr
-    assert len(re.findall(r"\| lite-agent \| [\d,.]+ \(1\) \|", done.stdout)) == len(
-        workloads.names()
-    )
-    assert "| Bare loop, httpx (the floor) |" in done.stdout
-    assert "| lite-agent, `MemoryCheckpointer` |" in done.stdout
+    assert re.search(r"\| lite-agent \| [\d,.]+ \(1\) \|", done.stdout)
+    assert "| Bare loop, httpx (the floor), 10 turns | at most 1.2 |" in done.stdout
 
 
-def test_a_partial_run_cannot_replace_the_published_tables():
-    done = command("--quick", "--write")
-    assert done.returncode == 2 and "needs a full run" in done.stderr
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["", "_anthropic", "_responses", "_stack"])
+def test_overlapping_runs_do_the_job_in_every_format(variant, tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.borrowing.folder", lambda: tmp_path)
+    job = Job(calls=2, words=3, runs=3)
+    with serving() as url:
+        run = contestants.build(f"lite_agent{variant}", url, job.model)
+
+        async def work():
+            async with run.args[0]:
+                return await job.cpu_seconds(run)
+
+        assert asyncio.run(work()) > 0
+
+
+@pytest.mark.parametrize("name", workloads.names())
+def test_every_target_names_cells_that_are_measured(name):
+    workload = workloads.load(name)
+    cells = set(product(workload.contestants, workload.cases)) - set(workload.left_out)
+    results = Results(workload, {cell: [1] for cell in cells})
+    assert cells and all(results.cells(target) for target in workload.targets)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [(["--quick", "--write"], "whole tables"), (["--profile", "http", "agno", "7"], "'100'")],
+)
+def test_options_that_make_no_sense_are_refused(arguments, complaint):
+    done = command(*arguments)
+    assert done.returncode == 2 and complaint in done.stderr
 
 
 def test_a_missing_contestant_is_skipped_and_a_broken_one_fails(capfd):
@@ -60,25 +93,41 @@ async def test_work_that_was_not_done_has_no_figure(calls, text):
         await Job(calls=2).cpu_seconds(run)
 
 
-def test_the_server_refuses_a_history_that_was_cut_short():
-    messages = [{"role": "tool", "content": "record 0"}]
-    with serving() as url:
-        request = {"model": Job(2).model, "messages": messages}
-        response = httpx.post(f"{url}/chat/completions", json=request, trust_env=False)
+@pytest.mark.parametrize(
+    ("path", "history"),
+    [
+        ("chat/completions", {"messages": [{"role": "tool", "content": "cut"}]}),
+        ("messages", {"messages": [{"content": [{"type": "tool_result", "content": "cut"}]}]}),
+        ("responses", {"input": [{"type": "function_call_output", "output": "cut"}]}),
+    ],
+)
+def test_the_server_refuses_a_history_that_was_cut_short(path, history, url):
+    request = {"model": Job(2).model, **history}
+    response = httpx.post(f"{url}/{path}", json=request, trust_env=False)
     assert response.status_code == 400 and "every tool result" in response.text
 
 
-@pytest.mark.parametrize(
-    ("ours", "verdict"), [(150, "1.50 | 1.00 | met"), (151, "1.51 | 1.00 | **missed**")]
-)
-def test_the_page_gets_the_verdict_and_keeps_its_prose(ours, verdict, tmp_path):
-    samples = {("lite_agent", 100): [100, ours, 900], ("httpx_floor", 100): [100]}
-    results = Results(workloads.load("http"), samples, skipped={"agno": "it is not installed"})
-    page = tmp_path / "page.md"
+def test_the_server_refuses_runs_that_do_not_overlap(url):
+    request = {"model": Job(runs=2).model, "messages": [], "stream": True, "tools": [{}]}
+    response = httpx.post(f"{url}/chat/completions", json=request, trust_env=False)
+    assert response.status_code == 400 and "Only 1 of 2 runs overlapped" in response.text
+
+
+@pytest.mark.parametrize(("agno", "verdict"), [(1201, "met"), (1199, "**missed**")])
+def test_a_target_is_held_against_the_best_peer(agno, verdict):
+    samples = {("lite_agent", 400): [100], ("agno", 400): [agno], ("langgraph", 400): [5000]}
+    text = report.render([Results(workloads.load("http"), samples)])
+    assert "| Agno, 400 turns (the best peer) | 12 times under |" in text
+    assert f"| {agno / 100:.2f} times under | {verdict} |" in text
+
+
+def test_measuring_again_replaces_one_table_and_keeps_the_rest_of_the_page(tmp_path):
+    page, file = tmp_path / "page.md", tmp_path / "figures.json"
     page.write_text(f"Above\n{report.BEGIN}\nstale\n{report.END}\nBelow\n")
-    report.write(page, report.render("A machine.", [results]))
+    for name, case, figure in [("rules", 10, 111), ("files", 100, 222), ("rules", 10, 333)]:
+        results = Results(workloads.load(name), {("lite_agent", case): [1, figure, 900]})
+        publish(name, results, sys.executable, page, file)
 
     text = page.read_text("utf-8")
-    assert f"| 1.50 | {verdict} |" in text and f"| lite-agent | {ours} (3) |" in text
-    assert "Agno was skipped: it is not installed." in text
+    assert "| 222 (3) |" in text and "| 333 (3) |" in text and "111" not in text
     assert text.startswith("Above\n") and text.endswith("Below\n") and "stale" not in text

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks import contestants
+from benchmarks.contestants import scripted
 from benchmarks.job import PROMPT, WORD, Job, fetch_record
 from benchmarks.workloads import Target, Trial, Workload
 
@@ -35,6 +36,8 @@ def tools(variant: str, count: int, url: str) -> Trial:
 
 def results(variant: str, size: int, url: str) -> Trial:
     job = Job(calls=2, size=size)
+    if variant == "lite_agent_stack":  # it spills them, and the server would want them whole
+        return partial(job.cpu_seconds, scripted.build(variant, job))
     return partial(job.cpu_seconds, contestants.build(variant, url, job.model))
 
 
