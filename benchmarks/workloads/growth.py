@@ -37,6 +37,7 @@ def counter(contestant: str, url: str) -> Callable[[int], Awaitable[int]]:
             for _ in range(max(blocks, default=0), runs, job.runs):
                 await job.cpu_seconds(run)
             gc.collect()
+            sys._clear_type_cache()  # it holds up to 4,096 names, which come and go
             blocks[runs] = sys.getallocatedblocks()
         return blocks[runs]
 
