@@ -4,6 +4,7 @@ It counts the interpreter's live blocks of memory. One object leaked by each run
 """
 
 import gc
+import json
 import sys
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -21,6 +22,16 @@ CONTESTANTS = {
 }
 
 
+def live_blocks() -> int:
+    """Two caches of fixed size are first put in a known state, or their filling would count."""
+    from pydantic_core import from_json
+
+    from_json(json.dumps([f"filler {it}" for it in range(200_000)]))  # it keeps 16,384 strings
+    gc.collect()
+    sys._clear_type_cache()
+    return sys.getallocatedblocks()
+
+
 @cache
 def counter(contestant: str, url: str) -> Callable[[int], Awaitable[int]]:
     """Gives the live blocks after so many runs of one agent. Ask in rising order."""
@@ -36,9 +47,7 @@ def counter(contestant: str, url: str) -> Callable[[int], Awaitable[int]]:
         if runs not in blocks:
             for _ in range(max(blocks, default=0), runs, job.runs):
                 await job.cpu_seconds(run)
-            gc.collect()
-            sys._clear_type_cache()  # it holds up to 4,096 names, which come and go
-            blocks[runs] = sys.getallocatedblocks()
+            blocks[runs] = live_blocks()
         return blocks[runs]
 
     return blocks_after
