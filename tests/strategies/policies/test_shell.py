@@ -165,6 +165,9 @@ async def test_settings_and_wrappers_are_allowed_by_rules_of_their_own():
         ("mkfs*", ["mkfs.ext4 a"], [], ["mk"]),
         ("./scripts/*", ["./scripts/a", "scripts/a b", "sh -e scripts/a"], [], ["ls"]),
         ("rm -rf /", ["rm -fr /", "rm -r -f a //", "rm / -Rf"], ["rm -rf $x"], ["rm -rf /a"]),
+        ("sed -i", ["sed -i.bak a", "sed -ni.bak a"], [], ["sed -n a-i"]),
+        ("curl -k", ["curl -4k a"], [], ["curl -4 a"]),
+        ("find * -delete", ["find . -delete"], [], ["find . -maxdepth 1 -ls"]),
         ("git push*", ["git -C a push"], ["git $x", "git stash push"], ['git commit -m "$x"']),
         ("git push --force", ["git push a b --force"], ["git push $x"], ["git push a"]),
         ("cat key", ["cat ./key", "cat -n a/../key"], ["cat *"], ["cat keys"]),
@@ -187,7 +190,7 @@ async def test_asking_about_a_command_does_not_cover_its_redirections():
         assert (await policy.check(None, call("bash", command=line))).effect == expected
 
 
-@pytest.mark.parametrize("pattern", ["curl * | sh", "a && b", "a 'open", "a >", "a $(b)"])
+@pytest.mark.parametrize("pattern", ["curl * | sh", "a && b", "a 'open", "a >", "a $(b)", "a\nb"])
 def test_a_pattern_that_could_never_match_is_refused(pattern):
     with pytest.raises(ConfigError, match="one simple command"):
         bash_command(pattern, "deny")

@@ -17,9 +17,12 @@ from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step, pro
 from lite_agent.strategies.policies.shell_syntax import analyse
 from lite_agent.strategies.policies.shell_words import Word
 
-_TOKEN = re.compile(r"""[0-9&]?>[>|]?|[0-9]?<|(?:[^\s<>;&|()'"\\]|\\.|'[^']*'|"[^"]*")+|(\S)""")
+_TOKEN = re.compile(r"""[0-9&]?>[>|]?|[0-9]?<|(?:[^\s<>;&|()'"\\]|\\.|'[^']*'|"[^"]*")+|(\S|\n)""")
 _SUBCOMMAND = re.compile(r"\w[\w-]*\*?")
 _SHORT_OPTIONS = re.compile(r"-[a-z]+\*?")
+_GROUP = re.compile(r"-[a-z0-9]++(?!-)")
+# Their options are words after one dash, so `-delete` is no group of letters.
+_NEVER_GROUP = ("ffmpeg", "find", "go", "java", "openssl", "terraform")
 
 
 class _CommandLine:
@@ -133,7 +136,7 @@ def _read(text: str) -> tuple[list[str], list[Setting]]:
     """A pattern's words and settings, or `ConfigError`."""
     words: list[str] = []
     settings: list[Setting] = []
-    tokens = _TOKEN.finditer(text)
+    tokens = _TOKEN.finditer(text.strip())
     for token in tokens:
         opens = re.fullmatch(r"[0-9&]?([<>])[>|]?", token[0])
         value = next(tokens, None) if opens else token
@@ -240,7 +243,8 @@ def _guards_words(globs: Sequence[str], words: Sequence[Word]) -> Match:
     if not fnmatchcase(name, globs[0]) and not _guards_word(folder, program):
         anywhere = globs[0].startswith("*") and not all(it.known for it in arguments)
         return None if anywhere else False
-    answers = [_has_option(it, arguments) for it in globs[1:] if it.startswith("-")]
+    letters = set() if name in _NEVER_GROUP else _option_letters(arguments)
+    answers = [_has_option(it, arguments, letters) for it in globs[1:] if it.startswith("-")]
     operands = [it for it in globs[1:] if not it.startswith("-") and it != "*"]
     if operands and operands[0] == globs[1] and _SUBCOMMAND.fullmatch(globs[1]):
         first = _any([_guards_word(globs[1], it) for it in _leading(arguments)])
@@ -249,12 +253,15 @@ def _guards_words(globs: Sequence[str], words: Sequence[Word]) -> Match:
     return _all([*answers, _has_in_order(operands, arguments)])
 
 
-def _has_option(glob: str, arguments: Sequence[Word]) -> Match:
-    if _SHORT_OPTIONS.fullmatch(glob):
-        texts = (it.text.casefold() for it in arguments)
-        letters = "".join(it for it in texts if _SHORT_OPTIONS.fullmatch(it))
-        if set(glob.rstrip("*")) <= set(letters):
-            return True
+def _option_letters(arguments: Sequence[Word]) -> set[str]:
+    """The short options, also of a group that ends in a value, as `-ni.bak` does."""
+    groups = (_GROUP.match(it.text.casefold()) for it in arguments)
+    return {letter for group in groups if group for letter in group[0]}
+
+
+def _has_option(glob: str, arguments: Sequence[Word], letters: set[str]) -> Match:
+    if _SHORT_OPTIONS.fullmatch(glob) and set(glob.rstrip("*")) <= letters:
+        return True
     return _any([_guards_word(form, it) for it in arguments for form in (glob, f"{glob}=*")])
 
 
