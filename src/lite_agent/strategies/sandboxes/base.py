@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -18,7 +17,6 @@ from lite_agent.strategies.sandboxes.programs import program
 from lite_agent.strategies.sandboxes.settings import LIMITS, SandboxSettings, StrPath
 
 _HARMLESS = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TZ", "LANG", "LANGUAGE", "LC_*")
-_PROBE_SECONDS = 20
 
 
 class BaseSandbox:
@@ -78,18 +76,3 @@ class BaseSandbox:
             del limits["RLIMIT_DATA"]
         options += tuple(f"{limit}={value}" for limit, value in limits.items() if value)
         return (*program("launcher"), *options, "--", *argv) if options else tuple(argv)
-
-
-def probe(argv: Sequence[str], advice: str) -> None:
-    """Run a sandbox's program on a trivial command, and raise `SandboxError` if that fails."""
-    try:
-        done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=_PROBE_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = getattr(error, "strerror", None) or "it hangs"
-    else:
-        if done.returncode == 0:
-            return
-        cause = done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
-    raise SandboxError(f"The sandbox {argv[0]} does not work here ({cause}). {advice}")

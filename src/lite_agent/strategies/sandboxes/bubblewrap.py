@@ -14,14 +14,12 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from lite_agent.core.values import Command
-from lite_agent.strategies.sandboxes.base import BaseSandbox, probe
 from lite_agent.strategies.sandboxes.beside import beside
-from lite_agent.strategies.sandboxes.domains import Domains
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.mounts import Mounts
+from lite_agent.strategies.sandboxes.native import NativeSandbox
 from lite_agent.strategies.sandboxes.paths import Paths
-from lite_agent.strategies.sandboxes.proxy import Proxy, Resolver
-from lite_agent.strategies.sandboxes.settings import SandboxSettings, StrPath
+from lite_agent.strategies.sandboxes.proxy import Proxy
 
 # Not --unshare-all, which goes on without a user namespace where it cannot have one.
 _ISOLATION = (
@@ -36,28 +34,15 @@ _PROXY_PORT = 31280
 _PROXY_SOCKET = "/dev/proxy.sock"  # /dev is the one folder that is the sandbox's own in every case
 
 
-class BubblewrapSandbox(BaseSandbox):
+class BubblewrapSandbox(NativeSandbox):
     """Confines commands with Linux namespaces. It needs bubblewrap 0.5 or later.
 
-    `executable` is looked for on `PATH`. `resolver` gives the proxy the addresses of a name.
+    `executable` is by default `bwrap` on `PATH`. `resolver` gives the proxy a name's addresses.
     """
 
-    def __init__(
-        self,
-        settings: SandboxSettings | None = None,
-        *,
-        executable: StrPath = "bwrap",
-        resolver: Resolver | None = None,
-    ) -> None:
-        super().__init__(settings)
-        self._executable = os.fspath(executable)
-        self._resolver = resolver
-        self._works = False
+    _EXECUTABLE = "bwrap"
 
-    def check(self) -> None:
-        """Raise `SandboxError` if bubblewrap does not work here. This blocks for a moment."""
-        if self._works:
-            return
+    def _try_out(self) -> None:
         if sys.platform != "linux":
             raise SandboxError(f"The bubblewrap sandbox needs Linux, and this is {sys.platform}.")
         found = shutil.which(self._executable)
@@ -68,18 +53,16 @@ class BubblewrapSandbox(BaseSandbox):
             )
         self._executable = os.path.abspath(found)
         mounts = ("--ro-bind", "/", "/", "--proc", "/proc", "--perms", "0755", "--tmpfs", "/dev")
-        probe(
-            (self._executable, *_ISOLATION, *mounts, "/bin/sh", "-c", ":"),
+        self._probe(
+            (*_ISOLATION, *mounts, "/bin/sh", "-c", ":"),
             "It needs version 0.5 or later, and user namespaces, which a container or an "
             "AppArmor profile may forbid.",
         )
-        self._works = True
 
     @asynccontextmanager
     async def confine(self, command: Command, /) -> AsyncIterator[Command]:
         """Give a command that runs `command` confined. It must have ended when the block does."""
-        if not self._works:
-            await anyio.to_thread.run_sync(self.check)
+        await self._check_in_thread()
         cwd = self._cwd(command)
         env = self._environment(command) | {"TMPDIR": "/tmp"}
         relay = [f"relay={_PROXY_PORT}:{_PROXY_SOCKET}"] if self.settings.allow_domains else []
@@ -96,8 +79,7 @@ class BubblewrapSandbox(BaseSandbox):
                     )
             options = [*_ISOLATION, *mounts.arguments(), "--chdir", str(cwd)]
             if relay:
-                domains = Domains(self.settings.allow_domains, self.settings.deny_domains)
-                proxy = Proxy(domains, self._resolver)
+                proxy = self._proxy()
                 options += ["--ro-bind", await _serve(proxy, stack), _PROXY_SOCKET]
                 env |= proxy.environment(_PROXY_PORT)
             # The loader would act on these in bubblewrap itself, before anything is confined.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,12 +12,10 @@ import anyio
 from anyio.abc import SocketAttribute, SocketListener
 
 from lite_agent.core.values import Command
-from lite_agent.strategies.sandboxes.base import BaseSandbox, probe
 from lite_agent.strategies.sandboxes.beside import beside
-from lite_agent.strategies.sandboxes.domains import Domains
+from lite_agent.strategies.sandboxes.native import NativeSandbox
 from lite_agent.strategies.sandboxes.paths import Paths, within
-from lite_agent.strategies.sandboxes.proxy import Proxy, Resolver
-from lite_agent.strategies.sandboxes.settings import SandboxSettings, StrPath
+from lite_agent.strategies.sandboxes.proxy import Proxy
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/etc", "/System/Library", "/System/Cryptexes", "/Library"),
@@ -40,37 +37,24 @@ _BASE = """\
 """
 
 
-class SeatbeltSandbox(BaseSandbox):
+class SeatbeltSandbox(NativeSandbox):
     """Confines commands with macOS's `sandbox-exec`. It has not been run on macOS.
 
-    `resolver` gives the proxy the addresses of a name.
+    `executable` is by default the system's own. `resolver` gives the proxy a name's addresses.
     """
 
-    def __init__(
-        self,
-        settings: SandboxSettings | None = None,
-        *,
-        executable: StrPath = "/usr/bin/sandbox-exec",
-        resolver: Resolver | None = None,
-    ) -> None:
-        super().__init__(settings)
-        self._executable = os.fspath(executable)
-        self._resolver = resolver
-        self._works = False
+    _EXECUTABLE = "/usr/bin/sandbox-exec"
 
-    def check(self) -> None:
-        """Raise `SandboxError` if Seatbelt does not work here. This blocks for a moment."""
-        if not self._works:
-            profile = f"{_BASE}\n(allow file-read*)"
-            advice = "It needs macOS, and cannot start inside another sandbox."
-            probe((self._executable, "-p", profile, "/usr/bin/true"), advice)
-            self._works = True
+    def _try_out(self) -> None:
+        self._probe(
+            ("-p", f"{_BASE}\n(allow file-read*)", "/usr/bin/true"),
+            "It needs macOS, and cannot start inside another sandbox.",
+        )
 
     @asynccontextmanager
     async def confine(self, command: Command, /) -> AsyncIterator[Command]:
         """Give a command that runs `command` confined. It must have ended when the block does."""
-        if not self._works:
-            await anyio.to_thread.run_sync(self.check)
+        await self._check_in_thread()
         cwd = self._cwd(command)
         paths = Paths.of(self.settings, (*_SYSTEM, sys.base_prefix))
         async with AsyncExitStack() as stack:
@@ -79,8 +63,7 @@ class SeatbeltSandbox(BaseSandbox):
             env = self._environment(command) | {"TMPDIR": str(scratch)}
             port = None
             if self.settings.allow_domains:
-                domains = Domains(self.settings.allow_domains, self.settings.deny_domains)
-                proxy = Proxy(domains, self._resolver)
+                proxy = self._proxy()
                 port = await _serve(proxy, stack)
                 env |= proxy.environment(port)
             # The loader would act on these in the supervisor, before anything is confined.
