@@ -55,6 +55,8 @@ async def test_nothing_is_created_until_a_write_succeeds(tmp_path):
     assert (await store.read(), await store.revision()) == ((), None)
     with pytest.raises(TaskError, match="no task '7'"):
         await store.create("A", "", ["7"])
+    with pytest.raises(TaskError, match=r"write \['17'\]"):
+        await store.create("A", "", "17")
     assert os.listdir(tmp_path) == []
 
 

@@ -45,7 +45,10 @@ async def test_tasks_are_issues_and_their_text_stays_text(bd):
 
 async def test_live(project):
     if not (shutil.which("bd") and (shutil.which("dolt") or os.environ.get("LITE_AGENT_TEST_BD"))):
-        pytest.skip("this needs bd and dolt; set LITE_AGENT_TEST_BD=1 if your bd embeds Dolt")
+        pytest.skip(
+            "this needs Dolt, which CI cannot install: Debian and conda-forge do not have it. "
+            "Put bd and dolt on PATH, or set LITE_AGENT_TEST_BD=1 if your bd embeds Dolt"
+        )
     init = ["bd", "init", "--prefix=live", "--skip-agents", "--skip-hooks"]
     subprocess.run(init, check=True, stdin=subprocess.DEVNULL)
     try:
@@ -87,6 +90,16 @@ async def test_ready_is_what_beads_calls_ready_and_others_writes_show(bd):
     assert listed["total"] == 56
     (held,) = [it for it in listed["tasks"] if not it["ready"]]
     assert (held["subject"], held["on_hold"]) == ("later", True)
+
+
+@slow
+async def test_an_issue_that_a_person_defers_is_news_and_stays_on_hold(bd):
+    store, id = Beads(), bd("create", "--silent", "a")
+    revision = await store.revision()
+    assert await store.revision() == revision
+    bd("defer", id)
+    assert await store.revision() != revision
+    assert (await store.update(id, TaskChange(subject="b"))).on_hold
 
 
 @slow

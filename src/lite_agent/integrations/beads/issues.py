@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict
 
-from lite_agent.sdk.tasks import Task, TaskChange, TaskError, TaskStatus
+from lite_agent.sdk.tasks import Task, TaskError, TaskStatus
 
 _MAX_TITLE_BYTES = 500
 _MAX_DESCRIPTION_BYTES = 65_535
@@ -54,11 +54,16 @@ def _status(issue: Issue) -> TaskStatus:
     return "in_progress" if issue.status in ("in_progress", "hooked") else "pending"
 
 
-def check_text(change: TaskChange) -> None:
+def is_blocked(tasks: Mapping[str, Task], task: Task) -> bool:
+    """Whether it waits for a task that is open."""
+    return any(tasks[id].is_open for id in task.blocked_by)
+
+
+def check_text(task: Task) -> None:
     """Refuse what Beads cannot hold, before any part of a change is made."""
     for name, text, limit in (
-        ("subject", change.subject or "", _MAX_TITLE_BYTES),
-        ("description", change.description or "", _MAX_DESCRIPTION_BYTES),
+        ("subject", task.subject, _MAX_TITLE_BYTES),
+        ("description", task.description, _MAX_DESCRIPTION_BYTES),
     ):
         if any(it == "\0" or "\ud800" <= it <= "\udfff" for it in text):
             raise TaskError(f"In Beads, a {name} cannot hold a NUL or a lone surrogate.")

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lite_agent.core import ConfigError, StorageError
-from lite_agent.sdk.frontmatter import printable
 
 _ENVIRONMENT = {"BD_DISABLE_METRICS": "1", "BD_JSON_ENVELOPE": "0", "NO_COLOR": "1"}
 
@@ -63,7 +62,7 @@ class Program:
 
     def failure(self, command: str, cause: str) -> StorageError:
         """The error for a command that went wrong."""
-        cause = printable(" ".join(cause.split())[:1000])
+        cause = "".join(filter(str.isprintable, " ".join(cause.split())[:1000]))
         return StorageError(f"`bd {command}` failed in {self.workdir}: {cause}")
 
 

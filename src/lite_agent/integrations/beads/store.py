@@ -6,6 +6,7 @@ checked against the list before it is made, and read back afterwards.
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 import threading
@@ -19,14 +20,15 @@ import anyio.to_thread
 from pydantic import TypeAdapter, ValidationError
 
 from lite_agent.core import ConfigError, StorageError
-from lite_agent.integrations.beads.issues import Issue, Record, as_tasks, check_text
+from lite_agent.integrations.beads.issues import Issue, Record, as_tasks, check_text, is_blocked
 from lite_agent.integrations.beads.program import Program, locate
-from lite_agent.sdk.tasks import Task, TaskChange, rules
+from lite_agent.sdk.tasks import Task, TaskChange, changed_task, new_task
 
 T = TypeVar("T")
 
 _log = logging.getLogger("lite_agent")
-_ALL = {"limit": "0"}
+_NO_LIMIT = {"limit": "0"}
+_EVERY_ISSUE = _NO_LIMIT | {"all": "true", "flat": "true"}
 
 
 class Beads:
@@ -61,18 +63,16 @@ class Beads:
         self, subject: str, description: str = "", blocked_by: Sequence[str] = (), /
     ) -> Task:
         """Add an open issue of the type `task`."""
-        change = TaskChange(
-            subject=subject, description=description, add_blocked_by=tuple(blocked_by)
-        )
-        return await self._in_turn(partial(self._create, change))
+        return await self._in_turn(partial(self._create, subject, description, blocked_by))
 
     async def update(self, id: str, change: TaskChange, /) -> Task:
         """Change an issue, and return it as it now is."""
         return await self._in_turn(partial(self._update, id, change))
 
     async def revision(self) -> Hashable:
-        """The list itself, since Beads has no counter of its writes."""
-        return tuple((await self._in_turn(self._tasks)).values())
+        """A digest of all that `bd list` says, since Beads has no counter of its writes."""
+        listing = await self._in_turn(partial(self._bd.run, "list", flags=_EVERY_ISSUE))
+        return hashlib.sha256(listing).digest()
 
     async def sync(self) -> None:
         """Commit the database; then pull and push, if it has a Dolt remote."""
@@ -100,49 +100,50 @@ class Beads:
 
     def _read(self) -> Sequence[Task]:
         tasks = self._tasks()
-        free = {
-            it.id
-            for it in tasks.values()
-            if it.status == "pending" and not rules.waits_for(tasks, it)
-        }
-        ready = self._ask(list[Issue], "ready", _ALL) if free else []
+        return self._with_holds(tasks, list(tasks.values()))
+
+    def _with_holds(self, tasks: dict[str, Task], some: list[Task]) -> list[Task]:
+        """Mark those of `some` that only Beads holds back."""
+        free = {it.id for it in some if it.status == "pending" and not is_blocked(tasks, it)}
+        ready = self._ask(list[Issue], "ready", _NO_LIMIT) if free else []
         held = free - {issue.id for issue in ready}
-        return [replace(task, on_hold=task.id in held) for task in tasks.values()]
+        return [replace(task, on_hold=task.id in held) for task in some]
 
     def _tasks(self) -> dict[str, Task]:
-        issues = self._ask(list[Issue], "list", _ALL | {"all": "true", "flat": "true"})
+        issues = self._ask(list[Issue], "list", _EVERY_ISSUE)
         issues.sort(key=lambda it: (it.created_at, self._created.get(it.id, -1), it.id))
         return as_tasks(issues)
 
-    def _create(self, change: TaskChange) -> Task:
-        tasks = self._tasks() if change.add_blocked_by else {}
-        wanted = rules.changed(tasks, Task("", ""), change)
-        check_text(change)
+    def _create(self, subject: str, description: str, blocked_by: Sequence[str]) -> Task:
+        tasks = self._tasks() if blocked_by else {}
+        wanted = new_task(tasks, "", subject, description, blocked_by)
+        check_text(wanted)
         flags = {"title": wanted.subject, "type": "task", "body-file": "-"}
         flags |= {"deps": ",".join(wanted.blocked_by)} if wanted.blocked_by else {}
         id = self._ask(Issue, "create", flags, wanted.description).id
         self._created[id] = len(self._created)
-        return self._read_back("create", replace(wanted, id=id))
+        return self._read_back("create", replace(wanted, id=id))[id]
 
     def _update(self, id: str, change: TaskChange) -> Task:
         tasks = self._tasks()
-        before = rules.find(tasks, id)
-        wanted = rules.changed(tasks, before, change)
-        check_text(change)
-        if wanted == before:
-            return before
-        for done, step in enumerate(self._steps(before, wanted, rules.waits_for(tasks, wanted))):
+        wanted = changed_task(tasks, id, change)
+        check_text(wanted)
+        if wanted != tasks[id]:
+            self._write(tasks[id], wanted, blocked=is_blocked(tasks, wanted))
+            tasks = self._read_back("update", wanted)
+        return self._with_holds(tasks, [tasks[id]])[0]
+
+    def _write(self, before: Task, after: Task, *, blocked: bool) -> None:
+        for done, step in enumerate(self._steps(before, after, blocked)):
             try:
                 step()
             except StorageError as error:
                 if not done:
                     raise
-                raise StorageError(f"Only part of the change to {id} was made. {error}") from error
-        return self._read_back("update", wanted)
+                message = f"Only part of the change to {after.id} was made. {error}"
+                raise StorageError(message) from error
 
-    def _steps(
-        self, before: Task, after: Task, waiting: Sequence[str]
-    ) -> Iterator[Callable[[], object]]:
+    def _steps(self, before: Task, after: Task, blocked: bool) -> Iterator[Callable[[], object]]:
         """New dependencies come first, as Beads has rules of its own for them."""
         run, id = self._bd.run, before.id
         for blocker in after.blocked_by:
@@ -163,17 +164,18 @@ class Beads:
         if flags:
             yield partial(run, "update", [id], flags, stdin)
         if moves and not after.is_open:
-            force = {"force": "true"} if waiting else {}  # a blocked task can still be cancelled
+            force = {"force": "true"} if blocked else {}  # a blocked task can still be cancelled
             yield partial(run, "close", [id], {"reason": after.status} | force)
 
-    def _read_back(self, command: str, wanted: Task) -> Task:
-        found = self._tasks().get(wanted.id)
+    def _read_back(self, command: str, wanted: Task) -> dict[str, Task]:
+        tasks = self._tasks()
+        found = tasks.get(wanted.id)
         if found is None:
             raise self._bd.failure(command, f"{wanted.id} was written, but is not in this list")
         if lacking := set(wanted.blocked_by) - set(found.blocked_by):
             cause = f"{wanted.id} was written, but does not wait for {', '.join(sorted(lacking))}"
             raise self._bd.failure(command, cause)
-        return found
+        return tasks
 
     def _sync(self) -> None:
         self._bd.run("dolt commit")

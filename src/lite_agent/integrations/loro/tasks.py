@@ -20,7 +20,7 @@ from lite_agent.integrations.loro.bundle import Bundle, StateFile
 from lite_agent.integrations.loro.documents import dump, entries, load
 from lite_agent.integrations.loro.report import Conflict
 from lite_agent.sdk.files.disk import in_thread
-from lite_agent.sdk.tasks import Task, TaskChange, TaskError, TaskStatus, rules
+from lite_agent.sdk.tasks import Task, TaskChange, TaskError, TaskStatus, changed_task, new_task
 
 _FIELDS = ("subject", "description", "status")
 _PRECEDENCE: tuple[TaskStatus, ...] = ("completed", "in_progress", "pending", "cancelled")
@@ -137,15 +137,14 @@ class ReplicaTasks:
         self, subject: str, description: str = "", blocked_by: Sequence[str] = (), /
     ) -> Task:
         """Add a pending task."""
-        change = TaskChange(
-            subject=subject, description=description, add_blocked_by=tuple(blocked_by)
-        )
         id = "t" + "".join(secrets.choice(_ID_CHARACTERS) for _ in range(9))
-        return await in_thread(lambda: self._write(lambda _: Task(id, ""), change))
+        return await self._write(
+            lambda tasks: new_task(tasks, id, subject, description, blocked_by)
+        )
 
     async def update(self, id: str, change: TaskChange, /) -> Task:
         """Change a task, and return it as it now is."""
-        return await in_thread(lambda: self._write(lambda tasks: rules.find(tasks, id), change))
+        return await self._write(lambda tasks: changed_task(tasks, id, change))
 
     async def revision(self) -> Hashable:
         """The file's size and times, and its start, which has the checksum of the snapshot."""
@@ -160,16 +159,19 @@ class ReplicaTasks:
         with self._file.failures():
             return TaskList(load(self._file.read().tasks))
 
-    def _write(self, find: Callable[[dict[str, Task]], Task], change: TaskChange) -> Task:
-        if any("\ud800" <= it <= "\udfff" for it in f"{change.subject}{change.description}"):
-            raise TaskError("A task's text cannot hold a lone surrogate.")
-        with self._file.locked():
-            listed = self._load()
-            task = rules.changed(listed.tasks, find(listed.tasks), change)
-            if task != listed.tasks.get(task.id):
-                listed.write(task)
-                self._file.write(Bundle(tasks=dump(listed.doc)))
-        return task
+    async def _write(self, edit: Callable[[dict[str, Task]], Task]) -> Task:
+        def write() -> Task:
+            with self._file.locked():
+                listed = self._load()
+                task = edit(listed.tasks)
+                if any("\ud800" <= it <= "\udfff" for it in task.subject + task.description):
+                    raise TaskError("A task's text cannot hold a lone surrogate.")
+                if task != listed.tasks.get(task.id):
+                    listed.write(task)
+                    self._file.write(Bundle(tasks=dump(listed.doc)))
+            return task
+
+        return await in_thread(write)
 
 
 def merge_tasks(file: StateFile, snapshots: Sequence[bytes]) -> list[Conflict]:

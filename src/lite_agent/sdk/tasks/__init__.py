@@ -2,6 +2,7 @@
 
 from lite_agent.sdk.tasks.file import FileTaskStore, default_path
 from lite_agent.sdk.tasks.layer import Tasks
+from lite_agent.sdk.tasks.rules import changed_task, new_task
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError, TaskStatus, TaskStore
 
 __all__ = [
@@ -12,5 +13,7 @@ __all__ = [
     "TaskStatus",
     "TaskStore",
     "Tasks",
+    "changed_task",
     "default_path",
+    "new_task",
 ]

@@ -18,8 +18,8 @@ from pathlib import Path
 import anyio.to_thread
 
 from lite_agent.core import ConfigError, StorageError
-from lite_agent.sdk.tasks import rules
 from lite_agent.sdk.tasks.fileform import Contents, decode, encode
+from lite_agent.sdk.tasks.rules import changed_task, new_task
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError
 from lite_agent.strategies.checkpointers.disk import LockFile, private, sync, sync_folder
 from lite_agent.strategies.home import home
@@ -52,13 +52,10 @@ class FileTaskStore:
         self, subject: str, description: str = "", blocked_by: Sequence[str] = (), /
     ) -> Task:
         """Add a pending task, under the next number."""
-        change = TaskChange(
-            subject=subject, description=description, add_blocked_by=tuple(blocked_by)
-        )
 
         def add(contents: Contents) -> tuple[Task, int]:
             number = next(it for it in count(contents.last_id + 1) if str(it) not in contents.tasks)
-            return rules.changed(contents.tasks, Task(str(number), ""), change), number
+            return new_task(contents.tasks, str(number), subject, description, blocked_by), number
 
         return await anyio.to_thread.run_sync(self._write, add)
 
@@ -66,8 +63,7 @@ class FileTaskStore:
         """Change a task, and return it as it now is."""
 
         def edit(contents: Contents) -> tuple[Task, int]:
-            task = rules.find(contents.tasks, id)
-            return rules.changed(contents.tasks, task, change), contents.last_id
+            return changed_task(contents.tasks, id, change), contents.last_id
 
         return await anyio.to_thread.run_sync(self._write, edit)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import get_args
@@ -25,8 +25,22 @@ def waits_for(tasks: Mapping[str, Task], task: Task) -> list[str]:
     return [id for id in task.blocked_by if id in tasks and tasks[id].is_open]
 
 
-def changed(tasks: Mapping[str, Task], task: Task, change: TaskChange) -> Task:
-    """A task, new or of the list, after a change that the list allows."""
+def new_task(
+    tasks: Mapping[str, Task], id: str, subject: str, description: str, blocked_by: Sequence[str], /
+) -> Task:
+    """The task for a store's `create` to write, or `TaskError`. `tasks` is the list, by id."""
+    if isinstance(blocked_by, str):
+        raise TaskError(f"blocked_by is a list of ids: write [{blocked_by!r}].")
+    change = TaskChange(subject=subject, description=description, add_blocked_by=tuple(blocked_by))
+    return _changed(tasks, Task(id, ""), change)
+
+
+def changed_task(tasks: Mapping[str, Task], id: str, change: TaskChange, /) -> Task:
+    """The task for a store's `update` to write, or `TaskError`. `tasks` is the list, by id."""
+    return _changed(tasks, find(tasks, id), change)
+
+
+def _changed(tasks: Mapping[str, Task], task: Task, change: TaskChange) -> Task:
     for id in (*change.add_blocked_by, *change.remove_blocked_by):
         find(tasks, id)
     blockers = dict.fromkeys((*task.blocked_by, *change.add_blocked_by))
