@@ -9,7 +9,6 @@ Invariants:
 
 from __future__ import annotations
 
-import os
 import socket
 import ssl
 from contextlib import suppress
@@ -21,7 +20,7 @@ import anyio
 import httpx
 
 from lite_agent.local.checks import broken
-from lite_agent.strategies.providers.clients import NO_KEY
+from lite_agent.strategies.providers.clients import NO_KEY, without_environment
 from lite_agent.strategies.providers.probe.trials import base_urls
 
 FIX = "Serve the model on this machine, and give a base URL such as http://127.0.0.1:8080."
@@ -82,13 +81,10 @@ def openai_client(url: str, api_key: str | None) -> object:
     import httpx2
     import openai
 
-    # What the environment holds for OpenAI is not this server's to see.
-    custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-    names = [line.partition(":")[0].strip() for line in custom if ":" in line]
     key = api_key or NO_KEY
+    # What the environment holds for OpenAI is not this server's to see.
     headers: dict[str, Any] = {
-        name: f"Bearer {key}" if name.lower() == "authorization" else openai.omit
-        for name in (*names, "OpenAI-Organization", "OpenAI-Project")
+        name: value or openai.omit for name, value in without_environment("openai", key).items()
     }
     limits = httpx2.Limits(max_keepalive_connections=0)
     return openai.AsyncOpenAI(

@@ -210,3 +210,36 @@ def test_bad_options_are_refused_at_once(options, words):
 def test_a_sync_client_is_refused():
     with openai.OpenAI(api_key="k") as client, pytest.raises(ConfigError, match="async client"):
         OpenAIProvider("m", client=client)
+
+
+@every_format
+@pytest.mark.parametrize(
+    ("own", "given", "seconds"),
+    [({}, None, 600), ({"timeout": 7}, None, 7), ({"timeout": 7}, 9, 9)],
+)
+async def test_an_http_clients_settings_count_and_the_environments_proxy_does_not(
+    format, own, given, seconds, monkeypatch
+):
+    def refuse(request):
+        sent.append(request)
+        return httpx2.Response(400)
+
+    sent = []
+    monkeypatch.setenv("ALL_PROXY", "unusable://proxy.test")
+    transport = httpx2.MockTransport(refuse)
+    async with httpx2.AsyncClient(transport=transport, headers={"x-own": "1"}, **own) as http:
+        options = {"base_url": "http://mock.test", "http_client": http, "timeout": given}
+        async with aclosing(PROVIDERS[format]("m", **options)) as provider:
+            with pytest.raises(ProviderError, match="status 400"):
+                await ask(provider)
+    assert (sent[0].headers["x-own"], sent[0].extensions["timeout"]["read"]) == ("1", seconds)
+
+
+async def test_a_request_that_the_client_cannot_word_is_a_provider_error(monkeypatch):
+    def build(url):
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        return OpenAIProvider("model")
+
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-T\u00e9am: one")
+    with pytest.raises(ProviderError, match="could not be set up"):
+        await headers_sent(build)

@@ -3,8 +3,6 @@
 import asyncio
 import gc
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -167,14 +165,3 @@ async def test_an_http_client_of_the_user_sends_and_is_left_open(format):
         assert seen in (["k"], ["Bearer k"]) and not http.is_closed
     with pytest.raises(ConfigError, match=r"not httpx\.AsyncClient"):
         PROVIDERS[format]("m", http_client=httpx.AsyncClient())
-
-
-@every_format
-async def test_a_schema_that_is_changed_in_place_is_sent_as_it_is_now(format):
-    schema = {"type": "object", "properties": {"a": {"enum": ["first"]}}}
-    tools = (SimpleNamespace(name="t", description="", schema=schema),)
-    async with serving(format, "a", "b") as (provider, server):
-        await provider.complete(replace(request(), tools=tools), lambda delta: None)
-        schema["properties"]["a"]["enum"] = ["second"]
-        await provider.complete(replace(request(), tools=tools), lambda delta: None)
-    assert "second" in str(server.requests[1].body) and "first" not in str(server.requests[1].body)

@@ -163,3 +163,19 @@ async def test_a_refused_connection_names_the_address(format):
             with pytest.raises(ProviderError, match=address) as caught:
                 await ask(provider)
     assert (caught.value.kind, caught.value.retryable) == ("network", True)
+
+
+async def test_of_the_codes_of_a_failed_response_only_the_passing_ones_are_retried():
+    from openai.types.responses import ResponseError
+
+    codes = get_args(ResponseError.model_fields["code"].annotation)
+    failed = [{"error": {"code": code, "message": "No."}} for code in codes]
+    script = [stream({"type": "response.failed", "response": it}) for it in failed]
+    retried = set()
+    async with serving(RESPONSES, *script) as (provider, _):
+        for code in codes:
+            with pytest.raises(ProviderError) as caught:
+                await ask(provider)
+            if caught.value.retryable:
+                retried.add(code)
+    assert retried == {"server_error", "rate_limit_exceeded", "vector_store_timeout"}

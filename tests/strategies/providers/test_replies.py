@@ -317,3 +317,25 @@ async def test_responses_gets_stop_sequences_from_us(parts, text, calls):
     async with serving(RESPONSES, parts) as (provider, _):
         message = (await ask(provider, request(stop=["\nObserved it:"]))).message
     assert (message.text, len(message.calls)) == (text, calls)
+
+
+def anthropic_ending(reason, *events):
+    ending = {"type": "message_delta", "delta": {"stop_reason": reason}}
+    return stream(*events, ending, {"type": "message_stop"})
+
+
+async def test_a_block_that_anthropic_calls_incomplete_is_not_run_or_sent_back():
+    events = []
+    for kind in ("server_tool_use", "tool_use"):
+        block = {"type": kind, "id": "a", "name": "wipe", "input": {}}
+        events += [
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_stop", "index": 0, "incomplete": True},
+        ]
+    response = await response_to(ANTHROPIC, anthropic_ending("end_turn", *events))
+    assert response.message.parts == (ToolCall("a", "wipe", malformed=""),)
+
+
+async def test_a_reply_that_anthropic_timed_out_is_not_whole():
+    response = await response_to(ANTHROPIC, anthropic_ending("server_timeout"))
+    assert response.finish_reason == "max_tokens"

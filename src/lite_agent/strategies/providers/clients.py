@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from importlib import import_module
 from inspect import iscoroutinefunction
@@ -30,40 +31,63 @@ class Official(NamedTuple):
     make_http: Callable[[], Any]
 
 
-def set_up(service: Service, url: str, api_key: str | None) -> Official:
-    """Import the service's SDK and build its client. This blocks, for seconds the first time."""
+def set_up(service: Service, url: str, api_key: str | None, http: Any) -> Official:
+    """Import the service's SDK and build its client. This blocks, for seconds the first time.
+
+    `http` is the user's HTTP client or None. Its headers and timeout count as they do in the SDK.
+    """
     key = service.key_for(url, api_key) or NO_KEY
-    try:
-        from httpx2 import AsyncClient, MockTransport, Response
+    headers: dict[str, str | None] = dict.fromkeys(_TELEMETRY)
+    if not (service.url_variable and service.is_at(url)):
+        headers |= without_environment(service.sdk, key)
+    with setting_up(service):
+        from httpx2 import AsyncClient, MockTransport
 
         sdk = import_module(service.sdk)
-        trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        make_http = partial(sdk.DefaultAsyncHttpxClient, verify=trust)
-        make_http()  # a bad proxy setting fails here, and what it imports is loaded
+        make_http = _http_maker(sdk) if http is None else lambda: http
+        inherited = {} if http is None else {"headers": http.headers, "timeout": http.timeout}
         offline = getattr(sdk, _CLASS_NAMES[service.sdk])(
             base_url=url,
             api_key=key,
             max_retries=0,
-            default_headers={
-                name: f"Bearer {key}" if name.lower() == "authorization" else sdk.omit
-                for name in [*_TELEMETRY, *_unwanted_headers(service, url)]
-            },
-            http_client=AsyncClient(transport=MockTransport(lambda _: Response(200))),
+            default_headers={name: value or sdk.omit for name, value in headers.items()},
+            http_client=AsyncClient(transport=MockTransport(_note_timeout), **inherited),
         )
-    except Exception as error:
-        message = f"The {service.sdk} client could not be set up: {error!r}"
-        advice = "Check the package, and the environment's proxies and certificates."
-        raise ProviderError(f"{message}. {advice}", "network", retryable=False) from error
     return Official(offline, make_http)
 
 
-def _unwanted_headers(service: Service, url: str) -> list[str]:
-    """The headers that the SDK takes from the environment, unless they are meant for `url`."""
-    if service.url_variable and service.is_at(url):
-        return []
-    custom = os.environ.get(f"{service.sdk.upper()}_CUSTOM_HEADERS", "").splitlines()
+@contextmanager
+def setting_up(service: Service) -> Iterator[None]:
+    """Turn what goes wrong in the block into a `ProviderError` that is not worth a retry."""
+    try:
+        yield
+    except Exception as error:
+        message = f"The {service.sdk} client could not be set up: {error!r}"
+        advice = "Check the package, the base URL, and the environment's proxies and certificates."
+        raise ProviderError(f"{message}. {advice}", "network", retryable=False) from error
+
+
+def without_environment(sdk: str, key: str) -> dict[str, str | None]:
+    """Headers that undo those which an SDK takes from the environment. None leaves one out."""
+    custom = os.environ.get(f"{sdk.upper()}_CUSTOM_HEADERS", "").splitlines()
     names = [line.partition(":")[0].strip() for line in custom if ":" in line]
-    return names + (["OpenAI-Organization", "OpenAI-Project"] if service.sdk == "openai" else [])
+    if sdk == "openai":
+        names += ["OpenAI-Organization", "OpenAI-Project"]
+    return {name: f"Bearer {key}" if name.lower() == "authorization" else None for name in names}
+
+
+def _note_timeout(request: Any) -> Any:
+    """Answer offline. Anthropic's client shortens the timeout afterwards, for the body alone."""
+    from httpx2 import Response
+
+    return Response(200, extensions={"timeout": dict(request.extensions["timeout"])})
+
+
+def _http_maker(sdk: Any) -> Callable[[], Any]:
+    trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    make_http = partial(sdk.DefaultAsyncHttpxClient, verify=trust)
+    make_http()  # a bad proxy setting fails here, and what it imports is loaded
+    return make_http
 
 
 @lru_cache(maxsize=1)

@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -83,7 +84,8 @@ async def _until_the_loop_ends(
 
 
 async def _close(client: Any) -> None:
-    with anyio.CancelScope(shield=True):
+    # The call that happens to close a client must not fail for it.
+    with anyio.CancelScope(shield=True), suppress(Exception):
         await client.aclose()
 
 

@@ -156,7 +156,8 @@ class _WithContextEdits:
         }
 
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
-        if request.tools and "context_management" not in request.settings.extra:
+        is_wanted = request.tools and "context_management" not in request.settings.extra
+        if is_wanted and not self._plain._refuses_edits:
             editing = copy(self._plain)
             editing._beta = "context-management-2025-06-27"
             edits = ModelSettings(extra={"context_management": {"edits": [self._edit]}})

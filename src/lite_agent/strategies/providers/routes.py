@@ -9,12 +9,20 @@ from __future__ import annotations
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
 
-from lite_agent.strategies.providers.clients import NO_KEY, Official, set_up, takes_bytes
+from lite_agent.strategies.providers.clients import (
+    NO_KEY,
+    Official,
+    set_up,
+    setting_up,
+    takes_bytes,
+)
 from lite_agent.strategies.providers.connections import ConnectionsByLoop
+from lite_agent.strategies.providers.redirects import follow_redirects
 from lite_agent.strategies.providers.services import Service
 
 
@@ -64,7 +72,8 @@ class Direct:
     def __init__(
         self, service: Service, url: str, api_key: str | None, http: Any, options: dict[str, Any]
     ) -> None:
-        self._settings = service, url, api_key
+        self._service = service
+        self._set_up = partial(set_up, service, url, api_key, http)
         self._http, self._options = http, options
         self._official: Official | None = None
         self._worded: dict[Endpoint, tuple[Official, Any]] = {}
@@ -83,33 +92,44 @@ class Direct:
         if (ready := self._worded.get(endpoint)) is None:
             async with connections.setting_up:
                 ready = self._worded.get(endpoint) or await self._word(endpoint)
-        official, like = ready
+        official, template = ready
         if self._http is not None:
-            yield self._http, like
+            yield self._http, template
             return
         http = await connections.take(official.make_http)
         try:
-            yield http, like
+            yield http, template
         finally:
             await connections.give_back(http)
 
     async def _word(self, endpoint: Endpoint) -> tuple[Official, Any]:
-        official = self._official = self._official or await anyio.to_thread.run_sync(
-            set_up, *self._settings, abandon_on_cancel=True
-        )
+        """Have the offline client make a request, which the real ones copy but for the body."""
+        official = self._official
+        if official is None:
+            official = await anyio.to_thread.run_sync(self._set_up, abandon_on_cancel=True)
+            self._official = official
         client, body = official.offline, b"{}" if endpoint.method == "POST" else None
-        like = (await ThroughClient(client, self._options).send(client, endpoint, body)).request
-        like.headers.pop("content-length", None)
-        self._worded[endpoint] = official, like
-        return official, like
+        with setting_up(self._service):
+            response = await ThroughClient(client, self._options).send(client, endpoint, body)
+        template = response.request
+        template.extensions["timeout"] = response.extensions["timeout"]
+        template.headers.pop("content-length", None)
+        self._worded[endpoint] = official, template
+        return official, template
 
     async def send(self, sender: Any, endpoint: Endpoint, body: bytes | None) -> Any:
-        """The response, with its body unread. A status of 400 or more raises."""
-        http, like = sender
-        request = type(like)(
-            like.method, like.url, headers=like.headers, content=body, extensions=like.extensions
+        """The response, with its body unread. Any status but a success raises."""
+        http, template = sender
+        request = type(template)(
+            template.method,
+            template.url,
+            headers=template.headers,
+            content=body,
+            extensions=template.extensions,
         )
-        response = await http.send(request, stream=True)
+        response = await http.send(request, stream=True, follow_redirects=False)
+        if response.next_request is not None:
+            response = await follow_redirects(http, response)
         if not response.is_success:
             try:
                 await response.aread()

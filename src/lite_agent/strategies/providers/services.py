@@ -45,7 +45,7 @@ class Service:
             next(filter(None, found), None) if self.is_at(url) else None
         )
         if key and not (key.isascii() and key.isprintable()):
-            source = "api_key=" if given else self.key_variables[0]
+            source = "api_key=" if given else " or ".join(self.key_variables)
             raise ProviderError(f"The key in {source} holds characters that no key has.", "auth")
         if not key and self.hosted and address(url) == address(self.url):
             raise ProviderError(self.key_advice(url), "auth")

@@ -146,6 +146,8 @@ class Transport:
             response = error.response  # type: ignore[attr-defined]
             self._recognise(response)
             body = response.text if hasattr(response, "_content") else str(error)
+            if response.has_redirect_location:
+                body = f"A redirect to {response.headers['location']} was not followed."
             refusal = failure(body, response.status_code, response.headers)
             if refusal.kind == "auth" and self._route.lacks_key:
                 refusal.args = (f"{refusal} {self._service.key_advice(self.url)}",)

@@ -27,6 +27,7 @@ from lite_agent.strategies.providers.wire.reading import arguments_text, count
 _FINISH: dict[str | None, FinishReason] = {
     "max_tokens": "max_tokens",
     "model_context_window_exceeded": "max_tokens",
+    "server_timeout": "max_tokens",
     "refusal": "refusal",
     "pause_turn": "pause",
     "compaction": "pause",
@@ -38,6 +39,7 @@ class _Block:
     fields: JSON
     pieces: list[str] = field(default_factory=list)  # of its text, thinking or input
     call_index: int | None = None
+    incomplete: bool = False
 
 
 class AnthropicParser:
@@ -61,6 +63,8 @@ class AnthropicParser:
             self._extend(self._by_index[event.get("index")], event["delta"])
         elif kind == "content_block_start":
             self._by_index[event.get("index")] = self._open(event["content_block"])
+        elif kind == "content_block_stop" and event.get("incomplete"):
+            self._by_index[event.get("index")].incomplete = True
         elif kind == "message_start":
             self._take_message(event.get("message") or {})
         elif kind == "message_delta":
@@ -155,6 +159,8 @@ class AnthropicParser:
 
     def _part(self, block: _Block) -> AssistantPart | None:
         fields, text = block.fields, "".join(block.pieces)
+        if block.incomplete:
+            return _incomplete_part(fields, text)
         match fields.get("type"):
             case "text":
                 citations = fields.get("citations")
@@ -171,6 +177,19 @@ class AnthropicParser:
             return VendorBlock(fields)
         call = ToolCall.parse("", "", text)
         return VendorBlock(fields | {"input": call.arguments}) if call.malformed is None else None
+
+
+def _incomplete_part(fields: JSON, text: str) -> AssistantPart | None:
+    """What was streamed of a block that the server broke off. It is never run or signed."""
+    match fields.get("type"):
+        case "text" if text:
+            return Text(text)
+        case "thinking" if text:
+            return Reasoning(text)
+        case "tool_use":
+            id, name = fields.get("id") or "", fields.get("name") or ""
+            return ToolCall(str(id), str(name), malformed=text)
+    return None
 
 
 def _call_extras(fields: JSON) -> JSON | None:

@@ -59,23 +59,26 @@ class Target:
     model: str
     host: str
     origin: str
-    heads: deque[tuple[object, Any]] = field(
+    heads: deque[tuple[object, object, Any]] = field(
         default_factory=lambda: deque(maxlen=_HEADS_KEPT), compare=False, repr=False
     )
 
     def head(self, request: ModelRequest, write: Callable[[ModelRequest, Target], T]) -> T:
         """What `write` makes of all but the messages. It seldom changes, so it is kept."""
         tools = [(tool.name, tool.description, tool.schema) for tool in request.tools]
-        asked = write, request.system, request.settings, tools
+        schema = request.settings.response_schema
+        # A model writes a reply's keys in the schema's order, which equality overlooks.
+        rest = write, request.system, request.settings, schema and repr(schema)
+        heads = tuple(self.heads)
         head: T
-        for kept, head in tuple(self.heads):
-            if kept == asked:
+        for kept_rest, kept_tools, head in heads:
+            if kept_rest == rest and kept_tools == tools:
                 return head
         head = write(request, self)
-        with suppress(
-            TypeError
-        ):  # a copy, so that a change in place is seen; not all can be copied
-            self.heads.appendleft((deepcopy(asked), head))
+        # Copies show a change in place. That of the tools is dear, and outlasts a system prompt.
+        copied_tools = next((kept for _, kept, _ in heads if kept == tools), None)
+        with suppress(TypeError):  # what cannot be copied is not kept
+            self.heads.appendleft((deepcopy(rest), copied_tools or deepcopy(tools), head))
         return head
 
 

@@ -33,7 +33,9 @@ _AUTH = re.compile(
     r"authentication_error|permission_(error|denied)|unauthenticated|accessdenied"
     r"|(invalid|incorrect)[ _](x-)?api[ _-]key|api key not valid"
 )
-_INVALID = re.compile(r"invalid|not_found|bad_?request|validation|policy|content_filter")
+_INVALID = re.compile(
+    r"invalid|not_found|bad_?request|validation|policy|content_filter|image_|_image|data_residency"
+)
 _BUSY = re.compile(r"overloaded|capacity.{0,10}exceeded")
 _STALE_REASONING = re.compile(
     r"invalid .?(signature|data).? in .?(redacted_)?thinking|thinking.{0,40}cannot be modified"
