@@ -116,5 +116,6 @@ async def test_tools_give_way_in_a_small_window(serve, local, refusal):
     files = {"read_file", "write_file", "edit_file", "delete_file", "glob", "grep"}
     assert await names(4096) == {"bash", *files, "ask_user"}
     assert "task_list" in await names(4096, tasks=True)
+    assert "bash" not in await names(4096, disallowed_tools=iter(["bash"]))
     error = await refusal(serve(kind="ollama", window=2048), "ollama:m", allowed_tools=["*"])
     assert (error.invariant, "over half" in str(error)) == ("window", True)

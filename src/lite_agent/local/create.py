@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -87,7 +87,12 @@ class _StartUp:
         self._own = it = _Own(**{name: options[name] for name in own if name in options})
         if not (isinstance(it.probe_timeout, int | float) and it.probe_timeout > 0):
             raise ConfigError(f"probe_timeout= is in seconds above 0, not {it.probe_timeout!r}.")
-        self._options = {name: value for name, value in options.items() if name not in own}
+        # The agent may be built several times, and an iterator would be empty from the second on.
+        self._options: dict[str, Any] = {
+            name: list(value) if isinstance(value, Iterator) else value
+            for name, value in options.items()
+            if name not in own
+        }
         for name in ("tools", "middleware", "rules", "agents"):
             self._options[name] = _listed(name, options.get(name, ()))
         self._workdir = Path(options.get("workdir", ".")).expanduser().resolve()
@@ -95,7 +100,10 @@ class _StartUp:
             raise ConfigError(f"workdir= must be a folder, and {self._workdir} is not.")
         main = LocalModel(model, base_url=it.base_url, api_key=it.api_key, window=it.window)
         tiers = options.get("models") or {}
-        self._main, self._tiers = main, {name: server.beside(tiers[name], main) for name in tiers}
+        if not isinstance(tiers, Mapping):
+            raise ConfigError(f"models= maps the names of tiers to models, not {tiers!r}.")
+        self._main = main
+        self._tiers = {name: server.beside(tier, main) for name, tier in tiers.items()}
         self._urls: dict[LocalModel, str | None] = {}
         self._database: Path | None = None
         self._log: Path | None = None

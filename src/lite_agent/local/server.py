@@ -115,18 +115,16 @@ async def _find_tokenizer(provider: PinnedProvider, found: Findings) -> None:
         provider.tokenizer = tokenizer
         with suppress(ProviderError):
             if await provider.count_tokens(sample):
-                return found.holds(
-                    "tokenizer", f"{name}'s tokenizer counts for {provider.model!r}."
-                )
+                found.holds("tokenizer", f"{name}'s tokenizer counts for {provider.model!r}.")
+                return
     provider.tokenizer = None
     lacks = f"The server has no tokenizer for {provider.model!r}"
     if provider.report.usage:
         how = "sizes are estimated, and corrected by the usage that it reports"
-        return found.warn("tokenizer", f"{lacks}: {how}.")
-    fix = "Update the server, or use llama.cpp or vLLM."
-    return found.fail(
-        "tokenizer", f"{lacks}, and reports no usage: nothing measures a request.", fix
-    )
+        found.warn("tokenizer", f"{lacks}: {how}.")
+    else:
+        detail = f"{lacks}, and reports no usage: nothing measures a request."
+        found.fail("tokenizer", detail, "Update the server, or use llama.cpp or vLLM.")
 
 
 def choose_codec(
