@@ -87,7 +87,9 @@ def _calls(calls: Sequence[ToolCall]) -> str:
 
 def _reply_schema(request: ModelRequest) -> dict[str, Any]:
     """The replies that `tool_choice` leaves open. The user's own schema is that of the answer."""
-    choice, definitions, replies = choice_of(request), dict[str, Any](), []
+    choice = choice_of(request)
+    definitions: dict[str, Any] = {}
+    replies = []
     calls = [
         _closed(name=_constant(tool.name), arguments=_nested(tool.schema, tool.name, definitions))
         for tool in request.tools

@@ -47,9 +47,7 @@ class JSONReader(Reader):
             self._cursor.skip(head[0])
             yield from self._stream_answer()
             return
-        pieces: list[str] = []
-        yield from loose_json.scan(self._cursor, pieces.append)
-        raw = "".join(pieces)
+        raw = yield from loose_json.written(self._cursor)
         try:
             value = loose_json.parse(raw)
         except ValueError:
@@ -60,9 +58,8 @@ class JSONReader(Reader):
     def _stream_answer(self) -> Steps[None]:
         self._draft.begin_answer()
         is_closed = yield from loose_json.stream_string(self._cursor, self._draft.verbatim)
-        pieces: list[str] = []
-        yield from loose_json.scan(self._cursor, pieces.append, depth=1)
-        if rest := "".join(pieces).strip():
+        rest = (yield from loose_json.written(self._cursor, depth=1)).strip()
+        if rest:
             try:
                 loose_json.parse('{"text": ""' + rest)
             except ValueError:  # a quote without its backslash has cut the answer short

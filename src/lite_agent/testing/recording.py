@@ -84,9 +84,11 @@ def call_line(
 ) -> bytes:
     """The line for a call. `request`, and the one `before` it, have been cleaned already."""
     before = before or _EMPTY_REQUEST
-    pairs = zip(request["messages"], before["messages"], strict=False)
-    kept = next((index for index, (new, old) in enumerate(pairs) if new != old), None)
-    kept = min(len(request["messages"]), len(before["messages"])) if kept is None else kept
+    kept = 0
+    for new, old in zip(request["messages"], before["messages"], strict=False):
+        if new != old:
+            break
+        kept += 1
     changes = {key: value for key, value in request.items() if value != before[key]}
     data: JSON = {
         "request": changes | {"kept": kept, "messages": request["messages"][kept:]},

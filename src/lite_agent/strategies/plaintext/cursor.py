@@ -38,10 +38,10 @@ class Cursor:
     def add(self, chunk: str) -> None:
         """Make more text available."""
         self._chunks.append(chunk)
-        self._passed += self._place
-        kept = min(self._place, 2)  # for `previous`
-        self._text, self._place = self._text[self._place - kept :] + chunk, kept
-        self._passed -= kept
+        dropped = max(self._place - 2, 0)  # two characters stay for `previous`
+        self._text = self._text[dropped:] + chunk
+        self._place -= dropped
+        self._passed += dropped
 
     def so_far(self) -> str:
         """All that has been read. This copies the text, so ask once."""

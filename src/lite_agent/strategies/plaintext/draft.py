@@ -97,7 +97,9 @@ class Draft:
     def finish(self) -> tuple[AssistantPart, ...]:
         """The parts. A reply without a tag keeps even its last white space."""
         held = "".join(self._held)
-        if held := held if self._open and not self.parts else held.rstrip():
+        if self.parts or not self._open:
+            held = held.rstrip()
+        if held:
             self._held = []
             self._kind = self._kind if self._open else Text
             self._write(held)

@@ -67,6 +67,13 @@ def scan(cursor: Cursor, take: Take, *, depth: int = 0, lines: bool = True) -> S
     return False
 
 
+def written(cursor: Cursor, *, depth: int = 0) -> Steps[str]:
+    """All that `scan` hands over, as one text."""
+    pieces: list[str] = []
+    yield from scan(cursor, pieces.append, depth=depth)
+    return "".join(pieces)
+
+
 def closed_early(cursor: Cursor) -> Steps[bool]:
     """Whether keys follow the call just scanned, which a bracket too early has then left out."""
     if not (yield from cursor.match(_MORE, 8)):

@@ -229,9 +229,7 @@ class Reader:
         if not (first and first[1] in _CALL_KEYS and self._forms.schemas):
             yield from loose_json.scan(self._cursor, self._say, lines=False)
             return
-        pieces: list[str] = []
-        yield from loose_json.scan(self._cursor, pieces.append)
-        raw = "".join(pieces)
+        raw = yield from loose_json.written(self._cursor)
         try:
             calls = self._forms.recognised(loose_json.parse(raw))
         except ValueError:

@@ -65,9 +65,7 @@ class TaggedCalls:
 
     def listed(self) -> Steps[list[ToolCall]]:
         """The calls in the JSON value that begins here."""
-        pieces: list[str] = []
-        yield from loose_json.scan(self._cursor, pieces.append)
-        raw = "".join(pieces)
+        raw = yield from loose_json.written(self._cursor)
         if (yield from loose_json.closed_early(self._cursor)):
             return [self._forms.malformed(raw)]
         try:
@@ -77,16 +75,12 @@ class TaggedCalls:
 
     def pythonic(self) -> Steps[tuple[str, list[ToolCall]]]:
         """The Python list that begins here, and its calls."""
-        pieces: list[str] = []
-        yield from loose_json.scan(self._cursor, pieces.append)
-        raw = "".join(pieces)
+        raw = yield from loose_json.written(self._cursor)
         return raw, python_calls.calls_in(raw, self._forms)
 
     def arguments(self, name: str) -> Steps[ToolCall]:
         """A call of `name` with the JSON object that begins here."""
-        pieces: list[str] = []
-        yield from loose_json.scan(self._cursor, pieces.append)
-        raw = "".join(pieces)
+        raw = yield from loose_json.written(self._cursor)
         if (yield from loose_json.closed_early(self._cursor)):
             return self._forms.malformed(raw, name)
         return self._forms.of(name, raw) or self._forms.malformed(raw, name)
