@@ -163,7 +163,7 @@ async def test_a_model_that_starts_a_job_at_each_wake_comes_to_rest(work, monkey
 
     async def again(ctx: ToolContext) -> str:
         """Start a job."""
-        background.append(await layer.start(ctx, "again", idle))
+        background.append(await layer._start(ctx, "again", idle))
         return "started"
 
     def step(request):
@@ -189,7 +189,7 @@ async def test_an_agent_that_keeps_no_sessions_is_not_woken(coder):
         agent.subscribe(events.append)
         await agent.send("Go")
         (layer,) = [it for it in agent.middleware if isinstance(it, Background)]
-        await layer.kill_all()
+        await layer._kill_all()
         await anyio.wait_all_tasks_blocked()
         assert len(told(await agent.send("Next"))) == 1
     assert of_type(events, "error") == []

@@ -9,7 +9,8 @@ import anyio
 import pytest
 
 from lite_agent import ConfigError, StorageError
-from lite_agent.sdk.tasks import FileTaskStore, Task, TaskChange, TaskError, Tasks, default_path
+from lite_agent.sdk.tasks import Task, TaskChange, TaskError, Tasks, default_path
+from lite_agent.sdk.tasks.file import FileTaskStore
 
 GOLDEN = (Path(__file__).parents[1] / "golden/tasks-v1.json").read_text("utf-8")
 TASKS = (
@@ -158,7 +159,8 @@ async def test_of_two_racing_dependencies_that_form_a_cycle_one_is_refused(store
 
 WRITER = """
 import asyncio, os, sys
-from lite_agent.sdk.tasks import FileTaskStore, TaskChange
+from lite_agent.sdk.tasks import TaskChange
+from lite_agent.sdk.tasks.file import FileTaskStore
 
 async def main(path, name):
     store = FileTaskStore(path)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 
+from lite_agent.cli.defaults import setting
 from lite_agent.core import Checkpointer, ConfigError
 from lite_agent.strategies.home import home
 
@@ -24,7 +24,7 @@ def open_store(options: argparse.Namespace) -> Checkpointer:
     """The checkpointer that `--store` names."""
     from lite_agent.strategies import FileCheckpointer, PostgresCheckpointer, SQLiteCheckpointer
 
-    place = options.store or os.environ.get("LITE_AGENT_STORE") or str(home() / "sessions")
+    place = options.store or setting("STORE") or str(home() / "sessions")
     scheme, is_url, _ = place.partition("://")
     if is_url and scheme.lower() in ("postgres", "postgresql"):
         return PostgresCheckpointer(place)

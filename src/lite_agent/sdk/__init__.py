@@ -1,6 +1,6 @@
 """A coding agent with batteries included. Each battery also works alone, on a bare `Agent`."""
 
-from lite_agent.sdk.background import Background, Job
+from lite_agent.sdk.background import Background
 from lite_agent.sdk.create import create_agent, query
 from lite_agent.sdk.definitions import AgentDefinition, load_definitions
 from lite_agent.sdk.files import Files, UndoError
@@ -14,7 +14,6 @@ __all__ = [
     "AgentDefinition",
     "Background",
     "Files",
-    "Job",
     "Shell",
     "Skills",
     "Subagents",

@@ -4,6 +4,8 @@ Invariants:
 - A job ends once, is announced by one `background_completed`, and is told to the model once.
 - A job belongs to a session, and no other session can see or kill it.
 - Nothing outlives `aclose`.
+
+The shell, subagents and `WorkspaceAgent` use members with an underscore: they are the SDK's own.
 """
 
 from __future__ import annotations
@@ -59,14 +61,14 @@ class Job:
 class Background:
     """Owns detached jobs. Give an agent its `tools`, and the object itself as a layer.
 
-    A job's result joins its session before the next model call. `on_idle` is called with the
-    session's id if a result waits and no run is there to take it, and `on_subagent_event` with
-    the events of detached subagents, which belong to no run of the session.
+    A job's result joins its session before the next model call.
     """
 
     def __init__(self, *, max_running: int = 20, max_output: int = 30_000) -> None:
-        self.on_idle: Callable[[str], None] | None = None
-        self.on_subagent_event: Callable[[Event], None] | None = None
+        self._on_idle: Callable[[str], None] | None = None
+        """Called with a session's id if a result waits, and no run is there to take it."""
+        self._on_subagent_event: Callable[[Event], None] | None = None
+        """Called with the events of detached subagents, which belong to no run of the session."""
         self._max_running = max_running
         self._max_output = max_output
         self._jobs: dict[tuple[str, str], Job] = {}
@@ -77,7 +79,7 @@ class Background:
             tool(self._kill, name="kill_background", idempotent=True, security=_LOCAL),
         ]
 
-    async def start(
+    async def _start(
         self,
         ctx: ToolContext[Any],
         title: str,
@@ -116,8 +118,8 @@ class Background:
             self._untold.append(job)
         if ctx := self._live.get(job.session_id):
             self._announce(ctx, job)
-        elif self.on_idle:
-            self.on_idle(job.session_id)
+        elif self._on_idle:
+            self._on_idle(job.session_id)
 
     async def _bash_output(self, ctx: ToolContext[Any], id: str, wait: float = 0) -> str:
         """Get what a background command or subagent has put out since you last asked.
@@ -172,9 +174,9 @@ class Background:
     async def before_model(self, ctx: Context[Any]) -> None:
         """Tell the model of the jobs that have ended."""
         if not ctx.rehearsing:
-            await self.deliver(ctx)
+            await self._deliver(ctx)
 
-    async def deliver(self, ctx: Context[Any], ids: Container[str] | None = None) -> None:
+    async def _deliver(self, ctx: Context[Any], ids: Container[str] | None = None) -> None:
         """Put the results that wait, or those of these jobs, into the session."""
         for job in [it for it in self._untold if it.session_id == ctx.session_id]:
             if ids is not None and job.id not in ids:
@@ -207,10 +209,10 @@ class Background:
 
     def after_run(self, ctx: Context[Any]) -> None:
         """A job may have ended just too late for this run."""
-        if self.on_idle and ctx.session_id in self.with_news():
-            self.on_idle(ctx.session_id)
+        if self._on_idle and ctx.session_id in self._with_news():
+            self._on_idle(ctx.session_id)
 
-    def with_news(self) -> set[str]:
+    def _with_news(self) -> set[str]:
         """The sessions where a job has ended, and the model has not been told."""
         return {job.session_id for job in self._untold}
 
@@ -219,7 +221,7 @@ class Background:
             job._announced = True
             ctx.publish(BackgroundCompleted(job.id, job.status or "", job.summary[:1000]))
 
-    async def kill_all(
+    async def _kill_all(
         self, session_id: str | None = None, ids: Container[str] | None = None
     ) -> None:
         """Kill the jobs of a session, or of all, or only those with these ids; and wait."""
@@ -232,12 +234,12 @@ class Background:
                 if job.status is None:
                     await job._ended.wait()
 
-    async def discard(self, session_id: str) -> None:
+    async def _discard(self, session_id: str) -> None:
         """Kill the jobs of a session that is over, and tell nobody."""
-        await self.kill_all(session_id)
+        await self._kill_all(session_id)
         self._untold = [it for it in self._untold if it.session_id != session_id]
         self._jobs = {key: it for key, it in self._jobs.items() if it.session_id != session_id}
 
     async def aclose(self) -> None:
         """Kill every job."""
-        await self.kill_all()
+        await self._kill_all()

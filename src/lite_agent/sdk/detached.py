@@ -56,7 +56,7 @@ class Detached:
         try:
             return await self._agent.send(prompt, session_id=self._session_id, deps=deps)
         finally:
-            await self._background.discard(self._session_id)
+            await self._background._discard(self._session_id)
 
     def before_agent(self, ctx: Context[Any]) -> None:
         """Take turns with the others at asking a person."""
@@ -70,7 +70,7 @@ class Detached:
             self._borrow(ctx)
         elif event.type in ("model_call_end", "turn_end", "done", "error"):
             self._spent = _less(ctx.usage_by_model, self._borrowed)
-        listener = self._background.on_subagent_event
+        listener = self._background._on_subagent_event
         if listener and event.type not in ("done", "error"):
             listener(replace(event, agent_id=event.agent_id or f"{self.kind}:{self._id}"))
 

@@ -136,7 +136,7 @@ class Shell:
             ending = "[timed out]" if result.timed_out else f"[exit code {result.exit_code}]"
             return "failed" if result.exit_code or result.timed_out else "completed", ending
 
-        job = await self._background.start(ctx, command, work)
+        job = await self._background._start(ctx, command, work)
         return f"It runs in the background, as {job.id}."
 
     def _command(self, line: str) -> Command:

@@ -257,7 +257,7 @@ class Subagents:
                 if await child.hand_over(parent):
                     parent.append(_KIND, {"v": 1, "id": id, "agent": child.kind, "detached": True})
 
-        job = await self._background.start(ctx, next(iter(tasks.values())).prompt, work)
+        job = await self._background._start(ctx, next(iter(tasks.values())).prompt, work)
         job.on_delivery = bring_home
         return f"It runs in the background, as {job.id}."
 

@@ -32,7 +32,8 @@ class Waking:
         self._tasks: dict[str, tuple[object, anyio.Event]] = {}
         self._held = 0
         if background:
-            background.on_idle, background.on_subagent_event = self._wake, self._tell_listeners
+            background._on_idle = self._wake
+            background._on_subagent_event = self._tell_listeners
 
     def before_agent(self, ctx: Context[Any]) -> None:
         """The session is at work."""
@@ -83,7 +84,7 @@ class Waking:
             and session_id in self._at_rest
             and self._wakes.get(session_id, 0) < _MOST_IN_A_ROW
             and self._background is not None
-            and session_id in self._background.with_news()
+            and session_id in self._background._with_news()
         )
 
     async def _tell(self, session_id: str) -> None:

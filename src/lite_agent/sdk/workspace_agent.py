@@ -106,7 +106,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
         await self.sessions.delete(session_id)
         self._waking.leave(session_id)
         if self._parts.background:
-            await self._parts.background.discard(session_id)
+            await self._parts.background._discard(session_id)
         if session_id == self.session_id:
             self.clear()
 
@@ -132,12 +132,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
         if self.live_run(self.session_id):
             raise SessionBusyError("Abort the session's run, or wait for it, before a restore.")
         await self._end_jobs_after(entry)
-        records = await self.sessions.entries(self.session_id, Files.UNDO, after=entry)
-        if any(it.get("late") for it in records):  # a detached subagent's, perhaps from before
-            times = [it.at.timestamp() for it in await self.checkpoints() if it.entry == entry]
-            records = [
-                it for it in records if not (times and it.get("late") and it["at"] < times[0])
-            ]
+        records = await self._undo_records_after(entry)
         restored: list[str] = []
         if files and records:
             restored = await (self._parts.files or Files(self.workdir)).undo(records, force=force)
@@ -165,12 +160,20 @@ class WorkspaceAgent(Agent[Deps, Output]):
             finally:
                 await super().aclose()
 
+    async def _undo_records_after(self, entry: int) -> Sequence[Any]:
+        """A detached subagent's records are logged late, so for them the time decides."""
+        records = await self.sessions.entries(self.session_id, Files.UNDO, after=entry)
+        if not any(it.get("late") for it in records):
+            return records
+        times = {it.entry: it.at.timestamp() for it in await self.checkpoints()}
+        return [it for it in records if not it.get("late") or it["at"] >= times.get(entry, 0)]
+
     async def _end_jobs(self) -> None:
         if background := self._parts.background:
-            await background.kill_all()
-            for session_id in background.with_news():
+            await background._kill_all()
+            for session_id in background._with_news():
                 with suppress(LiteAgentError):  # it is not stored, is gone, or is another's now
-                    await self.visit(session_id, background.deliver)
+                    await self.visit(session_id, background._deliver)
 
     async def _end_jobs_after(self, entry: int) -> None:
         """Kill the current session's later jobs. Their undo records then join its log."""
@@ -178,6 +181,6 @@ class WorkspaceAgent(Agent[Deps, Output]):
             self._waking.leave(self.session_id)
             notes = await self.sessions.entries(self.session_id, JOBS, after=entry)
             ids = {note["id"] for note in notes if not note["ended"]}
-            await background.kill_all(self.session_id, ids)
-            if ids and self.session_id in background.with_news():
-                await self.visit(self.session_id, partial(background.deliver, ids=ids))
+            await background._kill_all(self.session_id, ids)
+            if ids and self.session_id in background._with_news():
+                await self.visit(self.session_id, partial(background._deliver, ids=ids))

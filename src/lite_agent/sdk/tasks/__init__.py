@@ -1,12 +1,11 @@
 """A task list that a project's sessions and processes share."""
 
-from lite_agent.sdk.tasks.file import FileTaskStore, default_path
+from lite_agent.sdk.tasks.file import default_path
 from lite_agent.sdk.tasks.layer import Tasks
 from lite_agent.sdk.tasks.rules import changed_task, new_task
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError, TaskStatus, TaskStore
 
 __all__ = [
-    "FileTaskStore",
     "Task",
     "TaskChange",
     "TaskError",

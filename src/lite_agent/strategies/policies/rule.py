@@ -98,7 +98,7 @@ def file_path(
     *,
     tool: str | Sequence[str] | None = None,
     argument: str = "*",
-    root: object = None,
+    root: str | os.PathLike[str] | None = None,
     id: str | None = None,
     description: str = "",
 ) -> Rule:
