@@ -29,14 +29,21 @@ Id = Annotated[str, BeforeValidator(_as_id)]
 
 def task_tools(store: TaskStore) -> list[Tool]:
     """The tools on a store. Those that write are sequential, so ids follow the calls' order."""
+    tools = _Tools(store)
+    return [tools.task_create, tools.task_update, tools.task_get, tools.task_list]
 
-    async def read() -> dict[str, Task]:
+
+class _Tools:
+    def __init__(self, store: TaskStore) -> None:
+        self._store = store
+
+    async def _read(self) -> dict[str, Task]:
         with _told_plainly():
-            return {task.id: task for task in await store.read()}
+            return {task.id: task for task in await self._store.read()}
 
     @tool(sequential=True, security=_WRITES)
     async def task_create(
-        subject: str, description: str = "", blocked_by: tuple[Id, ...] = ()
+        self, subject: str, description: str = "", blocked_by: tuple[Id, ...] = ()
     ) -> dict[str, Any]:
         """Add a task to the project's list, which outlasts this session. For work of many steps.
 
@@ -46,10 +53,11 @@ def task_tools(store: TaskStore) -> list[Tool]:
             blocked_by: The ids of tasks that must be finished first.
         """
         with _told_plainly():
-            return _summary(await store.create(subject, description, blocked_by))
+            return _summary(await self._store.create(subject, description, blocked_by))
 
     @tool(sequential=True, security=_WRITES)
     async def task_update(
+        self,
         id: Id,
         status: TaskStatus | None = None,
         subject: str | None = None,
@@ -75,12 +83,12 @@ def task_tools(store: TaskStore) -> list[Tool]:
             remove_blocked_by=remove_blocked_by,
         )
         with _told_plainly():
-            return _summary(await store.update(id, change))
+            return _summary(await self._store.update(id, change))
 
     @tool(idempotent=True, security=_READS)
-    async def task_get(id: Id) -> dict[str, Any]:
+    async def task_get(self, id: Id) -> dict[str, Any]:
         """Get a task with its description, and the ids of the tasks that it blocks."""
-        tasks = await read()
+        tasks = await self._read()
         task = find(tasks, id)
         blocks = [it.id for it in tasks.values() if id in it.blocked_by]
         details = {"description": task.description, "blocks": blocks}
@@ -88,6 +96,7 @@ def task_tools(store: TaskStore) -> list[Tool]:
 
     @tool(idempotent=True, security=_READS)
     async def task_list(
+        self,
         status: TaskStatus | Literal["open", "ready"] | None = None,
         offset: Annotated[int, Field(ge=0)] = 0,
     ) -> dict[str, Any]:
@@ -97,7 +106,7 @@ def task_tools(store: TaskStore) -> list[Tool]:
             status: Only these. Open is pending or in_progress; ready is pending and not blocked.
             offset: How many to skip.
         """
-        tasks = await read()
+        tasks = await self._read()
         rows = [
             _summary(task) | {"ready": _is_ready(tasks, task)}
             for task in sorted(tasks.values(), key=lambda it: not it.is_open)
@@ -106,8 +115,6 @@ def task_tools(store: TaskStore) -> list[Tool]:
             or (status == "ready" and _is_ready(tasks, task))
         ]
         return {"total": len(rows), "tasks": rows[offset : offset + PAGE]}
-
-    return [task_create, task_update, task_get, task_list]
 
 
 def _summary(task: Task) -> dict[str, Any]:
