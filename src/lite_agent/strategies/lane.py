@@ -63,11 +63,15 @@ class Lane:
         """False in a forked child, which has no such thread."""
         return self._thread.is_alive()
 
-    async def run(self, work: Callable[[], T]) -> T:
-        """Call a function in the thread. A cancel abandons the call, which goes on."""
+    async def pace(self) -> None:
+        """Let other tasks run now and then, as a call that is quick never does."""
         if time.monotonic() - self._yielded > _SECONDS_BETWEEN_YIELDS:
             await checkpoint()
             self._yielded = time.monotonic()
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Call a function in the thread. A cancel abandons the call, which goes on."""
+        await self.pace()
         job = _Job(work)
         self._last = weakref.ref(job)
         self._jobs.put(job)

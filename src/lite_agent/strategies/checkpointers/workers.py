@@ -46,9 +46,12 @@ class Workers:
                 turn.release()
 
         try:
-            if quick and not (lane := self._own_lane()).busy:
-                await checkpoint_if_cancelled()
-                return await lane.run(job)
+            if quick:
+                lane = self._own_lane()
+                await lane.pace()  # first, as another task may take the lane meanwhile
+                if not lane.busy:
+                    await checkpoint_if_cancelled()
+                    return await lane.run(job)
             return await anyio.to_thread.run_sync(
                 job, abandon_on_cancel=True, limiter=self._limiter()
             )
