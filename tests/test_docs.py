@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import inspect
+import pkgutil
 import re
 import sys
 from pathlib import Path
@@ -49,3 +50,26 @@ def test_links_lead_somewhere():
     links = [(page, target) for page in PAGES for target in LINK.findall(prose[page])]
     assert links
     assert [(name(page), it) for page, it in links if not (page.parent / it).exists()] == []
+
+
+def test_the_limits_are_those_of_the_source():
+    rows = (ROOT / "docs/limits.md").read_text().split("| --- |\n")[1].splitlines()
+    assert rows
+    for row in rows:
+        value, constant = (cell.strip(" `") for cell in row.split("|")[2:4])
+        assert pkgutil.resolve_name(f"lite_agent.{constant}") == int(value.replace(",", "")), row
+
+
+def test_the_tests_named_for_the_promises_exist():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/promises.md").read_text()))
+    assert named
+    assert named <= set(
+        re.findall(r"def (\w+)", (ROOT / "tests/core/test_promises.py").read_text())
+    )
+
+
+def test_each_golden_file_is_in_the_table_of_formats():
+    page = (ROOT / "CONTRIBUTING.md").read_text()
+    golden = [it.name for it in (ROOT / "tests/golden").glob("*-v[0-9]*")]
+    assert golden
+    assert [it for it in golden if f"tests/golden/{it}" not in page] == []
