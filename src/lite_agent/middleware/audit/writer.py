@@ -15,7 +15,7 @@ from typing import Any
 from lite_agent.core import StorageError
 from lite_agent.middleware.audit.appending import append, note
 from lite_agent.middleware.audit.redaction import Redactor
-from lite_agent.strategies.checkpointers import forks
+from lite_agent.strategies import forks
 
 
 @dataclass(slots=True)

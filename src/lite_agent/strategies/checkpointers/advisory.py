@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from lite_agent.strategies.checkpointers import forks
+from lite_agent.strategies import forks
 
 if TYPE_CHECKING:
     import psycopg

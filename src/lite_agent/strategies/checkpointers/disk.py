@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lite_agent.core import ConfigError
-from lite_agent.strategies.checkpointers import forks
+from lite_agent.strategies import forks
 from lite_agent.strategies.checkpointers.contract import WAIT_SECONDS, busy, failures, id_digest
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
 from lite_agent.core import ConflictError
-from lite_agent.strategies.checkpointers import forks
+from lite_agent.strategies import forks
 from lite_agent.strategies.checkpointers.contract import WAIT_SECONDS
 
 
