@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import anyio
 
@@ -31,6 +31,7 @@ class Price:
 
     input: float
     output: float
+    _: KW_ONLY
     cached: float | None = None
     cache_write: float | None = None
 

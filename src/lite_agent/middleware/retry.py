@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import anyio
 
@@ -24,6 +24,7 @@ class Retry:
 
     attempts: int = 5
     """How often the model is called in all."""
+    _: KW_ONLY
     base_delay: float = 0.5
     """Seconds before the second attempt. It doubles each time; jitter takes off up to half."""
     max_delay: float = 30.0
