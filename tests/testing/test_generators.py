@@ -2,7 +2,7 @@ import datetime
 from typing import Annotated, Literal
 
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 from pydantic import BaseModel, Field
 
 from lite_agent import Agent
@@ -46,7 +46,7 @@ def test_a_history_needs_no_repair_and_awaits_a_reply(history):
 
 
 def test_unpaired_histories_need_repair():
-    quick = settings(phases=["generate"])
+    quick = settings(phases=[Phase.generate])
     assert find(histories(paired=False), lambda it: repair_history(it)[1], settings=quick)
 
 
@@ -61,4 +61,4 @@ def test_scripts_with_faults_hold_good_and_bad_calls_and_still_end(is_error):
     def has_one(script):
         return any(result.is_error == is_error for result in results(script))
 
-    assert find(scripts([plan], faults=True), has_one, settings=settings(phases=["generate"]))
+    assert find(scripts([plan], faults=True), has_one, settings=settings(phases=[Phase.generate]))

@@ -19,14 +19,14 @@ from lite_agent.integrations.e2b.sandboxes import WORKDIR
 from lite_agent.integrations.e2b.template_file import Recipe
 
 RUNTIME = (
-    "anyio>=4.11",
+    "anyio>=4.15",
     "docstring-parser>=0.16",
     "httpx>=0.28",
-    "idna>=3.7",
+    "idna>=3.18",
     "pydantic>=2.12",
     "regex>=2024.11.6",
-    "typing-extensions>=4.14",
-    "wcmatch>=10",
+    "typing-extensions>=4.14.1",
+    "wcmatch>=10.1",
 )
 """What the capabilities import in a sandbox."""
 BROWSER = "playwright>=1.49"
