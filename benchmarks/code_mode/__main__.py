@@ -8,8 +8,7 @@ from benchmarks.code_mode.running import attempt, ideal
 from benchmarks.code_mode.tasks import TASKS
 from lite_agent import ModelSettings
 from lite_agent.codecs import CodeCodec
-from lite_agent.strategies import OpenAIProvider
-from lite_agent.strategies.providers import resolve_model
+from lite_agent.strategies import OpenAIProvider, resolve_model
 
 
 def chat(messages) -> list[dict]:

@@ -5,7 +5,7 @@ import pytest
 
 from lite_agent.cli import main
 from lite_agent.core import AssistantMessage, ModelResponse, ProviderError, Text
-from lite_agent.strategies.providers.probe import probe
+from lite_agent.strategies.providers.probe.trials import probe
 from lite_agent.testing import Fault, RawReply, ScriptedServer, call
 
 NO_TOOLS = ProviderError("m does not support tools")

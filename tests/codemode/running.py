@@ -7,8 +7,7 @@ import pytest
 from lite_agent import Agent
 from lite_agent.codemode import CodeMode, MontyExecutor, PythonExecutor
 from lite_agent.middleware import Permission
-from lite_agent.strategies import MemoryCheckpointer, Policy
-from lite_agent.strategies.sandboxes import SandboxError
+from lite_agent.strategies import MemoryCheckpointer, Policy, SandboxError
 from lite_agent.testing import FakeProvider, call
 from tests.components import missing
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lite_agent.strategies import OpenAIProvider
-from lite_agent.strategies.providers.probe import probe
+from lite_agent.strategies.providers.probe.trials import probe
 from lite_agent.testing.conformance import check_conformance
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from lite_agent.core import ConfigError
 from lite_agent.middleware import Retry
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, TransformersProvider
 from lite_agent.strategies import check_model_call as check
-from lite_agent.strategies.providers.probe import probe
+from lite_agent.strategies.providers.probe.trials import probe
 from lite_agent.testing import FakeProvider, ScriptedServer, allow_model_calls, forbid_model_calls
 
 VARIABLE = "LITE_AGENT_FORBID_MODEL_CALLS"

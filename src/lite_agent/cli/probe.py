@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> Exit:
     """Probe, and print the report."""
-    from lite_agent.strategies.providers.probe import probe
+    from lite_agent.strategies.providers.probe.trials import probe
 
     key = _key(options.url, options.key_variable)
     asked = partial(probe, options.url, model=options.model, api_key=key, timeout=options.timeout)

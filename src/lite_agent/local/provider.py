@@ -13,8 +13,8 @@ from lite_agent.core import DeltaSink, History, ModelRequest, ModelResponse, Mod
 from lite_agent.local.checks import broken
 from lite_agent.local.loopback import openai_client
 from lite_agent.strategies import OpenAIProvider
-from lite_agent.strategies.providers.probe import EndpointReport
 from lite_agent.strategies.providers.probe.endpoint import Endpoint
+from lite_agent.strategies.providers.probe.trials import EndpointReport
 from lite_agent.strategies.providers.services import address
 from lite_agent.strategies.providers.wire import chat_request
 from lite_agent.strategies.providers.wire.encoding import Target

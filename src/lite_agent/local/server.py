@@ -13,8 +13,8 @@ from lite_agent.local import loopback, presets
 from lite_agent.local.checks import Findings, broken
 from lite_agent.local.presets import LocalModel
 from lite_agent.local.provider import TOKENIZERS, PinnedProvider, native_page
-from lite_agent.strategies.providers.probe import EndpointReport, probe
 from lite_agent.strategies.providers.probe.endpoint import Endpoint
+from lite_agent.strategies.providers.probe.trials import EndpointReport, probe
 from lite_agent.strategies.providers.probe.window import items
 
 _CLOUD_TAG = re.compile(r":(.*-)?cloud$", re.IGNORECASE)

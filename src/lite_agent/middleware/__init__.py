@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 from lite_agent.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from lite_agent.middleware.audit import Audit, AuditLog
+    from lite_agent.middleware.audit.layer import Audit
+    from lite_agent.middleware.audit.log import AuditLog
     from lite_agent.middleware.budget import Budget, Price
-    from lite_agent.middleware.context import Compaction, ContextEngine, pin, unpin
+    from lite_agent.middleware.context.compaction import Compaction
+    from lite_agent.middleware.context.engine import ContextEngine
+    from lite_agent.middleware.context.pins import pin, unpin
     from lite_agent.middleware.fallback import Fallback
     from lite_agent.middleware.permission import Permission, hidden_paths
     from lite_agent.middleware.remote import RemoteControl
@@ -16,9 +19,12 @@ else:
     __getattr__ = on_first_use(
         __name__,
         {
-            "audit": ["Audit", "AuditLog"],
+            "audit.layer": ["Audit"],
+            "audit.log": ["AuditLog"],
             "budget": ["Budget", "Price"],
-            "context": ["Compaction", "ContextEngine", "pin", "unpin"],
+            "context.compaction": ["Compaction"],
+            "context.engine": ["ContextEngine"],
+            "context.pins": ["pin", "unpin"],
             "fallback": ["Fallback"],
             "permission": ["Permission", "hidden_paths"],
             "remote": ["RemoteControl"],

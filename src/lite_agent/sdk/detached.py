@@ -11,7 +11,8 @@ from dataclasses import astuple, replace
 from operator import sub
 from typing import Any
 
-from lite_agent.agent import Agent, SubagentLog
+from lite_agent.agent import Agent
+from lite_agent.agent.subagent_log import SubagentLog
 from lite_agent.core import Context, Event, RunResult, ToolContext, Usage
 from lite_agent.sdk.background import Background, Job
 from lite_agent.sdk.files import Files

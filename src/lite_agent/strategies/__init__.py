@@ -11,42 +11,35 @@ if TYPE_CHECKING:
     from lite_agent.strategies.checkpointers.postgres import PostgresCheckpointer
     from lite_agent.strategies.checkpointers.sqlite import SQLiteCheckpointer
     from lite_agent.strategies.checkpointers.store import Store, StoreCheckpointer
-    from lite_agent.strategies.compactors import (
-        BlankOldResults,
-        CompactionJob,
-        DropMiddleTurns,
-        FitBudget,
-        SpillLargeResults,
-        SpillStore,
-        Summarise,
-        estimate_tokens,
-    )
+    from lite_agent.strategies.compactors.fit import FitBudget
+    from lite_agent.strategies.compactors.job import CompactionJob
+    from lite_agent.strategies.compactors.results import BlankOldResults, SpillLargeResults
+    from lite_agent.strategies.compactors.spills import SpillStore
+    from lite_agent.strategies.compactors.summary import Summarise
+    from lite_agent.strategies.compactors.tokens import estimate_tokens
+    from lite_agent.strategies.compactors.turns import DropMiddleTurns
     from lite_agent.strategies.function_tool import FunctionTool, tool
     from lite_agent.strategies.handlers.ask_user import ask_user
     from lite_agent.strategies.handlers.callback import CallbackHandler
     from lite_agent.strategies.policies.layered import LayeredPolicy
     from lite_agent.strategies.policies.policy import AllOf, Policy
     from lite_agent.strategies.policies.rule import Rule, bash_command, file_path
-    from lite_agent.strategies.providers import (
+    from lite_agent.strategies.providers.guard import check_model_call
+    from lite_agent.strategies.providers.remote import (
         AnthropicProvider,
         OpenAIProvider,
         OpenAIResponsesProvider,
-        TransformersProvider,
-        resolve_model,
     )
-    from lite_agent.strategies.providers.guard import check_model_call
-    from lite_agent.strategies.sandboxes import (
-        BubblewrapSandbox,
-        CommandResult,
-        NoSandbox,
-        RunningCommand,
-        SandboxError,
-        SandboxSettings,
-        SeatbeltSandbox,
-        open_command,
-        platform_sandbox,
-        run_command,
-    )
+    from lite_agent.strategies.providers.resolve import resolve_model
+    from lite_agent.strategies.providers.transformers import TransformersProvider
+    from lite_agent.strategies.sandboxes.bubblewrap import BubblewrapSandbox
+    from lite_agent.strategies.sandboxes.choice import platform_sandbox
+    from lite_agent.strategies.sandboxes.errors import SandboxError
+    from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand
+    from lite_agent.strategies.sandboxes.runner import open_command, run_command
+    from lite_agent.strategies.sandboxes.seatbelt import SeatbeltSandbox
+    from lite_agent.strategies.sandboxes.settings import SandboxSettings
+    from lite_agent.strategies.sandboxes.unconfined import NoSandbox
 else:
     __getattr__ = on_first_use(
         __name__,
@@ -57,42 +50,31 @@ else:
             "checkpointers.postgres": ["PostgresCheckpointer"],
             "checkpointers.sqlite": ["SQLiteCheckpointer"],
             "checkpointers.store": ["Store", "StoreCheckpointer"],
-            "compactors": [
-                "BlankOldResults",
-                "CompactionJob",
-                "DropMiddleTurns",
-                "FitBudget",
-                "SpillLargeResults",
-                "SpillStore",
-                "Summarise",
-                "estimate_tokens",
-            ],
+            "compactors.fit": ["FitBudget"],
+            "compactors.job": ["CompactionJob"],
+            "compactors.results": ["BlankOldResults", "SpillLargeResults"],
+            "compactors.spills": ["SpillStore"],
+            "compactors.summary": ["Summarise"],
+            "compactors.tokens": ["estimate_tokens"],
+            "compactors.turns": ["DropMiddleTurns"],
             "function_tool": ["FunctionTool", "tool"],
             "handlers.ask_user": ["ask_user"],
             "handlers.callback": ["CallbackHandler"],
             "policies.layered": ["LayeredPolicy"],
             "policies.policy": ["AllOf", "Policy"],
             "policies.rule": ["Rule", "bash_command", "file_path"],
-            "providers": [
-                "AnthropicProvider",
-                "OpenAIProvider",
-                "OpenAIResponsesProvider",
-                "TransformersProvider",
-                "resolve_model",
-            ],
             "providers.guard": ["check_model_call"],
-            "sandboxes": [
-                "BubblewrapSandbox",
-                "CommandResult",
-                "NoSandbox",
-                "RunningCommand",
-                "SandboxError",
-                "SandboxSettings",
-                "SeatbeltSandbox",
-                "open_command",
-                "platform_sandbox",
-                "run_command",
-            ],
+            "providers.remote": ["AnthropicProvider", "OpenAIProvider", "OpenAIResponsesProvider"],
+            "providers.resolve": ["resolve_model"],
+            "providers.transformers": ["TransformersProvider"],
+            "sandboxes.bubblewrap": ["BubblewrapSandbox"],
+            "sandboxes.choice": ["platform_sandbox"],
+            "sandboxes.errors": ["SandboxError"],
+            "sandboxes.process": ["CommandResult", "RunningCommand"],
+            "sandboxes.runner": ["open_command", "run_command"],
+            "sandboxes.seatbelt": ["SeatbeltSandbox"],
+            "sandboxes.settings": ["SandboxSettings"],
+            "sandboxes.unconfined": ["NoSandbox"],
         },
     )
 

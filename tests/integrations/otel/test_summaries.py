@@ -7,8 +7,7 @@ import pytest
 from lite_agent import Agent
 from lite_agent.core import Usage
 from lite_agent.middleware import Compaction
-from lite_agent.strategies import MemoryCheckpointer
-from lite_agent.strategies.compactors import Summarise
+from lite_agent.strategies import MemoryCheckpointer, Summarise
 from lite_agent.testing import FakeProvider, call
 
 

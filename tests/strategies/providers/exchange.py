@@ -15,11 +15,7 @@ from lite_agent.core import (
     ToolMessage,
     UserMessage,
 )
-from lite_agent.strategies.providers import (
-    AnthropicProvider,
-    OpenAIProvider,
-    OpenAIResponsesProvider,
-)
+from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 from lite_agent.testing.server import ScriptedServer
 from lite_agent.testing.server_script import RawReply
 

@@ -14,12 +14,8 @@ import openai
 import pytest
 
 from lite_agent.core import ConfigError, ModelResponse, ProviderError, Text
-from lite_agent.strategies.providers import (
-    AnthropicProvider,
-    OpenAIProvider,
-    resolve_model,
-    services,
-)
+from lite_agent.strategies import AnthropicProvider, OpenAIProvider, resolve_model
+from lite_agent.strategies.providers import services
 from lite_agent.testing import wire_replies
 from lite_agent.testing.server import ScriptedServer
 from tests.components import missing

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from lite_agent.core import ProviderError, Reasoning, Text, ToolCall
-from lite_agent.strategies.providers import OpenAIProvider
+from lite_agent.strategies import OpenAIProvider
 from tests.strategies.providers.exchange import (
     ANTHROPIC,
     CHAT,

@@ -6,14 +6,14 @@ import sys
 import pytest
 
 from lite_agent.core import ConfigError
-from lite_agent.strategies.providers import (
+from lite_agent.strategies import (
     AnthropicProvider,
     OpenAIProvider,
     OpenAIResponsesProvider,
     TransformersProvider,
     resolve_model,
-    services,
 )
+from lite_agent.strategies.providers import services
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_another_package_adds_a_provider(tmp_path, monkeypatch):
 def test_building_a_provider_imports_nothing_heavy():
     program = """
 import sys
-from lite_agent.strategies.providers import resolve_model
+from lite_agent.strategies import resolve_model
 for name in ("anthropic", "openai", "openai-responses", "transformers"):
     resolve_model(f"{name}:m")
 heavy = {"anthropic", "openai", "httpx", "httpx2", "pydantic", "pydantic_core", "torch"}

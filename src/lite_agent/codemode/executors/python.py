@@ -25,7 +25,7 @@ from lite_agent.codemode.executors.python_session import (
 )
 from lite_agent.core import Command, ConfigError, Sandbox
 from lite_agent.core.tasks import spawn
-from lite_agent.strategies.sandboxes import (
+from lite_agent.strategies import (
     RunningCommand,
     SandboxError,
     SandboxSettings,

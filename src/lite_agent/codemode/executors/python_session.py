@@ -25,7 +25,7 @@ from lite_agent.codemode.executor import (
     Waiting,
 )
 from lite_agent.core import ConfigError
-from lite_agent.strategies.sandboxes import SandboxError
+from lite_agent.strategies import SandboxError
 
 MAX_LINE_BYTES = 4 * MAX_CALL_BYTES
 # With a fixed seed, a set has the same order in every process.

@@ -34,7 +34,7 @@ from lite_agent.middleware.context import pins, spares, views
 from lite_agent.middleware.context.gauge import Gauge
 from lite_agent.middleware.context.reading import PAGE_TOKENS, ReadSpilled
 from lite_agent.middleware.retry import Retry
-from lite_agent.strategies.compactors import (
+from lite_agent.strategies import (
     BlankOldResults,
     CompactionJob,
     DropMiddleTurns,

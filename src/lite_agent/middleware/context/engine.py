@@ -21,7 +21,7 @@ from lite_agent.core.hooks import resolved
 from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.compaction import Compaction
 from lite_agent.middleware.context.gauge import Gauge
-from lite_agent.strategies.compactors import (
+from lite_agent.strategies import (
     BlankOldResults,
     CompactionJob,
     DropMiddleTurns,

@@ -28,7 +28,7 @@ from lite_agent.strategies.compactors.results import is_blanked
 from lite_agent.strategies.compactors.tokens import clipped, estimate_tokens, text_tokens
 from lite_agent.strategies.compactors.transcript import line, transcript
 from lite_agent.strategies.compactors.turns import messages_of, oldest_turns, prompts_of, replacing
-from lite_agent.strategies.providers import resolve_model
+from lite_agent.strategies.providers.resolve import resolve_model
 
 _SYSTEM = (
     "You write the notes from which an agent continues its work, once it has forgotten a part of "
