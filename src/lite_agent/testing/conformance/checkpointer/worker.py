@@ -68,6 +68,8 @@ class _Server:
         self._passed: list[Place] | None = None
         self._visits: dict[tuple[str, int], int] = {}
         self._stop_at: Place | None = None
+        # A stopped thread holds this. Until it goes on, no other may use the channel.
+        self._stopped = threading.Lock()
 
     async def serve(self, factory: Callable[[str], Any], name: str) -> None:
         threading.settrace(self._trace)
@@ -102,7 +104,8 @@ class _Server:
         try:
             await getattr(self._checkpointer, method)(*given)
         finally:
-            self._passed = None
+            with self._stopped:
+                self._passed = None
         return [] if stop_at else passed
 
     def _trace(self, frame: FrameType, event: str, argument: object) -> Any:
@@ -111,11 +114,19 @@ class _Server:
         if event == "line":
             line = (frame.f_code.co_filename, frame.f_lineno)
             visits = self._visits[line] = self._visits.get(line, -1) + 1
-            passed.append((*line, visits))
-            if passed[-1] == self._stop_at:
+            place = (*line, visits)
+            passed.append(place)
+            if place == self._stop_at:
+                self._stop(passed)
+        return self._trace
+
+    def _stop(self, passed: list[Place]) -> None:
+        """Wait to be told to go on, unless the call has ended or been stopped in another thread."""
+        with self._stopped:
+            if self._passed is passed and self._stop_at is not None:
+                self._stop_at = None
                 self._channel.send("stopped")
                 self._channel.receive()
-        return self._trace
 
 
 def _load(recipe: tuple[Any, ...]) -> Any:
