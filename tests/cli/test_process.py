@@ -22,10 +22,7 @@ def finished(*command):
 
 @contextmanager
 def started(*arguments, stdout=PIPE):
-    # A shell's background job hands down an ignored SIGINT, and only a handler is not handed down.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen([*COMMAND, *arguments], stdin=DEVNULL, stdout=stdout, stderr=PIPE)
-    signal.signal(signal.SIGINT, previous)
     with process:
         try:
             yield process

@@ -25,11 +25,10 @@ HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[2] / "examples" / "agui_server.py"
 STREAMS = 500
 WAITING = """
-import signal, anyio
+import anyio
 from lite_agent import Agent
 from lite_agent.testing import FakeProvider
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 agent = Agent(FakeProvider([lambda request: anyio.sleep_forever()]))
 """
 
