@@ -75,6 +75,9 @@ def test_postgres_conforms(postgres, monkeypatch):
         pytest.param(correct.WholeSeconds, {"rules": "list.[ol]*"}, set(), marks=slow),
         pytest.param(correct.WholeMinutes, {"rules": "list.updated"}, set(), marks=slow),
         pytest.param(correct.Remote, {}, set(), marks=slow),
+        pytest.param(
+            correct.Tidying, some("durable.race"), {"trio"} if EVERYTHING else set(), marks=slow
+        ),
         pytest.param(correct.Files, some("trio", "lock.*", "race.*"), {"lock", "trio"}, marks=slow),
     ],
     ids=name,

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import threading
 import time
 from collections import defaultdict
 from contextlib import asynccontextmanager, closing, contextmanager
@@ -294,3 +295,16 @@ class Files:
             except BlockingIOError:
                 raise SessionBusyError("It is held.") from None
             yield
+
+
+class Tidying(Tables):
+    """An append returns while a thread of its own still works."""
+
+    async def append(self, id, entries, head):
+        threading.Thread(target=self.tidy).start()
+        time.sleep(0.002)
+        return await super().append(id, entries, head)
+
+    def tidy(self):
+        for _ in range(3):
+            time.sleep(0.0005)
