@@ -117,5 +117,5 @@ async def test_it_has_the_abilities_of_the_inner_checkpointer_and_no_others():
 
 
 def test_limits_that_nothing_fits_are_refused():
-    with pytest.raises(ConfigError, match="at least 64 bytes"):
+    with pytest.raises(ConfigError, match="from 64 up"):
         ChunkedCheckpointer(MemoryCheckpointer(), max_entry_bytes=10)

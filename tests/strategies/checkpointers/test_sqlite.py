@@ -84,6 +84,15 @@ async def test_a_link_to_the_file_shares_its_locks(path, tmp_path):
                 pass
 
 
+async def test_an_empty_file_of_another_owner_is_used_as_it_is(path, monkeypatch):
+    def refuse(self, mode):
+        raise PermissionError("Operation not permitted")
+
+    path.touch()
+    monkeypatch.setattr(type(path), "chmod", refuse)
+    assert await SQLiteCheckpointer(path).append("s", [b"1"], 0) == 1
+
+
 def test_memory_is_pointed_to_its_own_checkpointer():
     with pytest.raises(ConfigError, match="MemoryCheckpointer"):
         SQLiteCheckpointer(":memory:")

@@ -37,6 +37,7 @@ def is_alive(db: Connection) -> bool:
     """Whether an idle connection still stands. A server that ends one says so, or hangs up."""
     if db.closed:
         return False
+    # `select` takes no descriptor over 1,023, and Windows has no `poll`.
     with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
         selector.register(db.fileno(), selectors.EVENT_READ)
         return not selector.select(0)
@@ -72,7 +73,10 @@ class AdvisoryLocks:
             self._close_if_due()
 
     def restore(self) -> None:
-        """Take again the locks that a lost connection had. If another was quicker, it fences."""
+        """Take again the locks that a lost connection had.
+
+        If another run has taken one meanwhile, that run's first write fences this one's.
+        """
         if self._held and self._mutex.acquire(blocking=False):
             try:
                 with suppress(Exception):

@@ -24,10 +24,11 @@ from lite_agent.strategies.checkpointers.contract import (
     conflict,
     damaged,
 )
+from lite_agent.strategies.options import require_count
 
 VERSION = 1
 
-_FRAME_BYTES = 48
+_FRAME_BYTES = 48  # more than a record ever has before its PIECE
 _RECORD = re.compile(rb"(\d{1,9}) (?:(\d{1,18}) (\d{1,18}) ([.+]) )?")
 _ABILITIES = ("lock", "lease", "release", "lease_seconds", "aclose")
 
@@ -56,8 +57,9 @@ class ChunkedCheckpointer:
     ) -> None:
         if not isinstance(inner, Checkpointer) or isinstance(inner, type):
             raise ConfigError(f"ChunkedCheckpointer wraps a checkpointer, not {inner!r}.")
-        if min(max_entry_bytes, max_batch_bytes) < 64 or max_batch_entries < 1:
-            raise ConfigError("The limits must allow at least 64 bytes and one entry.")
+        require_count("max_entry_bytes", max_entry_bytes, least=64)
+        require_count("max_batch_entries", max_batch_entries, least=1)
+        require_count("max_batch_bytes", max_batch_bytes, least=64)
         self._inner = inner
         self._piece_bytes = min(max_entry_bytes, max_batch_bytes) - _FRAME_BYTES
         self._batch_entries = max_batch_entries
@@ -72,9 +74,11 @@ class ChunkedCheckpointer:
         pieces = [piece for entry in entries for piece in _cut(bytes(entry), self._piece_bytes)]
         new_head = expected_head + len(entries)
         end = await self._end_at(session_id, expected_head)
-        start, sent, last_sent = end, 0, (0, b"")
+        sent = 0
+        last_sent = (0, b"")  # the inner number and the bytes of this batch's latest record
         while sent < len(pieces):
-            start = start if sent else end
+            if not sent:
+                start = end
             records = []
             for index in range(sent, self._fitting(pieces, sent)):
                 head = new_head if index == len(pieces) - 1 else expected_head
@@ -82,7 +86,8 @@ class ChunkedCheckpointer:
             try:
                 end = await self._inner.append(session_id, records, end)
             except ConflictError:
-                # Records of a batch that is not committed are no conflict: go on after them.
+                # Records of a batch that is not committed are no conflict: go on after them,
+                # unless this batch's own are gone, as the session was deleted meanwhile.
                 tried, end = end, await self._end_at(session_id, expected_head)
                 if end == tried or (sent and not await self._has(session_id, *last_sent)):
                     raise
@@ -101,7 +106,8 @@ class ChunkedCheckpointer:
         start = await self._find(session_id, after, end) if after else 0
         async with aclosing(self._batches(session_id, start)) as batches:
             async for place, reached, entries in batches:
-                page += entries[max(len(entries) - (reached - after), 0) :]
+                head_before = reached - len(entries)
+                page += entries[max(after - head_before, 0) :]
                 size += sum(map(len, entries))
                 if page and reached >= head:
                     break
@@ -175,7 +181,7 @@ class ChunkedCheckpointer:
     async def _batches(
         self, session_id: str, end: int
     ) -> AsyncGenerator[tuple[int, int, list[bytes]], None]:
-        """The batches that begin after inner entry `end`, each after the two heads it reaches."""
+        """Each batch that begins after inner entry `end`: its inner head, head and entries."""
         begun: dict[int, list[_Record]] = {}
         head = await self._head_at(session_id, end)
         while page := await self._inner.read(session_id, end):
@@ -196,7 +202,7 @@ def _cut(entry: bytes, size: int) -> Iterator[bytes]:
     start = 0
     while len(entry) - start > size:
         stop = start + size
-        while entry[stop] & 0xC0 == 0x80 and stop > start + size - 3:
+        while entry[stop] & 0xC0 == 0x80 and stop > start + size - 3:  # inside a character
             stop -= 1
         yield b"+ " + entry[start:stop]
         start = stop

@@ -20,6 +20,7 @@ from lite_agent.strategies.checkpointers.contract import (
     id_text,
     page_of,
 )
+from lite_agent.strategies.checkpointers.lockfile import LockFile, session_lock
 from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 
 _SUFFIX = ".jsonl"
@@ -36,12 +37,14 @@ class FileCheckpointer(ThreadedCheckpointer):
     """
 
     def __init__(self, directory: str | os.PathLike[str], *, sync: bool = False) -> None:
-        super().__init__(disk.absolute(directory), sync=sync)
+        self.path = disk.absolute(directory)
+        super().__init__(self.path, quick_appends=not sync)
+        self._sync = sync
         self._locks = self.path / ".locks"
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
         """Hold the session inside the block."""
-        return self._workers.hold(disk.session_lock(self._locks, session_id))
+        return self._workers.hold(session_lock(self._locks, session_id))
 
     async def aclose(self) -> None:
         """End its thread. No file stays open between calls."""
@@ -53,13 +56,13 @@ class FileCheckpointer(ThreadedCheckpointer):
     def _draft(self, session_id: str) -> Path:
         return self._locks / f"{id_digest(session_id).hex()}.new"
 
-    def _turn(self, session_id: str) -> disk.LockFile:
+    def _write_lock(self, session_id: str) -> LockFile:
         """The lock of one write. It is not the lock of a run."""
-        return disk.LockFile(self._locks / f"{id_digest(session_id).hex()}.write")
+        return LockFile(self._locks / f"{id_digest(session_id).hex()}.write")
 
     def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
         path, lines = self._file(session_id), jsonl.batch(entries, expected_head)
-        with self._turn(session_id):
+        with self._write_lock(session_id):
             if not path.exists():
                 if expected_head:
                     raise conflict(session_id, 0, expected_head)
@@ -106,16 +109,17 @@ class FileCheckpointer(ThreadedCheckpointer):
     @contextmanager
     def _opened(self, session_id: str) -> Iterator[jsonl.LogFile | None]:
         """The log as it is between two writes. Later ones leave that part of it alone."""
-        path, turn, log = self._file(session_id), self._turn(session_id), None
+        path, lock, log = self._file(session_id), self._write_lock(session_id), None
         with ExitStack() as stack:
-            with suppress(FileNotFoundError):
-                path.stat()  # reading what is not there creates no folder
-                try:
-                    with suppress(OSError):  # a read-only or full disk can still be read
-                        turn.wait()
-                    log = jsonl.LogFile(stack.enter_context(path.open("rb")), session_id)
-                finally:
-                    turn.release()
+            try:
+                path.stat()  # before the lock, so that reading what is not there creates no folder
+                with suppress(OSError):  # a read-only or full disk can still be read
+                    lock.wait()
+                log = jsonl.LogFile(stack.enter_context(path.open("rb")), session_id)
+            except FileNotFoundError:
+                pass
+            finally:
+                lock.release()
             yield log
 
     def _read(self, session_id: str, after: int) -> list[bytes]:
@@ -140,7 +144,7 @@ class FileCheckpointer(ThreadedCheckpointer):
     def _delete(self, session_id: str) -> None:
         if not self.path.exists():
             return
-        with self._turn(session_id):
+        with self._write_lock(session_id):
             self._file(session_id).unlink(missing_ok=True)
             self._draft(session_id).unlink(missing_ok=True)
             if self._sync:
@@ -148,6 +152,7 @@ class FileCheckpointer(ThreadedCheckpointer):
 
 
 def _stem(session_id: str) -> str:
+    """A file name that no other id has, on any file system. A `~` shows that it was cut."""
     escaped = _TO_ESCAPE.sub(lambda found: b"%%%02x" % found[0][0], id_bytes(session_id)).decode()
     if len(escaped) > _LONGEST_STEM:
         return f"{escaped[:48]}~{id_digest(session_id).hex()}"
@@ -155,6 +160,7 @@ def _stem(session_id: str) -> str:
 
 
 def _session_of(file: os.DirEntry[str]) -> str | None:
+    """The id whose log this file is, if it is one."""
     stem = file.name.removesuffix(_SUFFIX)
     if stem == file.name or not file.is_file():
         return None

@@ -16,7 +16,6 @@ Invariants:
 from __future__ import annotations
 
 import json
-import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
@@ -25,10 +24,10 @@ from urllib.parse import quote, unquote_to_bytes
 
 from lite_agent.core import StorageError
 from lite_agent.strategies.checkpointers.contract import check_layout, damaged, id_bytes, id_text
+from lite_agent.strategies.checkpointers.disk import BLOCK_BYTES, lines_backwards
 
 LAYOUT, VERSION = "lite-agent/file", 1
 
-_BLOCK = 4096
 _START = re.compile(rb'\s*\{\s*"n": ?(\d{1,18}), ?"end": ?(\d{1,18}), ?"(entry|text)": ?')
 _BREAKS = re.compile("[\r\n\x85\u2028\u2029]")
 
@@ -79,10 +78,15 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
+# It only checks, so `len` stands in for `int`, which refuses a number of over 4,300 digits.
 _STRICT = json.JSONDecoder(parse_constant=_refuse, parse_int=len)
 
 
 def _is_object(entry: bytes, *, if_too_deep: bool = False) -> bool:
+    """Whether an entry is a JSON object on one line.
+
+    What is too deep to check depends on the stack, so a reader must take what a writer would not.
+    """
     if not (entry.startswith(b"{") and entry.endswith(b"}")):
         return False
     try:
@@ -160,8 +164,9 @@ class LogFile:
         check_layout(place, fields.get("version"), VERSION)
 
     def _last_batch(self) -> tuple[int, int]:
+        """The number of the last whole batch's last entry, and the offset after its line."""
         torn: Line | None = None  # the earliest line seen of a batch that has no end
-        for offset, raw in self._backwards():
+        for offset, raw in lines_backwards(self._file, self._start):
             if raw.isspace():
                 continue
             line = _parse(raw)
@@ -178,19 +183,6 @@ class LogFile:
             raise self._damage()
         return 0, self._start
 
-    def _backwards(self) -> Iterator[tuple[int, bytes]]:
-        """Each line with its offset, last first."""
-        stop, size = self._file.seek(0, os.SEEK_END), _BLOCK
-        while stop > self._start:
-            offset = self._file.seek(max(stop - size, self._start))
-            data = self._file.read(stop - offset)
-            cut = data.rfind(b"\n", 0, -1) + 1
-            if cut or offset == self._start:
-                stop, size = offset + cut, _BLOCK
-                yield stop, data[cut:]
-            else:
-                size *= 4
-
     def _forwards(self, offset: int, stop: int) -> Iterator[bytes]:
         self._file.seek(offset)
         while offset < stop and (raw := self._file.readline(stop - offset)):
@@ -201,7 +193,7 @@ class LogFile:
     def _find(self, after: int) -> tuple[int, int]:
         """The offset and number of a line at, or shortly before, the entry that follows `after`."""
         low, number, high = self._start, 1, self.stop
-        while number <= after and high - low > _BLOCK:
+        while number <= after and high - low > BLOCK_BYTES:
             middle = self._file.seek((low + high) // 2)
             offset = middle + len(self._file.readline(high - middle))
             start = _START.match(self._file.read(80)) if offset < high else None
@@ -224,7 +216,7 @@ class LogFile:
                 why = f"{where} is not JSON with the keys n, end, and entry or text, in that order"
             elif line.n != number:
                 why = f"{where} has entry {line.n} in its place"
-            elif before and before.n < before.end != line.end:
+            elif before and before.n < before.end and line.end != before.end:
                 why = f"{where} is not of the batch that the line before it began"
             else:
                 number, before = number + 1, line

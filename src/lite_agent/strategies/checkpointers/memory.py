@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
-from lite_agent.core import ConflictError, SessionBusyError, SessionInfo
+from lite_agent.core import SessionInfo
+from lite_agent.strategies.checkpointers.contract import busy, conflict
 
 
 class MemoryCheckpointer:
@@ -25,7 +26,7 @@ class MemoryCheckpointer:
         with self._mutex:
             head = len(self._logs.get(session_id, ()))
             if head != expected_head:
-                raise ConflictError(f"Session {session_id!r} is at {head}, not {expected_head}.")
+                raise conflict(session_id, head, expected_head)
             if batch:
                 self._logs.setdefault(session_id, []).extend(batch)
                 self._written.pop(session_id, None)
@@ -59,7 +60,7 @@ class MemoryCheckpointer:
         """Hold the session inside the block."""
         with self._mutex:
             if session_id in self._held:
-                raise SessionBusyError(f"Session {session_id!r} has a live run.")
+                raise busy(session_id)
             self._held.add(session_id)
         try:
             yield

@@ -21,9 +21,12 @@ Connection = TypeVar("Connection", bound=_Closable)
 
 
 class Pool(Generic[Connection]):
-    """Up to `size` connections, opened when they are needed. One that has failed is closed."""
+    """Up to `size` connections, opened when they are needed.
 
-    def __init__(self, size: int, usable: Callable[[Connection], bool] = bool) -> None:
+    One that has failed is closed, and so is an idle one that is no longer `usable`.
+    """
+
+    def __init__(self, size: int, usable: Callable[[Connection], bool] = lambda _: True) -> None:
         self._size = size
         self._usable = usable
         self._idle: list[Connection] = []
@@ -81,6 +84,7 @@ class Pool(Generic[Connection]):
 
 
 def _drain(idle: list[Connection]) -> Iterator[Connection]:
+    """Take them out one by one. Another thread may do the same, so only `pop` can tell the end."""
     while True:
         try:
             yield idle.pop()

@@ -9,11 +9,10 @@ number of its last entry.
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import anyio
@@ -24,7 +23,6 @@ from lite_agent.strategies.checkpointers.contract import (
     PAGE_BYTES,
     PAGE_ENTRIES,
     WAIT_SECONDS,
-    appending,
     busy,
     check_layout,
     conflict,
@@ -36,12 +34,16 @@ from lite_agent.strategies.checkpointers.contract import (
     page_of,
 )
 from lite_agent.strategies.checkpointers.pool import Pool
+from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 from lite_agent.strategies.checkpointers.workers import Workers
+from lite_agent.strategies.extras import require_extra
+from lite_agent.strategies.options import require_count
 
 VERSION = 1
 
 _ROW_ENTRIES, _ROW_BYTES = 16, 8000
 _CLEARING_SECONDS = 0.05
+_LARGEST_NUMBER = 2**62  # a `bigint`, with room to add a page
 _PLACE = "PostgreSQL"  # not the URL, which may hold a password
 _NETWORK = {
     "keepalives_idle": "10",
@@ -74,6 +76,7 @@ WHERE relname = 'lite_agent_layout' AND relnamespace IN (
 _SETTINGS = f"""
 SET default_transaction_isolation = 'read committed'; SET lock_timeout = '{WAIT_SECONDS:g}s'
 """
+# The number is "lite" in ASCII. Locks with two keys never collide with sessions', which have one.
 _SETUP_LOCK = "SELECT pg_advisory_xact_lock(1818850405, 1)"
 _INSERT = """
 INSERT INTO lite_agent_entries
@@ -106,9 +109,10 @@ _LIST = """
 SELECT id, updated_at FROM lite_agent_sessions WHERE id >= %s AND id < %s
 ORDER BY updated_at DESC LIMIT %s
 """
+_DELETE = "DELETE FROM lite_agent_sessions WHERE digest = %s RETURNING key"
 
 
-class PostgresCheckpointer:
+class PostgresCheckpointer(ThreadedCheckpointer):
     """Keeps sessions in PostgreSQL, for any number of machines. It needs the `postgres` extra.
 
     `url` is a libpq URL or connection string. The tables are created on first use. It opens up to
@@ -116,58 +120,15 @@ class PostgresCheckpointer:
     """
 
     def __init__(self, url: str, *, pool_size: int = 8) -> None:
-        if find_spec("psycopg") is None:
-            raise ConfigError(
-                "PostgresCheckpointer needs lite-agent's `postgres` extra. "
-                'In a checkout of lite-agent, run: pip install ".[postgres]"'
-            )
+        require_extra("postgres", "psycopg")
         if not isinstance(url, str):
             raise ConfigError(f"PostgresCheckpointer needs a URL, not {type(url).__name__}.")
-        if not isinstance(pool_size, int) or pool_size < 1:
-            raise ConfigError(f"pool_size is a number from 1, not {pool_size!r}.")
+        require_count("pool_size", pool_size, least=1)
+        super().__init__(_PLACE, quick_appends=False, threads=pool_size)
         self._connect = partial(_connect, url)
         self._pool: Pool[Connection] = Pool(pool_size, is_alive)
         self._locks = AdvisoryLocks(self._connect)
-        self._workers = Workers(pool_size)
-        self._lockers = Workers(4)
-
-    async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
-        """Add all the entries or none, and return the new head."""
-        batch = [bytes(entry) for entry in entries]
-        with failures(appending(session_id, expected_head), _PLACE):
-            await self._workers.run(self._append, session_id, batch, expected_head)
-        return expected_head + len(batch)
-
-    async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
-        """A page of the entries after number `after`."""
-        after = min(max(after, 0), 2**62)
-        with failures(f"read session {session_id!r}", _PLACE):
-            rows = await self._query(_READ, {"digest": id_digest(session_id), "after": after})
-        numbered = (it for it in _unpacked(rows) if it[0] > after)
-        return page_of(session_id, numbered, after, rows[0][0] if rows else 0)
-
-    async def head(self, session_id: str, /) -> int:
-        """The number of the last entry."""
-        with failures(f"read session {session_id!r}", _PLACE):
-            rows = await self._query(_HEAD, [id_digest(session_id)])
-        return int(rows[0][0]) if rows else 0
-
-    async def sessions(
-        self, prefix: str = "", limit: int | None = None, /
-    ) -> Sequence[SessionInfo]:
-        """The sessions whose id starts with `prefix`, last written first."""
-        found = []
-        with failures("list the sessions", _PLACE):
-            for id, at in await self._query(_LIST, [*id_range(prefix), limit]):
-                with suppress(UnicodeError):  # a damaged row hides no other
-                    found.append(SessionInfo(id_text(id), at.astimezone(UTC)))
-        return found
-
-    async def delete(self, session_id: str, /) -> None:
-        """Remove a session, if it exists."""
-        with failures(f"delete session {session_id!r}", _PLACE):
-            query = "DELETE FROM lite_agent_sessions WHERE digest = %s RETURNING key"
-            await self._query(query, [id_digest(session_id)])
+        self._lockers = Workers(4)  # so that a lock never waits behind reads and writes
 
     @asynccontextmanager
     async def lock(self, session_id: str, /) -> AsyncIterator[None]:
@@ -188,12 +149,9 @@ class PostgresCheckpointer:
         self._pool.close()
         self._locks.close()
 
-    async def _query(self, query: str, values: Any) -> list[tuple[Any, ...]]:
-        def fetch() -> list[tuple[Any, ...]]:
-            with self._pool.borrow(self._connect) as db:
-                return db.execute(query, values, binary=True).fetchall()
-
-        return await self._workers.run(fetch)
+    def _query(self, query: str, values: Any) -> list[tuple[Any, ...]]:
+        with self._pool.borrow(self._connect) as db:
+            return db.execute(query, values, binary=True).fetchall()
 
     def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
         digest, rows = id_digest(session_id), _packed(entries, expected_head)
@@ -212,6 +170,27 @@ class PostgresCheckpointer:
             (head,) = db.execute(_HEAD, [digest]).fetchone() or (0,)
         if entries or head != expected_head:
             raise conflict(session_id, head, expected_head)
+
+    def _read(self, session_id: str, after: int) -> list[bytes]:
+        after = min(after, _LARGEST_NUMBER)
+        rows = self._query(_READ, {"digest": id_digest(session_id), "after": after})
+        head = rows[0][0] if rows else 0
+        numbered = ((n, entry) for n, entry in _unpacked(rows) if n > after)
+        return page_of(session_id, numbered, after, head)
+
+    def _head(self, session_id: str) -> int:
+        rows = self._query(_HEAD, [id_digest(session_id)])
+        return int(rows[0][0]) if rows else 0
+
+    def _sessions(self, prefix: str, limit: int | None) -> list[SessionInfo]:
+        found = []
+        for id, at in self._query(_LIST, [*id_range(prefix), limit]):
+            with suppress(UnicodeError):  # a damaged row hides no other
+                found.append(SessionInfo(id_text(id), at.astimezone(UTC)))
+        return found
+
+    def _delete(self, session_id: str) -> None:
+        self._query(_DELETE, [id_digest(session_id)])
 
     @contextmanager
     def _lock(self, session_id: str) -> Iterator[None]:
@@ -240,6 +219,7 @@ def _packed(entries: list[bytes], head: int) -> dict[int, bytes]:
 
 
 def _unpacked(rows: list[tuple[Any, ...]]) -> Iterator[tuple[int, bytes]]:
+    """The numbered entries in the rows of `_READ`. With none to read, its one row has no `n`."""
     for _, n, lines in sorted(row for row in rows if row[1] is not None):
         entries = lines.split(b"\n")
         yield from enumerate(entries, n - len(entries) + 1)

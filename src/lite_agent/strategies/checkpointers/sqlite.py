@@ -18,9 +18,11 @@ from lite_agent.strategies.checkpointers.contract import (
     check_layout,
     conflict,
     id_bytes,
+    id_range,
     id_text,
     page_of,
 )
+from lite_agent.strategies.checkpointers.lockfile import LockFile, session_lock
 from lite_agent.strategies.checkpointers.pool import Pool
 from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 
@@ -69,7 +71,9 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
     ) -> None:
         if path == ":memory:":
             raise ConfigError("For sessions that are kept in memory, use MemoryCheckpointer().")
-        super().__init__(disk.absolute(path), sync=sync)
+        self.path = disk.absolute(path)
+        super().__init__(self.path, quick_appends=not sync)
+        self._sync = sync
         self._unchecked = integrity_check
         self._readers: Pool[Connection] = Pool(4)
         # SQLite has one writer at a time, and sleeps where this queues.
@@ -95,21 +99,16 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
 
     @contextmanager
     def _lock(self, session_id: str) -> Iterator[None]:
-        with disk.session_lock(self._locks, session_id):
+        """Entered in a thread, which is where `_locks` may ask the disk."""
+        with session_lock(self._locks, session_id):
             yield
 
     def _connect(self) -> Connection:
         import sqlite3
 
         # One at a time: the switch to WAL does not wait for others, as other statements do.
-        with disk.LockFile(self._locks / "setup"):
-            # SQLite gives its WAL the mode of this file.
-            with suppress(FileExistsError):
-                os.close(disk.private(self.path.resolve(), os.O_CREAT | os.O_EXCL))
-            if self.path.is_file() and not self.path.stat().st_size:
-                self.path.chmod(0o600)
-            if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite takes it for empty
-                raise StorageError(f"{self.path} is not a database.")
+        with LockFile(self._locks / "setup"):
+            _create_private(self.path.resolve())
             db = sqlite3.connect(
                 self.path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -168,11 +167,9 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
             return _find(db, session_id)[1]
 
     def _sessions(self, prefix: str, limit: int | None) -> list[SessionInfo]:
-        first, found = id_bytes(prefix), []
-        with self._transaction() as db:  # no id has the byte FF
-            for id, ns in db.execute(
-                _LIST, (first, first + b"\xff", -1 if limit is None else limit)
-            ):
+        found = []
+        with self._transaction() as db:
+            for id, ns in db.execute(_LIST, (*id_range(prefix), -1 if limit is None else limit)):
                 with suppress(TypeError, ValueError):  # a damaged row hides no other
                     found.append(SessionInfo(id_text(id), datetime.fromtimestamp(ns / 1e9, UTC)))
         return found
@@ -182,6 +179,18 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
             key, _ = _find(db, session_id)
             db.execute("DELETE FROM lite_agent_entries WHERE session = ?", (key,))
             db.execute("DELETE FROM lite_agent_sessions WHERE key = ?", (key,))
+
+
+def _create_private(path: Path) -> None:
+    """Begin a new database's file for its owner alone. SQLite gives its WAL the same mode."""
+    with suppress(FileExistsError):
+        os.close(disk.private(path, os.O_CREAT | os.O_EXCL))
+    size = path.stat().st_size if path.is_file() else None
+    if size == 0:
+        with suppress(PermissionError):  # another user has made it for this one to write to
+            path.chmod(0o600)
+    elif size == 1:  # SQLite would take it for empty, and overwrite it
+        raise StorageError(f"{path} is not a database.")
 
 
 def _find(db: Connection, session_id: str) -> tuple[int | None, int]:

@@ -1,10 +1,9 @@
-"""What the checkpointers on a local disk share: blocking work, done in worker threads."""
+"""What the checkpointers on files and databases share: blocking work, done in worker threads."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 
 from lite_agent.core import SessionInfo
 from lite_agent.strategies.checkpointers.contract import appending, failures
@@ -12,41 +11,44 @@ from lite_agent.strategies.checkpointers.workers import Workers
 
 
 class ThreadedCheckpointer(ABC):
-    """The five methods of a `Checkpointer`, over blocking ones. Failures name `path`."""
+    """The five methods of a `Checkpointer`, over blocking ones. Failures name `place`.
 
-    def __init__(self, path: Path, *, sync: bool) -> None:
-        self.path = path
-        self._sync = sync
-        self._workers = Workers()
+    `quick_appends` says that an append waits for neither a disk nor a network.
+    """
+
+    def __init__(self, place: object, *, quick_appends: bool, threads: int = 8) -> None:
+        self._place = place
+        self._quick_appends = quick_appends
+        self._workers = Workers(threads)
 
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
         """Add all the entries or none, and return the new head."""
         batch = [bytes(entry) for entry in entries]
-        quick = not self._sync
-        with failures(appending(session_id, expected_head), self.path):
+        quick = self._quick_appends
+        with failures(appending(session_id, expected_head), self._place):
             await self._workers.run(self._append, session_id, batch, expected_head, quick=quick)
         return expected_head + len(batch)
 
     async def read(self, session_id: str, after: int = 0, /) -> Sequence[bytes]:
         """A page of the entries after number `after`."""
-        with failures(f"read session {session_id!r}", self.path):
+        with failures(f"read session {session_id!r}", self._place):
             return await self._workers.run(self._read, session_id, max(after, 0))
 
     async def head(self, session_id: str, /) -> int:
         """The number of the last entry."""
-        with failures(f"read session {session_id!r}", self.path):
+        with failures(f"read session {session_id!r}", self._place):
             return await self._workers.run(self._head, session_id)
 
     async def sessions(
         self, prefix: str = "", limit: int | None = None, /
     ) -> Sequence[SessionInfo]:
         """The sessions whose id starts with `prefix`, last written first."""
-        with failures("list the sessions", self.path):
+        with failures("list the sessions", self._place):
             return await self._workers.run(self._sessions, prefix, limit)
 
     async def delete(self, session_id: str, /) -> None:
         """Remove a session, if it exists."""
-        with failures(f"delete session {session_id!r}", self.path):
+        with failures(f"delete session {session_id!r}", self._place):
             await self._workers.run(self._delete, session_id)
 
     @abstractmethod

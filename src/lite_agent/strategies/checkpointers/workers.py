@@ -1,4 +1,10 @@
-"""Running a backend's blocking calls in threads, from any event loop."""
+"""Running a backend's blocking calls in threads, from any event loop.
+
+Invariants:
+- A call whose caller was cancelled never begins.
+- A cancelled caller waits for a call that has begun, but only for a few seconds.
+- A lock that was taken is given back wherever a cancel falls, if need be by a thread of its own.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +22,9 @@ from lite_agent.strategies.lane import Lane
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_SETTLE_SECONDS = 2.0
-_LEAVE_SECONDS = 3.0
-_HURRIED_SECONDS = 0.05
+_SETTLE_SECONDS = 2.0  # how long a cancelled caller waits for its call
+_LEAVE_SECONDS = 3.0  # how long a holder waits for its lock to be given back
+_HURRIED_SECONDS = 0.05  # the same, where the wait has to block the loop
 
 
 class Workers:
@@ -35,15 +41,15 @@ class Workers:
         A cancel withdraws a call that has not begun. One that has is waited for, so that it does
         not land behind the caller's back; but not for long, as the storage may hang.
         """
-        turn = threading.Lock()
+        claim = threading.Lock()  # the job takes it to begin, and a cancel to withdraw the job
 
         def job() -> T:
-            if not turn.acquire(blocking=False):
+            if not claim.acquire(blocking=False):
                 raise TimeoutError("The call was withdrawn.")
             try:
                 return function(*args)
             finally:
-                turn.release()
+                claim.release()
 
         try:
             if quick:
@@ -56,10 +62,10 @@ class Workers:
                 job, abandon_on_cancel=True, limiter=self._limiter()
             )
         except anyio.get_cancelled_exc_class():
-            if not turn.acquire(blocking=False):
+            if not claim.acquire(blocking=False):
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(
-                        turn.acquire, True, _SETTLE_SECONDS, limiter=anyio.CapacityLimiter(1)
+                        claim.acquire, True, _SETTLE_SECONDS, limiter=anyio.CapacityLimiter(1)
                     )
             raise
 
