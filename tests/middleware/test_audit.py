@@ -289,6 +289,8 @@ async def test_secrets_reach_the_tool_and_not_the_log(path):
     [
         {"path": ""},
         {"path": "."},
+        {"path": "s3://bucket/audit.jsonl"},
+        {"path": "a\0b"},
         {"key": " "},
         {"key": 7},
         {"max_bytes": 0},

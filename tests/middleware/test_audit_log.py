@@ -244,3 +244,9 @@ def test_a_log_that_does_not_reach_the_head_to_begin_after_is_not_intact(path):
     assert where(log.verify(after="6:" + "f" * 64)) == ("edited", "audit.jsonl", 6)
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:3]))
     assert where(log.verify(after=head, head=head)) == ("cut", "audit.jsonl", 4)
+
+
+def test_a_head_that_contradicts_the_one_to_begin_after_does_not_pass(path):
+    log = fill(path, 6)
+    with pytest.raises(ConfigError, match="record 6 different hashes"):
+        log.verify(after=log.head(), head="6:" + "f" * 64)

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 from lite_agent.middleware.audit import chain, files
 from lite_agent.middleware.audit.chain import Link
 from lite_agent.strategies.checkpointers import disk
+from lite_agent.strategies.checkpointers.lockfile import LockFile
 
 
 def note(kind: str, **data: object) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def append(
 ) -> None:
     """Chain records to the log, and return once the disk has them."""
     waiting = deque(records)
-    with disk.LockFile(path.with_name(f"{path.name}.lock")):
+    with LockFile(path.with_name(f"{path.name}.lock")):
         while waiting:
             with open(path, "r+b", opener=_creating) as file:
                 last = _resume(path, file, key, waiting)

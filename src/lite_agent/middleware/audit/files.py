@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 from lite_agent.core import ConfigError
 from lite_agent.middleware.audit.chain import bare, is_torn
+from lite_agent.strategies.checkpointers import disk
 
-_BLOCK = 1 << 16
 _ROTATION_SECONDS = 0.1
 
 
@@ -29,9 +29,7 @@ class Line:
 
 def located(path: str | os.PathLike[str]) -> Path:
     """The one name of a log, whatever the working directory or the links that lead to it."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise ConfigError(f"An audit log needs a path, not {path!r}.")
-    found = Path(os.path.realpath(os.path.expanduser(os.fsdecode(path))))
+    found = Path(os.path.realpath(disk.absolute(path, "An audit log")))
     if os.path.exists(found) and not os.path.isfile(found):
         raise ConfigError(f"An audit log is a regular file, and {found} is not.")
     return found
@@ -91,11 +89,14 @@ def _lines_of(path: Path, file: BinaryIO, *, may_tear: bool) -> Iterator[Line]:
 
 def tail(file: BinaryIO) -> tuple[bytes, bytes]:
     """A file's last line that is neither blank nor torn, and the torn one after it, if any."""
-    backwards = _backwards(file)
-    unended = next(backwards)
-    if bare(unended) and not is_torn(bare(unended)):
-        return bare(unended), b""
-    return next(filter(None, map(bare, backwards)), b""), unended if bare(unended) else b""
+    torn = b""
+    for _, raw in disk.lines_backwards(file):
+        if not (text := bare(raw)):
+            continue
+        if raw.endswith(b"\n") or not is_torn(text):
+            return text, torn
+        torn = raw
+    return b"", torn
 
 
 def last_rotated_line(path: Path) -> bytes:
@@ -105,18 +106,3 @@ def last_rotated_line(path: Path) -> bytes:
             if line := tail(file)[0]:
                 return line
     return b""
-
-
-def _backwards(file: BinaryIO) -> Iterator[bytes]:
-    """The pieces between newlines, last first."""
-    end = file.seek(0, os.SEEK_END)
-    pieces: list[bytes] = []
-    while end:
-        start = file.seek(max(0, end - _BLOCK))
-        block, end = file.read(end - start), start
-        while b"\n" in block:
-            block, _, piece = block.rpartition(b"\n")
-            yield b"".join([piece, *reversed(pieces)])
-            pieces = []
-        pieces.append(block)
-    yield b"".join(reversed(pieces))

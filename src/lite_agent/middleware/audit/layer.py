@@ -9,7 +9,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -23,9 +23,10 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.core.events import Steer, ToolUse
-
-if TYPE_CHECKING:
-    from lite_agent.middleware.audit.writer import Account
+from lite_agent.middleware.audit import chain, files
+from lite_agent.middleware.audit.redaction import Redactor
+from lite_agent.middleware.audit.writer import Account, Writer
+from lite_agent.strategies.options import require_count
 
 _DELTAS = ("text_delta", "reasoning_delta", "tool_call_delta")
 
@@ -50,17 +51,15 @@ class Audit:
         redact_patterns: Iterable[str | re.Pattern[str]] = (),
         timeout: float = 10.0,
     ) -> None:
-        from lite_agent.middleware.audit import chain, files, redaction, writer
-
-        if max_bytes is not None and (type(max_bytes) is not int or max_bytes < 1):
-            raise ConfigError(f"max_bytes= is a whole number above 0, or None; not {max_bytes!r}.")
+        if max_bytes is not None:
+            require_count("max_bytes", max_bytes, least=1)
         if not isinstance(timeout, int | float) or not 0 < timeout <= 86400:
             raise ConfigError(f"timeout= is in seconds, above 0 and up to a day; not {timeout!r}.")
         secret = chain.as_key(key)
-        redactor = redaction.Redactor(redact_keys, redact_values, redact_patterns)
+        redactor = Redactor(redact_keys, redact_values, redact_patterns)
         if secret is not None:
             redactor.hide(secret.decode(errors="surrogateescape"))
-        self._writer = writer.Writer(files.located(path), secret, max_bytes, redactor)
+        self._writer = Writer(files.located(path), secret, max_bytes, redactor)
         self._deltas = deltas
         self._timeout = timeout
 
@@ -97,8 +96,6 @@ class Audit:
 
     def _account(self, ctx: Context[Any]) -> Account:
         if self not in ctx.scratch:
-            from lite_agent.middleware.audit.writer import Account
-
             ctx.scratch[self] = Account(ctx.session_id, ctx.run_id)
         account: Account = ctx.scratch[self]
         return account

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Literal, TextIO
+from typing import Any, Literal, TextIO
 
 from lite_agent.core import ConfigError, StorageError
-
-if TYPE_CHECKING:
-    from lite_agent.middleware.audit.files import Line
-    from lite_agent.middleware.audit.verifying import Verification
+from lite_agent.middleware.audit import chain, files
+from lite_agent.middleware.audit.exporting import write_csv, write_jsonl
+from lite_agent.middleware.audit.verifying import Verification, verify
 
 _FIELDS = {"time", "type", "session_id", "run_id", "agent_id", "tool", "by", "data"}
 
@@ -26,8 +26,6 @@ class AuditLog:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, key: str | bytes | None = None) -> None:
-        from lite_agent.middleware.audit import chain, files
-
         self._path = files.located(path)
         self._key = chain.as_key(key)
 
@@ -37,17 +35,13 @@ class AuditLog:
         The log must reach `head`, one that you kept. Where old files were archived, `after` is the
         head of the last of them.
         """
-        from lite_agent.middleware.audit.chain import Link
-        from lite_agent.middleware.audit.verifying import verify
-
-        kept, start = (None if it is None else Link.of_head(it) for it in (head, after))
+        kept = None if head is None else chain.Link.of_head(head)
+        start = None if after is None else chain.Link.of_head(after)
         with self._reading():
             return verify(self._path, self._key, kept, start)
 
     def head(self) -> str:
         """The last record's number and hash. Keep it where the log's writers cannot reach."""
-        from lite_agent.middleware.audit import chain, files
-
         with self._reading():
             try:
                 with self._path.open("rb") as file:
@@ -73,7 +67,8 @@ class AuditLog:
 
         `since` is included and `until` is not. A time without a zone is UTC; a number is Unix time.
         """
-        start, end = _seconds(since, "-inf"), _seconds(until, "inf")
+        start = -math.inf if since is None else _unix_time(since)
+        end = math.inf if until is None else _unix_time(until)
         return (
             record
             for record in self._records()
@@ -91,17 +86,13 @@ class AuditLog:
         format: Literal["jsonl", "csv"] = "jsonl",
     ) -> int:
         """Write the `records` of a query, or all, to an open file. Return how many."""
-        from lite_agent.middleware.audit.exporting import write_csv, write_jsonl
-
         write = {"jsonl": write_jsonl, "csv": write_csv}.get(format)
         if write is None:
             raise ConfigError(f'format= is "jsonl" or "csv", not {format!r}.')
         return write(self._records() if records is None else records, file)
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        from lite_agent.middleware.audit.files import lines
-
-        with self._reading(), closing(lines(self._path)) as found:
+        with self._reading(), closing(files.lines(self._path)) as found:
             yield from (_parsed(line) for line in found if not line.torn)
 
     @contextmanager
@@ -112,24 +103,23 @@ class AuditLog:
             raise StorageError(f"The audit log {self._path} cannot be read: {error}.") from error
 
 
-def _parsed(line: Line) -> dict[str, Any]:
-    from lite_agent.middleware.audit.chain import VERSION, link_of
-
-    if (link := link_of(line.text)) and link.version == VERSION:
+def _parsed(line: files.Line) -> dict[str, Any]:
+    if (link := chain.link_of(line.text)) and link.version == chain.VERSION:
         with suppress(ValueError, RecursionError):
             record: dict[str, Any] = json.loads(line.text)
             if record.keys() >= _FIELDS and isinstance(record["time"], int | float):
                 return record
-    raise StorageError(f"{line.path}:{line.number} is not an audit record of version {VERSION}.")
+    place = f"{line.path}:{line.number}"
+    raise StorageError(f"{place} is not an audit record of version {chain.VERSION}.")
 
 
 def _matches(value: object, glob: str | None) -> bool:
     return glob is None or (isinstance(value, str) and fnmatchcase(value, glob))
 
 
-def _seconds(moment: datetime | float | None, default: str) -> float:
+def _unix_time(moment: datetime | float) -> float:
     if isinstance(moment, datetime):
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    if moment is not None and not isinstance(moment, int | float):
+    if not isinstance(moment, int | float):
         raise ConfigError(f"A time is a datetime or a Unix time, not {moment!r}.")
-    return float(default if moment is None else moment)
+    return moment

@@ -44,11 +44,15 @@ def verify(path: Path, key: bytes | None, kept: Link | None, after: Link | None)
     """Check the records that follow `after`, and that `kept` is one of them."""
     if kept and after and kept.n < after.n:
         raise ConfigError("The head to check is older than the one to begin after.")
+    if kept and after and kept.n == after.n and kept.hash != after.hash:
+        raise ConfigError(f"The two heads give record {kept.n} different hashes.")
     with closing(files.lines(path)) as lines:
         return _Walk(path, key, kept or Link(), after or Link(), lines).run()
 
 
 class _Walk:
+    """One pass over the lines. `last` is the end of the chain that has been found sound."""
+
     def __init__(
         self, path: Path, key: bytes | None, kept: Link, start: Link, lines: Iterator[Line]
     ) -> None:
