@@ -13,9 +13,9 @@ from lite_agent import (
     UserMessage,
 )
 from lite_agent.core import Splice
-from lite_agent.middleware import Compaction, ContextEngine, Fallback, Permission, Retry
+from lite_agent.middleware import Compaction, ContextEngine, Fallback, Permission, Retry, pin
 from lite_agent.middleware.context.overflow import stated
-from lite_agent.strategies import MemoryCheckpointer, Policy
+from lite_agent.strategies import BlankOldResults, MemoryCheckpointer, Policy, SpillLargeResults
 from lite_agent.testing import FakeProvider, call
 from tests.strategies.providers.validity import accepted
 from tests.support import Ask, assert_valid, of_type, replayed, results, scripted, texts, watch
@@ -208,6 +208,18 @@ async def test_the_store_can_be_replaced():
     assert "of 9000" in results(result.messages)[1].text
 
 
+@pytest.mark.parametrize("later_turns", [0, 12], ids=["spilled", "blanked since"])
+async def test_a_store_of_ones_own_is_read_after_a_continuation_by_history(later_turns):
+    script = [*fetching(1, size=9000), *fetching(later_turns), "Got."]
+    model = Windowed([*script, call("read_spilled", ref="0"), "Read."])
+    layer = Compaction(SpillLargeResults(), BlankOldResults(), window=2000, store=Shelf())
+    agent = agent_on(model, layer, checkpointer=None)
+    history = (await agent.send("Fetch.")).messages
+    assert ("cleared" in results(history)[0].text) == bool(later_turns)
+    result = await agent.send("Read it.", history=history)
+    assert "of 9000" in results(result.messages)[-1].text
+
+
 async def test_a_failing_store_or_compactor_does_not_end_the_run():
     class Broken(Shelf):
         async def put(self, ctx, text, /):
@@ -257,6 +269,36 @@ async def test_what_an_outer_layer_added_or_hid_stays_so():
     }
     assert {it.messages[0].text for it in hidden.requests} == {"Fetch ***."}
     assert len(added.refused) == len(hidden.refused) == 1
+
+
+async def test_a_pinned_fact_that_an_outer_layer_hid_is_neither_sent_nor_counted():
+    class Pins:
+        def before_agent(self, ctx):
+            pin(ctx, "The code is SECRET.")
+
+    class Counting(Windowed):
+        async def count_tokens(self, request, /):
+            counted.append(request)
+
+    model, counted = Counting([*fetching(30), "Done."]), []
+    agent = agent_on(model, Pins(), Hides(), Compaction(window=2000))
+    await agent.send("Fetch.", session_id="s")
+    with pytest.raises(ProviderError, match="cannot fit"):
+        await agent.send("word " * 9000, session_id="s")
+    for requests in (model.requests, counted):
+        assert requests
+        assert not any("SECRET" in text for it in requests for text in texts(it.messages))
+    assert "The code is ***." in model.requests[-1].messages[0].text
+
+
+async def test_an_empty_message_of_an_outer_layer_is_left_to_the_kernel():
+    class AddsNothing:
+        async def wrap_model_call(self, ctx, request, call_next):
+            return await call_next(replace(request, messages=[*request.messages, UserMessage(())]))
+
+    model = Windowed([*fetching(15), "Done."])
+    result = await agent_on(model, AddsNothing(), Compaction(window=2000)).send("Fetch.")
+    assert (result.text, model.refused) == ("Done.", [])
 
 
 async def test_a_resumed_turn_finds_read_spilled_and_asks_the_provider_nothing():
@@ -375,6 +417,8 @@ async def test_without_pressure_the_request_is_untouched():
         lambda: Compaction(window=0),
         lambda: Compaction(trigger=0.3),
         lambda: Compaction(store={}),
+        lambda: Compaction(store=Shelf),
+        lambda: ContextEngine(instructions=["Keep the numbers."]),
         lambda: ContextEngine(planner=[1]),
         lambda: ContextEngine(summariser=object()),
     ],

@@ -2,39 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from lite_agent.core import (
     ConfigError,
     Context,
-    History,
-    Message,
     ModelProvider,
     ModelResponse,
     NextModelCall,
     TurnRequest,
 )
 from lite_agent.core.events import ContextStatus, Diagnostic
-from lite_agent.core.hooks import resolved
-from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.compaction import Compaction
 from lite_agent.middleware.context.gauge import Gauge
-from lite_agent.strategies import (
-    BlankOldResults,
-    CompactionJob,
-    DropMiddleTurns,
-    SpillLargeResults,
-    SpillStore,
-    Summarise,
-    estimate_tokens,
-)
-from lite_agent.strategies.compactors.edits import difference
+from lite_agent.middleware.context.shrinker import Archive, Planner
 from lite_agent.strategies.compactors.job import cause
-
-Planner: TypeAlias = Callable[[Context[Any], History], Iterable[int] | Awaitable[Iterable[int]]]
-Archive: TypeAlias = Callable[[Context[Any], Sequence[Message]], object]
+from lite_agent.strategies.compactors.results import BlankOldResults, SpillLargeResults
+from lite_agent.strategies.compactors.spills import SpillStore
+from lite_agent.strategies.compactors.summary import Summarise
+from lite_agent.strategies.compactors.tokens import estimate_tokens
+from lite_agent.strategies.compactors.turns import DropMiddleTurns
 
 
 class ContextEngine(Compaction):
@@ -65,30 +53,8 @@ class ContextEngine(Compaction):
         for name, hook in (("planner", planner), ("archive", archive)):
             if hook is not None and not callable(hook):
                 raise ConfigError(f"{name}= takes a function, not {hook!r}.")
-        self._planner, self._archive, self._native = planner, archive, native
-
-    async def _planned(
-        self, ctx: Context[Any], job: CompactionJob, history: History
-    ) -> CompactionJob:
-        if self._planner is None:
-            return job
-        try:
-            positions: Iterable[int] = await resolved(self._planner(ctx, history))
-            return replace(job, keep=[history[position] for position in positions])
-        except Exception as error:
-            ctx.publish(Diagnostic("planner_failed", f"Going on without a plan: {cause(error)}"))
-            return job
-
-    async def _commit(self, ctx: Context[Any], history: History, reason: str) -> bool:
-        if self._archive is not None:
-            old = pins.without_pins(views.settled(ctx))
-            leaving = [it for cut in difference(old, history) for it in old[cut.start : cut.stop]]
-            try:
-                if leaving:
-                    await resolved(self._archive(ctx, leaving))
-            except Exception as error:
-                ctx.publish(Diagnostic("archive_failed", f"Only the log has these: {cause(error)}"))
-        return await super()._commit(ctx, history, reason)
+        self._shrinker = replace(self._shrinker, planner=planner, archive=archive)
+        self._native = native
 
     async def _send(
         self, ctx: Context[Any], request: TurnRequest, gauge: Gauge, call_next: NextModelCall

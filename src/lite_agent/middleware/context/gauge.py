@@ -34,7 +34,7 @@ _WITHOUT = {
 }
 _SMOOTHING = 200
 """Added to both sides of the ratio, so that a template's fixed tokens do not pass for a rate."""
-_SCALES = (0.4, 6.0)
+_LEAST_SCALE, _MOST_SCALE = 0.4, 6.0
 """A ratio outside these is no measure: a cut prompt, a count without the cache, a made-up one."""
 
 
@@ -51,25 +51,28 @@ class Gauge:
         self.floor = 0
         """Below this size, compacting again would gain too little."""
         self.window: int | None = window or self._stored["window"]
-        self._questions = 0 if window else 2  # some servers are recognised by their first reply
-        self._ceiling: int | None = None
-        self._reply: int | None = None
-        self._fixed: tuple[object, ...] = ()
-        self._failed: set[str] = set()
+        # The provider is asked twice, as some servers are recognised by their first reply.
+        self._questions_left = 0 if window else 2
+        self._ceiling: int | None = None  # guessed from a refusal; it includes the overhead
+        self._max_tokens: int | None = None
+        self._overhead_of: tuple[object, ...] = ()
+        self._failed_abilities: set[str] = set()
 
     @property
     def limit(self) -> int | None:
         """The model's tokens that a request may have, and leave room for its reply."""
         if self.window is None:
             return None
-        return self.window - min(self._reply or min(self.window // 8, 16_384), self.window // 2)
+        reply = self._max_tokens or min(self.window // 8, 16_384)
+        return self.window - min(reply, self.window // 2)
 
     @property
     def room(self) -> int | None:
         """The size that the messages may have."""
         limit, most = self.limit, self._ceiling
         if limit is not None:
-            most = min(int(limit / self.scale), most or limit * 10)
+            by_window = int(limit / self.scale)
+            most = min(most, by_window) if most else by_window
         return None if most is None else max(most - self.overhead, 0)
 
     def tokens(self, size: int) -> int:
@@ -78,22 +81,22 @@ class Gauge:
 
     def read(self, request: TurnRequest) -> None:
         """Take note of all in a request but its messages."""
-        self._reply = request.settings.max_tokens
+        self._max_tokens = request.settings.max_tokens
         fixed = (request.system, request.tools, request.codec)
-        if fixed != self._fixed:
+        if fixed != self._overhead_of:
             sample = replace(request, messages=History([UserMessage.of(".")]))
             encoded = request.codec.encode(sample)
             tools = [[it.name, it.description, it.schema] for it in encoded.tools]
             self.overhead = text_tokens(encoded.system) + json_tokens(tools) + 10 * len(tools)
             self.overhead += estimate_tokens(encoded.messages)
-            self._fixed = fixed
+            self._overhead_of = fixed
 
     async def find_window(self, ctx: Context[Any]) -> None:
         """Ask the provider, unless the window was given."""
-        if self._questions:
-            self._questions -= 1
+        if self._questions_left:
+            self._questions_left -= 1
             if window := await self._ask(ctx, "context_window", lambda ability: ability()):
-                self.window, self._questions = window, 0
+                self.window, self._questions_left = window, 0
 
     async def count(self, ctx: Context[Any], request: TurnRequest) -> int | None:
         """Have the provider count a request, if it can."""
@@ -106,7 +109,7 @@ class Gauge:
         self, ctx: Context[Any], name: str, use: Callable[[Any], Awaitable[int | None]]
     ) -> int | None:
         ability = getattr(self.model, name, None)
-        if ability is None or name in self._failed:
+        if ability is None or name in self._failed_abilities:
             return None
         try:
             with anyio.fail_after(_ABILITY_SECONDS):
@@ -114,7 +117,7 @@ class Gauge:
             if number is not None and (type(number) is not int or number < 1):
                 raise ValueError(f"{number!r} is no number of tokens")
         except Exception as error:
-            self._failed.add(name)
+            self._failed_abilities.add(name)
             ctx.publish(Diagnostic("ability_failed", f"{_WITHOUT[name]}: {cause(error)}"))
             return None
         return number
@@ -132,7 +135,7 @@ class Gauge:
         if used:
             self._calibrate(ctx, size, used)
         if window and window != self.window:
-            self.window, self._questions = min(window, self.window or window), 0
+            self.window, self._questions_left = min(window, self.window or window), 0
             self._store(ctx, window=window)
         self.floor = 0
         if self.room is None or self.room >= size:
@@ -140,7 +143,7 @@ class Gauge:
 
     def _calibrate(self, ctx: Context[Any], size: int, tokens: int) -> None:
         estimate = size + self.overhead
-        if tokens >= 64 and _SCALES[0] <= tokens / max(estimate, 1) <= _SCALES[1]:
+        if tokens >= 64 and _LEAST_SCALE <= tokens / max(estimate, 1) <= _MOST_SCALE:
             self.scale = (tokens + _SMOOTHING) / (estimate + _SMOOTHING)
             if abs(self.scale / self._stored["scale"] - 1) > 0.1:
                 self._store(ctx)

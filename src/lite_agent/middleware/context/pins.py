@@ -13,6 +13,8 @@ from lite_agent.core import ConfigError, Context, History, Message, UserMessage
 from lite_agent.strategies.compactors.marks import is_note, mark_of, note
 
 _KIND = "pins"
+_READ_SO_FAR = (__name__, "read")
+"""In `ctx.scratch`: how many entries have been read, and the changes that they add up to."""
 
 
 def pin(ctx: Context[Any], fact: str, key: str | None = None) -> None:
@@ -38,13 +40,14 @@ def pinned(ctx: Context[Any]) -> dict[str, str]:
 
 
 def _changes(ctx: Context[Any]) -> Mapping[str, str | None]:
+    """What the log says of each key: its latest fact, or None if it was unpinned."""
     entries = ctx.entries(_KIND)
-    read, changes = ctx.scratch.get(_changes, (0, {}))
+    read, changes = ctx.scratch.get(_READ_SO_FAR, (0, {}))
     if read != len(entries):
         if read > len(entries):  # a rehearsal of an earlier turn
             read, changes = 0, {}
         changes = changes | {entry["key"]: entry["fact"] for entry in entries[read:]}
-        ctx.scratch[_changes] = len(entries), changes
+        ctx.scratch[_READ_SO_FAR] = len(entries), changes
     return dict(changes)
 
 
@@ -64,6 +67,11 @@ def gathered(ctx: Context[Any]) -> list[Message]:
     return [_note(facts)] if facts else []
 
 
+def notes_in(history: History) -> list[Message]:
+    """The notes of pinned facts, as a history has them."""
+    return [message for message in history if is_note(message, "pins")]
+
+
 def without_pins(history: History) -> History:
     """A history without the notes of pinned facts."""
     rest = [message for message in history if not is_note(message, "pins")]
@@ -78,6 +86,7 @@ def _note(facts: Mapping[str, str | None]) -> UserMessage:
 
 
 def _told(history: History) -> dict[str, str]:
+    """The facts that hold by the notes in a history."""
     return history.scan(_hear)[-1] if history else {}
 
 

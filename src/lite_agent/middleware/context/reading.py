@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lite_agent.core import ToolContext, ToolError, Traits
-from lite_agent.strategies.compactors.results import READ_SPILLED
-from lite_agent.strategies.compactors.spills import SpillStore
+from lite_agent.core import Context, ToolContext, ToolError, Traits, TurnRequest
+from lite_agent.strategies.compactors.results import (
+    HAS_SPILLS,
+    READ_SPILLED,
+    names_a_spill,
+    note_spill,
+)
+from lite_agent.strategies.compactors.spills import LogSpillStore, SpillStore
 from lite_agent.strategies.compactors.tokens import start_of
 
-PAGE_TOKENS = 4000
+_PAGE_TOKENS = 4000
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -21,6 +26,19 @@ _SCHEMA = {
     },
     "required": ["ref"],
 }
+
+
+def with_read_spilled(
+    ctx: Context[Any], request: TurnRequest, store: SpillStore, window: int | None
+) -> TurnRequest:
+    """A request that offers the tool, from the session's first spill on."""
+    # A `history=` can bring the references of another session, which only such a store still has.
+    if not isinstance(store, LogSpillStore) and names_a_spill(ctx.messages):
+        note_spill(ctx)
+    if not ctx.entries(HAS_SPILLS) or any(it.name == READ_SPILLED for it in request.tools):
+        return request
+    page = _PAGE_TOKENS if window is None else min(window // 10, _PAGE_TOKENS)
+    return replace(request, tools=(*request.tools, ReadSpilled(store, max(page, 10))))
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,4 +31,6 @@ def note(kind: Kind, text: str, **data: object) -> UserMessage:
 
 def is_note(message: Message, *kinds: Kind) -> bool:
     """Whether a message is a note of one of these kinds."""
-    return isinstance(message, UserMessage) and any(mark_of(message.parts[0], it) for it in kinds)
+    if not isinstance(message, UserMessage) or not message.parts:
+        return False
+    return any(mark_of(message.parts[0], kind) for kind in kinds)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lite_agent.core import (
-    ConfigError,
     Content,
     Context,
     History,
+    Message,
     Splice,
     Text,
     ToolMessage,
@@ -26,6 +26,7 @@ from lite_agent.strategies.compactors.tokens import (
     start_of,
     text_tokens,
 )
+from lite_agent.strategies.options import require_count
 
 READ_SPILLED = "read_spilled"
 HAS_SPILLS = "has_spills"
@@ -35,6 +36,7 @@ _POINTER = 32
 """The tokens of the line that says where the rest is."""
 SMALLEST = _POINTER + 16
 """Nothing is cut to less than this."""
+_ALWAYS_LARGE = 25_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +53,11 @@ class SpillLargeResults:
         if self.over is not None:
             require_count("over", self.over, least=1)
 
-    def limit(self, room: int | None) -> int:
-        """The largest result that is left alone, where a history may take `room` tokens."""
-        return self.over or max(min(25_000, (100_000 if room is None else room) // 4), 2 * SMALLEST)
-
     async def compact(
         self, ctx: Context[Any], history: History, budget: int, /
     ) -> Sequence[Splice]:
         """Spill each large result, but for the pages that `read_spilled` gave."""
-        limit = self.limit(CompactionJob.of(ctx).room)
+        limit = spill_limit(self, CompactionJob.of(ctx).room)
         splices = []
         for position, message in enumerate(history):
             if isinstance(message, ToolMessage):
@@ -67,6 +65,15 @@ class SpillLargeResults:
                 if results != message.parts:
                     splices.append(Splice(position, position + 1, (ToolMessage(results),)))
         return splices
+
+
+def spill_limit(spiller: SpillLargeResults, room: int | None) -> int:
+    """The largest result that is left alone, where a history may take `room` tokens."""
+    if spiller.over is not None:
+        return spiller.over
+    if room is None:
+        return _ALWAYS_LARGE
+    return max(min(room // 4, _ALWAYS_LARGE), 2 * SMALLEST)
 
 
 async def _spilled(ctx: Context[Any], result: ToolResult, limit: int) -> ToolResult:
@@ -91,12 +98,14 @@ class BlankOldResults:
     ) -> Sequence[Splice]:
         """Blank them all, whatever the budget: the prompt cache is lost from the first one on."""
         planned = set(map(id, CompactionJob.of(ctx).keep))
-        splices, newer = [], 0
+        splices = []
+        newer = 0  # the results seen so far, all of later turns
         for position in reversed(range(len(history))):
             message = history[position]
             if not isinstance(message, ToolMessage):
                 continue
-            old = len(message.parts) - max(self.keep - newer, 0) if newer else 0
+            kept = max(self.keep - newer, 0) if newer else len(message.parts)
+            old = len(message.parts) - kept
             newer += len(message.parts)
             results = tuple(_blanked(it) if n < old else it for n, it in enumerate(message.parts))
             if results != message.parts and id(message) not in planned:
@@ -138,8 +147,7 @@ async def cut(ctx: Context[Any], content: Sequence[Content], tokens: int) -> tup
         except Exception as error:
             ctx.publish(Diagnostic("spill_failed", f"A text was cut, not stored: {cause(error)}"))
             return (Text(clipped(text, tokens)),)
-        if not ctx.entries(HAS_SPILLS):
-            ctx.append(HAS_SPILLS, {"v": 1})
+        note_spill(ctx)
     pointer = (
         f"[{size - len(head) - len(tail)} characters are left out here. To read them, call "
         f'{READ_SPILLED}(ref="{ref}", offset={len(head)}).]'
@@ -147,7 +155,20 @@ async def cut(ctx: Context[Any], content: Sequence[Content], tokens: int) -> tup
     return (marked("spilled", f"{head}\n{pointer}\n{tail}", ref=ref, size=size, head=len(head)),)
 
 
-def require_count(name: str, value: object, least: int = 0) -> None:
-    """Refuse an option that is no whole number."""
-    if type(value) is not int or value < least:
-        raise ConfigError(f"{name}= takes a whole number from {least} up, not {value!r}.")
+def note_spill(ctx: Context[Any]) -> None:
+    """Have the session's turns offer `read_spilled` from now on."""
+    if not ctx.entries(HAS_SPILLS):
+        ctx.append(HAS_SPILLS, {"v": 1})
+
+
+def names_a_spill(history: History) -> bool:
+    """Whether a history tells the model to call `read_spilled`. Only new messages are looked at."""
+    return bool(history) and history.scan(_named_so_far)[-1]
+
+
+def _named_so_far(message: Message, before: bool | None) -> bool:
+    parts: Sequence[object] = message.parts
+    if isinstance(message, ToolMessage):
+        parts = [part for result in message.parts for part in result.content]
+    is_marked = any(mark_of(part, "spilled") or mark_of(part, "blanked") for part in parts)
+    return bool(before) or (is_marked and READ_SPILLED in message.text)

@@ -19,6 +19,7 @@ from lite_agent.core import (
     ProviderError,
     Splice,
     ToolMessage,
+    ToolResult,
     UserMessage,
 )
 from lite_agent.core.resources import close_all
@@ -40,8 +41,8 @@ _SYSTEM = (
 )
 _HEADING = "A summary of earlier turns, which were left out. It is a record, not a new request:"
 _FAILURES = "summary_failures"
-_BREAKER_FAILURES = 2
-_BREAKER_SECONDS = 600
+_FAILURES_BEFORE_PAUSE = 2
+_PAUSE_SECONDS = 600
 _MOST_CALLS = 8
 _USUAL_ROOM = 100_000
 _LEAST_ROOM = 1000
@@ -60,34 +61,35 @@ class Summarise:
         self.instructions = instructions
         if not isinstance(self.model, ModelProvider | None):
             raise ConfigError(f'A summary needs a provider or "provider:model", not {model!r}.')
+        if not isinstance(instructions, str):
+            raise ConfigError(f"instructions= takes a string, not {instructions!r}.")
 
     async def compact(
         self, ctx: Context[Any], history: History, budget: int, /
     ) -> Sequence[Splice]:
         """Summarise as many turns as must go, with the summary before them. A failure raises."""
         job = CompactionJob.of(ctx)
-        last = (ctx.entries(_FAILURES) or [{"count": 0, "at": 0}])[-1]
-        broken = last["count"] >= _BREAKER_FAILURES and time.time() < last["at"] + _BREAKER_SECONDS
-        if estimate_tokens(history) <= budget or ((broken or ctx.stopping) and not job.by_hand):
-            return []
         room = max(_USUAL_ROOM if job.room is None else job.room, 400)
-        if room < _LEAST_ROOM and not job.by_hand:
+        failures, is_paused = _failures_in_a_row(ctx)
+        is_unwanted = is_paused or ctx.stopping or room < _LEAST_ROOM
+        if estimate_tokens(history) <= budget or (is_unwanted and not job.by_hand):
             return []
         size = min(max(budget // 3, 500 if job.by_hand else 100), room // 6, 2000)
-        whole = size + text_tokens(_HEADING) + 5
-        gone = oldest_turns(history, budget - whole, 1, job.keep)
+        note_size = size + text_tokens(_HEADING) + 5
+        gone = oldest_turns(history, budget - note_size, 1, job.keep)
         messages = messages_of(history, gone)
         if all(is_note(message, "summary", "gap") for message in messages):
             return []
-        if estimate_tokens(messages) <= whole and not job.by_hand:
+        if estimate_tokens(messages) <= note_size and not job.by_hand:
             return []
+        # The first prompt stays, but it tells the summariser what matters.
         task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
         try:
             summary = await self._summary(ctx, [*task, *_unblanked(ctx, messages)], room, size)
         except Exception:
-            ctx.append(_FAILURES, {"v": 1, "count": last["count"] + 1, "at": time.time()})
+            ctx.append(_FAILURES, {"v": 1, "count": failures + 1, "at": time.time()})
             raise
-        if last["count"]:
+        if failures:
             ctx.append(_FAILURES, {"v": 1, "count": 0, "at": time.time()})
         return replacing(gone, note("summary", f"{_HEADING}\n{summary}"))
 
@@ -126,6 +128,13 @@ class Summarise:
         await close_all([self.model])
 
 
+def _failures_in_a_row(ctx: Context[Any]) -> tuple[int, bool]:
+    """How many summaries have failed, and whether the session goes without them for now."""
+    last = (ctx.entries(_FAILURES) or [{"count": 0, "at": 0}])[-1]
+    is_recent = time.time() < last["at"] + _PAUSE_SECONDS
+    return last["count"], last["count"] >= _FAILURES_BEFORE_PAUSE and is_recent
+
+
 def _unblanked(ctx: Context[Any], messages: list[Message]) -> list[Message]:
     """What was blanked earlier in this compaction is still whole in the conversation."""
     whole = {
@@ -134,11 +143,13 @@ def _unblanked(ctx: Context[Any], messages: list[Message]) -> list[Message]:
         if isinstance(message, ToolMessage)
         for result in message.parts
     }
+
+    def restored(result: ToolResult) -> ToolResult:
+        return whole.get(result.call_id, result) if is_blanked(result) else result
+
     return [
-        ToolMessage(tuple(whole.get(it.call_id, it) if is_blanked(it) else it for it in said.parts))
-        if isinstance(said, ToolMessage)
-        else said
-        for said in messages
+        ToolMessage(tuple(map(restored, it.parts))) if isinstance(it, ToolMessage) else it
+        for it in messages
     ]
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from lite_agent.core import Context, History, Message, Splice, ToolMessage, UserMessage
 from lite_agent.strategies.compactors.job import CompactionJob
 from lite_agent.strategies.compactors.marks import is_note, note
-from lite_agent.strategies.compactors.results import require_count
 from lite_agent.strategies.compactors.tokens import estimate_tokens, message_tokens
+from lite_agent.strategies.options import require_count
 
 GAP = note("gap", "[Earlier turns were left out.]")
 
@@ -80,6 +80,11 @@ def unread_from(history: History) -> int:
             return position
         position -= 1
     return position - 2 if position and isinstance(last, ToolMessage) else position
+
+
+def unread_tokens(history: History) -> int:
+    """The size of the input that the model has not answered."""
+    return estimate_tokens(history) - estimate_tokens(history[: unread_from(history)])
 
 
 def oldest_turns(
