@@ -1,9 +1,11 @@
 import pytest
 
-from lite_agent import ConfigError, Usage
-from lite_agent.middleware import Budget, Price
+from lite_agent import Agent, ConfigError, Usage
+from lite_agent.middleware import Budget, Compaction, Price
+from lite_agent.strategies import Summarise
 from lite_agent.testing import call
 from tests.support import assert_valid, hang, recorder, results, scripted
+from tests.windowed import Windowed, fetch, fetching
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,39 @@ async def test_a_limit_ends_each_run_as_budget(budget, model_calls, tool_calls):
         result = await agent.send("Go", session_id="s")
         assert (result.stop_reason, result.usage.model_calls) == ("budget", model_calls)
         assert len(effects) == tool_calls * runs
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("order", [1, -1], ids=["outside", "inside"])
+async def test_neither_a_summary_nor_the_call_after_it_starts_past_a_limit(anyio_backend, order):
+    summaries = set()
+    for limit in range(4, 8):
+        model = Windowed(fetching(9, size=1500), 4000)
+        layers = [Budget(model_calls=limit), Compaction(Summarise(), window=4000, trigger=0.5)][
+            ::order
+        ]
+        result = await Agent(model, tools=[fetch], middleware=layers).send("Fetch.")
+        assert (result.stop_reason, result.usage.model_calls) == ("budget", limit)
+        summaries.add(len(model.summaries))
+    assert summaries == {0, 1}  # so the limit fell on each side of a summary
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (Budget, "at least one limit"),
+        (lambda: Budget(tokens="5000"), "tokens="),
+        (lambda: Budget(seconds=-1), "seconds="),
+        (lambda: Budget(cost=1, prices={"fake": (3, 15)}), "to a Price"),
+        (lambda: Budget(cost=1, prices=Price(3, 15)), "to a Price"),
+        (lambda: Price("3", 15), "input="),
+        (lambda: Price(3, float("nan")), "output="),  # no sum would ever reach the limit
+        (lambda: Price(3, 15, cached=-1), "cached="),
+    ],
+)
+def test_bad_options_are_refused(build, cause):
+    with pytest.raises(ConfigError, match=cause):
+        build()
 
 
 async def test_an_answer_that_crosses_a_limit_is_still_an_answer():

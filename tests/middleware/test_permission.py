@@ -247,3 +247,13 @@ async def test_a_grant_against_one_rule_does_not_silence_another(pooled):
 def test_an_expiry_that_is_no_number_of_seconds_is_refused_at_once(expires_in):
     with pytest.raises(ConfigError, match="number of seconds"):
         Permission(Policy(), expires_in=expires_in)
+
+
+def test_the_text_false_does_not_open_the_gate():
+    with pytest.raises(ConfigError, match="dry_run= is True or False"):
+        Permission(Policy(default="deny"), dry_run="false")
+
+
+def test_a_handlers_class_is_refused_before_anyone_is_asked():
+    with pytest.raises(ConfigError, match=r"write CallbackHandler\(\)"):
+        Permission(Policy(), handler=CallbackHandler)

@@ -1,6 +1,6 @@
 import pytest
 
-from lite_agent import ProviderError
+from lite_agent import ConfigError, ProviderError
 from lite_agent.middleware import Fallback, Retry, retry
 from lite_agent.testing import FakeProvider, call
 from tests.support import of_type, recorder, scripted, texts, watch
@@ -67,3 +67,18 @@ async def test_a_bad_request_is_not_passed_to_the_fallback():
     with pytest.raises(ProviderError):
         await scripted(ProviderError("bad"), middleware=[Fallback(spare)]).send("Go")
     assert spare.requests == []
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: Retry("3"), "attempts="),
+        (lambda: Retry(2.5), "attempts="),
+        (lambda: Retry(max_delay=None), "max_delay="),
+        (lambda: Fallback(FakeProvider(), on="quota"), "a list of kinds.*not 'quota'"),
+        (lambda: Fallback(FakeProvider(), on=[429, "limit"]), "a list of kinds"),
+    ],
+)
+def test_bad_options_are_refused(build, cause):
+    with pytest.raises(ConfigError, match=cause):
+        build()

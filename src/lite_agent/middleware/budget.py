@@ -22,7 +22,10 @@ from lite_agent.core import (
     TurnRequest,
     Usage,
 )
-from lite_agent.core.events import Diagnostic
+from lite_agent.core.events import CompactionEvent, Diagnostic
+from lite_agent.strategies.options import require_amount
+
+_LIMITS = ("tokens", "cost", "model_calls", "tool_calls", "seconds")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,13 @@ class Price:
     _: KW_ONLY
     cached: float | None = None
     cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        require_amount("input", self.input)
+        require_amount("output", self.output)
+        for name, rate in (("cached", self.cached), ("cache_write", self.cache_write)):
+            if rate is not None:
+                require_amount(name, rate)
 
     def of(self, usage: Usage) -> float:
         """What this usage costs."""
@@ -61,10 +71,16 @@ class Budget:
     seconds: float | None = None
 
     def __post_init__(self) -> None:
-        limits = (self.tokens, self.cost, self.model_calls, self.tool_calls, self.seconds)
-        given = [limit for limit in limits if limit is not None]
-        if not given or not all(limit >= 0 for limit in given):
-            raise ConfigError("A Budget needs at least one limit, and none may be negative.")
+        given = [name for name in _LIMITS if getattr(self, name) is not None]
+        if not given:
+            raise ConfigError(f"A Budget needs at least one limit: {', '.join(_LIMITS)}.")
+        for name in given:
+            require_amount(name, getattr(self, name))
+        prices = self.prices
+        if not (
+            isinstance(prices, Mapping) and all(isinstance(prices[it], Price) for it in prices)
+        ):
+            raise ConfigError(f"prices= maps each model's name to a Price, not {prices!r}.")
 
     async def wrap_run(self, ctx: Context, call_next: NextRun) -> StopReason:
         """Hold the run to its time."""
@@ -75,6 +91,10 @@ class Budget:
             return await call_next()
         self._stop(ctx, f"{self.seconds:g} seconds")
         return "budget"
+
+    def before_model(self, ctx: Context) -> None:
+        """Let no turn begin past a limit, lest a layer further out pay for a summary first."""
+        self._check(ctx)
 
     async def wrap_model_call(
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall
@@ -97,8 +117,12 @@ class Budget:
         return await call_next(call)
 
     def on_event(self, ctx: Context, event: Event) -> None:
-        """A subagent's model calls do not pass these layers, but its turns are announced."""
-        if event.type == "turn_start" and event.agent_id is not None:
+        """Check before the model calls that do not pass this layer, or have passed it already.
+
+        Those are a subagent's, and the one for which a layer further in has had a summary written.
+        """
+        is_subagents_turn = event.type == "turn_start" and event.agent_id is not None
+        if is_subagents_turn or (isinstance(event, CompactionEvent) and event.reason != "manual"):
             try:
                 self._check(ctx)
             except ConfigError as error:  # nothing can be raised from here

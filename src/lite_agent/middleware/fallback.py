@@ -34,11 +34,13 @@ class Fallback:
         self, *models: ModelProvider | str, on: Collection[ErrorKind] | None = None
     ) -> None:
         self.models = [resolve_model(it) if isinstance(it, str) else it for it in models]
-        self.on = set(_KINDS) - {"bad_request"} if on is None else set(on)
         if not self.models or not all(isinstance(it, ModelProvider) for it in self.models):
             raise ConfigError('Fallback takes one or more providers or "provider:model" strings.')
-        if unknown := self.on - set(_KINDS):
-            raise ConfigError(f"on= takes kinds from {_KINDS}, not {sorted(unknown)}.")
+        if on is None:
+            on = [kind for kind in _KINDS if kind != "bad_request"]
+        if not isinstance(on, Collection) or not all(kind in _KINDS for kind in on):
+            raise ConfigError(f"on= takes a list of kinds from {_KINDS}, not {on!r}.")
+        self.on = set(on)
 
     async def wrap_model_call(
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall

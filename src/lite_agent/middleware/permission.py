@@ -27,6 +27,7 @@ from lite_agent.core.hooks import resolved
 from lite_agent.core.jsonform import digest
 from lite_agent.core.resources import close_all
 from lite_agent.strategies.handlers.callback import CallbackHandler
+from lite_agent.strategies.options import require_flag
 from lite_agent.strategies.policies.policy import AllOf, rules_behind
 
 _SCOPES = ("tool", "call")
@@ -54,6 +55,9 @@ class Permission:
         is_seconds = isinstance(expires_in, int | float) and math.isfinite(expires_in)
         if expires_in is not None and not is_seconds:
             raise ConfigError(f"expires_in= is a number of seconds, or None; not {expires_in!r}.")
+        require_flag("dry_run", dry_run)
+        if isinstance(handler, type):
+            raise ConfigError(f"handler= takes an instance: write {handler.__name__}().")
         self.expires_in = expires_in
         self.dry_run = dry_run
         self.handler: ApprovalHandler | None

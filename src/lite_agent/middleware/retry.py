@@ -8,7 +8,6 @@ from dataclasses import KW_ONLY, dataclass
 import anyio
 
 from lite_agent.core import (
-    ConfigError,
     Context,
     ModelResponse,
     NextModelCall,
@@ -16,6 +15,7 @@ from lite_agent.core import (
     TurnRequest,
 )
 from lite_agent.core.events import Diagnostic
+from lite_agent.strategies.options import require_amount, require_count
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +33,9 @@ class Retry:
     """The longest `Retry-After` that is waited for. A longer one raises its error at once."""
 
     def __post_init__(self) -> None:
-        delays = (self.base_delay, self.max_delay, self.max_retry_after)
-        if self.attempts < 1 or not all(delay >= 0 for delay in delays):
-            raise ConfigError(f"{self} needs at least 1 attempt, and no negative delay.")
+        require_count("attempts", self.attempts, least=1)
+        for name in ("base_delay", "max_delay", "max_retry_after"):
+            require_amount(name, getattr(self, name))
 
     async def wrap_model_call(
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall
@@ -49,10 +49,17 @@ class Retry:
                 asked = error.retry_after or 0.0
                 if not error.retryable or asked > self.max_retry_after:
                     raise
-                # The system's randomness, so that processes seeded alike do not retry in step.
-                jitter = random.SystemRandom().uniform(0.5, 1)
-                delay = asked + min(asked, backoff) * (1 - jitter) if asked else backoff * jitter
+                delay = _delay(backoff, asked)
                 ctx.publish(Diagnostic("retry", f"Trying again in {delay:.1f} s: {error}"))
             await anyio.sleep(delay)
             backoff = min(backoff * 2, self.max_delay)
         return await call_next(request)
+
+
+def _delay(backoff: float, retry_after: float) -> float:
+    """Jitter takes up to half off the backoff, but only ever adds to what the server asked for."""
+    # The system's randomness, so that processes seeded alike do not retry in step.
+    jitter = random.SystemRandom().uniform(0, 0.5)
+    if retry_after:
+        return retry_after + min(retry_after, backoff) * jitter
+    return backoff * (1 - jitter)
