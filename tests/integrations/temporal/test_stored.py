@@ -12,7 +12,9 @@ from temporalio.worker import Replayer
 
 from lite_agent import Pending, StorageError, ToolCall
 from lite_agent.integrations.temporal import Outcome
+from lite_agent.integrations.temporal.attempt import Attempt
 from lite_agent.integrations.temporal.outcome import outcome_of
+from lite_agent.integrations.temporal.payloads import Order, Step
 from lite_agent.integrations.temporal.worker import sandbox
 from lite_agent.integrations.temporal.workflow import SessionWorkflow
 
@@ -50,6 +52,11 @@ async def test_the_workflow_passes_the_default_sandbox(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     copy = import_module("copied.workflow").SessionWorkflow
     assert await replay(Replayer(workflows=[copy])) == []
+
+
+def test_a_golden_waking_is_known_again():
+    attempt = Attempt("run/1", Step("s", Order("wake")))
+    assert attempt.waking == json.loads((GOLDEN / "woken-v1.json").read_text())
 
 
 def test_a_golden_outcome_reads_and_a_newer_one_is_refused():

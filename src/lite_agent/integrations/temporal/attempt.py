@@ -42,6 +42,11 @@ class Attempt:
     aborted: bool = False
     cut_off: bool = False
 
+    @property
+    def waking(self) -> dict[str, object]:
+        """The entry which says that this order found something to wake the session for."""
+        return {"v": 1, "id": self.id}
+
     def abort(self) -> None:
         """End the run, and log that."""
         self.aborted = True
@@ -72,7 +77,7 @@ class AttemptLayer:
             if attempt.step.order.kind == "close":
                 return "aborted"
             if attempt.step.order.kind == "wake":  # a retry may find the reason for it used up
-                ctx.append(WOKEN, attempt.id)
+                ctx.append(WOKEN, attempt.waking)
         return await call_next()
 
     async def before_model(self, ctx: Context[Any]) -> None:

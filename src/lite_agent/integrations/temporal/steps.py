@@ -95,7 +95,7 @@ def _are_settled(ids: set[str], notes: list[dict[str, Any]], state: SessionState
 
 
 def _is_due(attempt: Attempt, state: SessionState) -> bool:
-    if state.running or attempt.id in state.entries(WOKEN):
+    if state.running or attempt.waking in state.entries(WOKEN):
         return True
     if not state.pending:
         return bool(state.queued)
