@@ -3,8 +3,7 @@
 import anyio
 
 from lite_agent.integrations.beads import Beads
-from lite_agent.sdk import create_agent
-from lite_agent.sdk.tasks import Tasks
+from lite_agent.sdk import Tasks, create_agent
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
 

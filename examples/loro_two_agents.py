@@ -6,8 +6,7 @@ from pathlib import Path
 import anyio
 
 from lite_agent.integrations.loro import Replica
-from lite_agent.sdk import create_agent
-from lite_agent.sdk.tasks import Tasks
+from lite_agent.sdk import Tasks, create_agent
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
 

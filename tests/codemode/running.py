@@ -7,7 +7,7 @@ import pytest
 from lite_agent import Agent
 from lite_agent.codemode import CodeMode, MontyExecutor, PythonExecutor
 from lite_agent.middleware import Permission
-from lite_agent.strategies import MemoryCheckpointer, Policy, SandboxError
+from lite_agent.strategies import MemoryCheckpointer, Policy, SandboxError, platform_sandbox
 from lite_agent.testing import FakeProvider, call
 from tests.components import missing
 
@@ -16,12 +16,11 @@ EXECUTORS = ["monty", pytest.param("python", marks=pytest.mark.slow)]
 
 @cache
 def confined_python():
-    executor = PythonExecutor()
     try:
-        executor.sandbox.check()
+        platform_sandbox().check()
     except SandboxError as error:
         missing(str(error))
-    return executor
+    return PythonExecutor()
 
 
 def executor_named(name):

@@ -1,8 +1,11 @@
+import venv
+
 import pytest
 
-from lite_agent.codemode import MontyExecutor
+from lite_agent import ConfigError
+from lite_agent.codemode import MontyExecutor, PythonExecutor
 from lite_agent.testing.conformance import check_conformance, conformance_tests
-from tests.codemode.running import confined_python
+from tests.codemode.running import coder, confined_python, run
 
 test_monty = conformance_tests("executor", MontyExecutor)
 
@@ -12,6 +15,22 @@ def test_cpython():
     executor = confined_python()
     report = check_conformance("executor", lambda: executor)
     assert [str(it) for it in report.results if it.outcome != "pass"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_another_python_brings_its_packages_into_the_default_sandbox(tmp_path):
+    confined_python()
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (packages / "mine.py").write_text("answer = 42")
+    async with coder(executor=PythonExecutor(python=tmp_path / "env/bin/python")) as agent:
+        assert await run(agent, "import mine\nprint(mine.answer)") == "42"
+
+
+def test_a_python_that_is_not_there_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="cannot be run: No such file"):
+        PythonExecutor(python=tmp_path / "python")
 
 
 def test_the_suite_finds_an_executor_that_shares_variables():

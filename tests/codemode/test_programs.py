@@ -310,3 +310,8 @@ async def test_a_capability_is_gated_by_its_tools_names_and_closed_with_the_agen
 def test_what_cannot_work_is_refused(build):
     with pytest.raises(ConfigError):
         build()
+
+
+def test_a_fenced_program_may_hold_any_amount_of_blank_space():
+    code = "x = 1" + "\n" * 190_000 + "print(x)"
+    assert CodeMode().validate({"code": f"```python\n{code}\n```\n"}) == {"code": code}

@@ -2,10 +2,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal, TypedDict
 
+import pytest
 from pydantic import BaseModel
 
 from lite_agent import tool
-from lite_agent.codemode import Capability, CodeMode
+from lite_agent.codemode import Capability, CodeMode, identifier
 from lite_agent.core import Traits
 from tests.codemode.running import coder, run
 
@@ -49,18 +50,37 @@ def test_stubs_have_the_types_of_parameters_and_results():
     ]
 
 
+class Foreign:
+    name, description, traits = "get-mail", "Mail.", Traits()
+
+    def __init__(self, field, **more):
+        self.schema = {"type": "object", "properties": {"from": field}, **more}
+
+    async def execute(self, ctx, arguments):
+        return arguments
+
+
+@pytest.mark.parametrize(
+    ("field", "more", "written"),
+    [
+        ({"type": "string"}, {"required": None, "$defs": None}, "str"),
+        ({"properties": {"a": {"type": "integer"}}, "required": True}, {}, '{"a"?: int}'),
+        ({"type": "string", "enum": None, "anyOf": 1}, {}, "str"),
+        ({"type": "object", "properties": ["a"]}, {}, "dict"),
+    ],
+)
+def test_a_keyword_of_the_wrong_type_counts_as_absent(field, more, written):
+    assert f"get_mail(from_: {written} = ...)" in CodeMode([Foreign(field, **more)]).description
+
+
+@pytest.mark.parametrize("name", ["", "__a", "--a", "3d", "class", "é", "a.b"])
+def test_a_capability_takes_any_name_once_it_is_spelled(name):
+    spelled = identifier(name)
+    assert list(Capability(spelled, "", {spelled: Foreign({})}).functions) == [spelled]
+
+
 async def test_any_tool_can_be_called_whatever_its_names():
-    class Foreign:
-        name, description, traits = "get-mail", "Mail.", Traits()
-
-        @property
-        def schema(self):
-            return {"type": "object", "properties": {"from": {"type": ["string", "null"]}}}
-
-        async def execute(self, ctx, arguments):
-            return arguments
-
-    async with coder([Foreign()]) as agent:
+    async with coder([Foreign({"type": ["string", "null"]})]) as agent:
         assert "get_mail(from_: str | None = ...)" in agent.tools[0].description
         assert await run(agent, "print(await get_mail(from_='a'))") == "{'from': 'a'}"
 

@@ -1,10 +1,11 @@
 import json
 
+import anyio
 import pytest
 
-from lite_agent import ConfigError, SessionNotFoundError, tool
+from lite_agent import ConfigError, SessionBusyError, SessionNotFoundError, tool
 from lite_agent.core import Security
-from lite_agent.sdk import UndoError, create_agent, query
+from lite_agent.sdk import Background, UndoError, create_agent, query
 from lite_agent.strategies import FileCheckpointer, MemoryCheckpointer, Policy, file_path
 from lite_agent.testing import FakeProvider, call
 from tests.support import add, of_type, results, texts, watch
@@ -71,6 +72,28 @@ def test_batteries_switch_off_and_tools_filter(coder):
         coder(disallowed_tools=["Bash"])
     with pytest.raises(TypeError, match="takes no sandboxed="):
         coder(sandboxed=True)
+
+
+def test_a_list_of_tools_to_bar_may_be_an_iterator(coder):
+    assert names(coder(disallowed_tools=iter(["bash", "write_file"]))).isdisjoint(
+        {"bash", "write_file"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"background": Background(max_running=1)}, "background= is True or False"),
+        ({"shell": "no"}, "shell= is True or False"),
+        ({"skills": "my-skills"}, r"skills= is True, False or Skills"),
+        ({"middleware": Background()}, "middleware= takes a list"),
+        ({"disallowed_tools": [add]}, "take names"),
+        ({"agents": ["reviewer.md"]}, "is no AgentDefinition"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_refused_by_name(coder, options, said):
+    with pytest.raises(ConfigError, match=said):
+        coder(**options)
 
 
 async def test_the_system_prompt_has_the_workspace_and_can_be_extended_or_replaced(work, coder):
@@ -150,6 +173,26 @@ async def test_restore_changes_nothing_if_someone_else_has_changed_a_file(work, 
     with pytest.raises(UndoError):
         await agent.restore((await agent.checkpoints())[0])
     assert ((work / "f").read_text(), len((await agent.state()).messages)) == ("mine", 4)
+
+
+async def test_restore_changes_nothing_while_another_agent_runs_the_session(work, coder):
+    working, release = anyio.Event(), anyio.Event()
+
+    async def think():
+        working.set()
+        await release.wait()
+
+    script = call("write_file", path="f", content="1"), call("think"), "ok"
+    here = coder(session_id="s")
+    async with coder(*script, tools=[think], session_id="s") as there, here:
+        run = await there.start("Go")
+        await working.wait()
+        with pytest.raises(SessionBusyError):
+            await here.restore((await here.checkpoints())[0])
+        assert (work / "f").read_text() == "1"
+        release.set()
+        await run.result()
+        assert await here.restore((await here.checkpoints())[0]) == ["f"]
 
 
 async def test_query_gives_events_and_then_a_typed_result(work):

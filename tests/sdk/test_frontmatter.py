@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lite_agent.sdk.frontmatter import FileError, read_page
+from lite_agent.sdk.authored import UnusableFile
+from lite_agent.sdk.frontmatter import read_document
 
 CLEAN = "---\nname: café\ndescription: Brews it.\n---\n\n# Steps\n\n---\nBoil.\n"
 
@@ -12,7 +13,7 @@ CLEAN = "---\nname: café\ndescription: Brews it.\n---\n\n# Steps\n\n---\nBoil.\
 def page_of(folder, content):
     path = folder / "page.md"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_page(path)
+    return read_document(path)
 
 
 @pytest.mark.parametrize(
@@ -80,14 +81,14 @@ BROKEN = {
 
 @pytest.mark.parametrize("cause", BROKEN)
 def test_a_broken_file_is_refused_with_its_cause(tmp_path, cause):
-    with pytest.raises(FileError, match=cause):
+    with pytest.raises(UnusableFile, match=cause):
         page_of(tmp_path, BROKEN[cause])
 
 
 def test_a_pipe_is_not_opened(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(FileError, match="no regular file"):
-        read_page(tmp_path / "pipe")
+    with pytest.raises(UnusableFile, match="no regular file"):
+        read_document(tmp_path / "pipe")
 
 
 def test_aliases_are_not_expanded_and_tags_are_not_run(tmp_path):
@@ -97,7 +98,7 @@ def test_aliases_are_not_expanded_and_tags_are_not_run(tmp_path):
     page = page_of(tmp_path, "\n".join(lines))
     assert page.name("x") == "lol"
     assert not (tmp_path / "ran").exists()
-    with pytest.raises(FileError, match="`description` is not text"):
+    with pytest.raises(UnusableFile, match="`description` is not text"):
         page.description()
 
 
@@ -109,7 +110,7 @@ PIECES = ["a: ", "b:", "\n", " ", "\t", *"[]{}\"'#>|%?-,\x1b\x85", "&x", "*x", "
 def test_any_header_is_read_or_refused(tmp_path_factory, pieces):
     try:
         page = page_of(tmp_path_factory.getbasetemp(), f"---\na: {''.join(pieces)}\n---\nBody")
-    except FileError as error:
+    except UnusableFile as error:
         assert "front matter" in str(error)
     else:
         assert page.body.endswith("Body")

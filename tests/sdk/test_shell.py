@@ -1,6 +1,7 @@
 import pytest
 
-from lite_agent.sdk import Shell
+from lite_agent import ConfigError
+from lite_agent.sdk import Background, Shell
 from lite_agent.strategies import FileCheckpointer, NoSandbox, SQLiteCheckpointer
 from lite_agent.testing import call
 from tests.support import of_type, results, scripted, watch
@@ -65,3 +66,21 @@ async def test_a_command_cannot_read_stored_sessions_wherever_they_are(
     options = {"sandbox": None, "checkpointer": kind(work / "kept.db")}
     async with coder(call("bash", command=command), "ok", **options) as agent:
         assert results((await agent.send("hunter2")).messages)[0].text == "./open\n"
+
+
+@pytest.mark.parametrize("private", ["key", ["key"]])
+async def test_a_command_cannot_read_what_is_private(work, bubblewrap, private):
+    for name in ("key", "open"):
+        (work / name).write_text("hunter2")
+    search = call("bash", command="grep -rl hunter2 . 2>/dev/null; true")
+    result = await bash(scripted(search, "ok", tools=Shell(work, private=private).tools))
+    assert result.text == "./open\n"
+
+
+def test_settings_that_no_command_could_work_with_are_refused(work):
+    with pytest.raises(ConfigError, match="is not a folder"):
+        Shell(work / "missing", NoSandbox())
+    with pytest.raises(ConfigError, match="timeout"):
+        Shell(work, NoSandbox(), timeout=0)
+    with pytest.raises(ConfigError, match="max_output"):
+        Background(max_output=0)

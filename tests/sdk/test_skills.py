@@ -71,12 +71,13 @@ async def test_each_broken_skill_is_a_diagnostic_once_in_a_session(tmp_path):
 
 
 def test_a_skill_lists_and_gives_its_files(tmp_path):
+    jpeg = b"\xff\xd8\xff\xe0\0"  # under a PNG's name, as which a vendor would refuse it
     folder = skill(tmp_path / "elsewhere")
     (tmp_path / "skills").mkdir()
     (tmp_path / "skills/pdf").symlink_to(folder)
     (folder / "references").mkdir()
     (folder / "references/a.md").write_text("Détails", encoding="utf-16")
-    (folder / "z.png").write_bytes(b"\x89PNG\0")
+    (folder / "z.png").write_bytes(jpeg)
     body, text, image = load(
         Skills(tmp_path / "skills"),
         {"name": "PDF"},
@@ -85,7 +86,7 @@ def test_a_skill_lists_and_gives_its_files(tmp_path):
     )
     assert body.text.startswith("Do it.") and body.text.endswith(":\n- z.png\n- references/a.md")
     assert text.text == "Détails"
-    assert image.content == (Image.from_bytes(b"\x89PNG\0", "image/png", "z.png"),)
+    assert image.content == (Image.from_bytes(jpeg, "image/jpeg", "z.png"),)
 
 
 def test_files_outside_the_folder_are_neither_listed_nor_given(tmp_path):

@@ -6,7 +6,7 @@ from itertools import repeat
 import anyio
 import pytest
 
-from lite_agent import ProviderError
+from lite_agent import ConfigError, ProviderError
 from lite_agent.middleware import Budget
 from lite_agent.sdk import AgentDefinition, Subagents
 from lite_agent.strategies import MemoryCheckpointer, Policy
@@ -288,3 +288,17 @@ async def test_a_background_childs_changes_are_undone_in_the_order_they_were_mad
         await agent.send("Change it")
         await agent.restore((await agent.checkpoints())[checkpoint])
     assert [it.read_text() for it in work.iterdir()] == ([content] if content else [])
+
+
+def test_a_definitions_tools_are_not_read_letter_by_letter():
+    with pytest.raises(ConfigError, match=r"write \['read_\*'\]"):
+        AgentDefinition("reader", "Reads.", tools="read_*")
+
+
+async def test_subagents_take_plain_functions_as_an_agent_does():
+    def double(n: int) -> int:
+        return 2 * n
+
+    child = FakeProvider([call("double", n=21), lambda request: request.messages[-1].text])
+    agent = scripted(call("agent", prompt="Go"), "ok", tools=Subagents(child, [double]).tools)
+    assert results((await agent.send("Go")).messages)[0].text.startswith("42\n")

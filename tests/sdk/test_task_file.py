@@ -9,7 +9,8 @@ import anyio
 import pytest
 
 from lite_agent import ConfigError, StorageError
-from lite_agent.sdk.tasks import Task, TaskChange, TaskError, Tasks, default_path
+from lite_agent.sdk import Tasks
+from lite_agent.sdk.tasks import Task, TaskChange, TaskError, default_path
 from lite_agent.sdk.tasks.file import FileTaskStore
 
 GOLDEN = (Path(__file__).parents[1] / "golden/tasks-v1.json").read_text("utf-8")

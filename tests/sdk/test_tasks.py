@@ -5,7 +5,8 @@ import pytest
 
 from lite_agent import Agent, UserMessage
 from lite_agent.core import Splice
-from lite_agent.sdk.tasks import Task, TaskChange, Tasks
+from lite_agent.sdk import Tasks
+from lite_agent.sdk.tasks import Task, TaskChange
 from lite_agent.sdk.tasks.file import FileTaskStore
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call

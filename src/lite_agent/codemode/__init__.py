@@ -1,6 +1,6 @@
 """Code mode: the model writes a program, and every call in it is gated, logged and resumable."""
 
-from lite_agent.codemode.capability import Capability
+from lite_agent.codemode.capability import Capability, identifier
 from lite_agent.codemode.executions import Execution, executions
 from lite_agent.codemode.executor import Executor
 from lite_agent.codemode.executors.monty import MontyExecutor
@@ -15,4 +15,5 @@ __all__ = [
     "MontyExecutor",
     "PythonExecutor",
     "executions",
+    "identifier",
 ]

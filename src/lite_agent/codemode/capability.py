@@ -55,7 +55,7 @@ class Capability:
             if callable(function) and not is_tool(function):
                 function = from_function(function, {"name": f"{name}_{short}"}, namespace)
             (tools[short],) = as_tools([function], namespace)
-        by_name({id(it): it for it in tools.values()}.values())
+        require_distinct_names(tools.values())
         self.functions: Mapping[str, Tool] = MappingProxyType(tools)
         """The tools, by the names that code uses."""
         self._resources = tuple(resources)
@@ -84,7 +84,8 @@ class Capability:
         run = await agent.send("Call it.", session_id=self.name, on_pending="close")
         if run.pending:
             raise ToolError(f"{self.name}.{function} waits for a person: {run.pending[0].prompt}")
-        (result,) = next(it for it in reversed(run.messages) if isinstance(it, ToolMessage)).parts
+        answer = next(it for it in reversed(run.messages) if isinstance(it, ToolMessage))
+        (result,) = answer.parts
         if result.is_error:
             raise ToolError(result.text)
         return result.value
@@ -97,6 +98,11 @@ class Capability:
         return f"<capability {self.name}: {', '.join(self.functions)}>"
 
 
+def require_distinct_names(tools: Iterable[Tool]) -> None:
+    """One tool may have two names in code, but the gate must not see two tools under one name."""
+    by_name({id(it): it for it in tools}.values())
+
+
 def closables(tools: Iterable[Tool], but: object = None) -> list[object]:
     """Tools, and the objects whose methods they are."""
     tools = list(tools)
@@ -105,15 +111,16 @@ def closables(tools: Iterable[Tool], but: object = None) -> list[object]:
 
 
 def identifier(name: str) -> str:
-    """A tool's name as Python can spell it: `get-time` is `get_time`, and `import` is `import_`."""
+    """Any name as code can spell it: `get-time` is `get_time`, and `import` is `import_`."""
     name = re.sub(r"\W", "_", name, flags=re.ASCII)
-    if name[:1].isdigit():
+    name = re.sub("^__+", "_", name) or "tool"  # names with two are the interpreter's
+    if name[0].isdigit():
         return f"tool_{name}"
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
 def _checked(name: object, what: str) -> str:
-    if not isinstance(name, str) or not name or name != identifier(name) or name.startswith("__"):
+    if not isinstance(name, str) or name != identifier(name):
         raise ConfigError(
             f"{name!r} cannot name {what}: code must be able to spell it. Use ASCII letters, "
             "digits and _, and no keyword of Python."

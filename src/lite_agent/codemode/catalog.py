@@ -8,11 +8,10 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-from lite_agent.codemode.capability import Capability, identifier
+from lite_agent.codemode.capability import Capability, identifier, require_distinct_names
 from lite_agent.codemode.executor import Call
 from lite_agent.codemode.stubs import Stub, stub
 from lite_agent.core import ConfigError, Tool, ToolError, jsonable
-from lite_agent.core.toolbox import by_name
 
 _RESERVED = ("print", "asyncio", "json", "ToolError")
 _MAX_FOUND = 12
@@ -32,7 +31,7 @@ class Catalog:
             seen.add(root)
         for group in groups:
             self.tools |= {f"{group.name}.{name}": it for name, it in group.functions.items()}
-        by_name({id(it): it for it in self.tools.values()}.values())  # one name, one tool
+        require_distinct_names(self.tools.values())
         self.finder = "describe"
         while self.finder in seen:
             self.finder += "_"
@@ -78,19 +77,25 @@ class Catalog:
     def describe(self, call: Call) -> str:
         """The stubs of what a program asks about."""
         asked = [*call.positional, *call.keywords.values()]
-        queries = [str(it) for item in asked for it in (item if isinstance(item, list) else [item])]
-        found = dict.fromkeys(name for it in queries[:100] for name in self._find(it[:200].strip()))
+        queries: list[object] = []
+        for item in asked:
+            queries += item if isinstance(item, list) else [item]
+        found: dict[str, None] = {}
+        for query in queries[:100]:
+            found |= dict.fromkeys(self._find(str(query)[:200].strip()))
         return self._written(found) or f"Nothing matches. The functions:\n{self.overview}"
 
     def _find(self, query: str) -> list[str]:
         if exact := [it for it in self.tools if query in (it, it.partition(".")[0])]:
             return exact
         words = [it.removesuffix("s") for it in re.findall(r"[^\W_]{2,}", query.lower())]
-        scores = {
-            name: sum(2 * (word in name.lower()) + (word in it.line.lower()) for word in words)
-            for name, it in self._stubs.items()
-        }
-        return sorted(filter(scores.get, scores), key=lambda name: -scores[name])[:_MAX_FOUND]
+        scores = {}
+        for name, its_stub in self._stubs.items():
+            in_name = sum(word in name.lower() for word in words)
+            in_line = sum(word in its_stub.line.lower() for word in words)
+            if score := 2 * in_name + in_line:
+                scores[name] = score
+        return sorted(scores, key=lambda name: -scores[name])[:_MAX_FOUND]
 
     def bind(self, call: Call) -> tuple[Tool, Mapping[str, Any]]:
         """The tool of a call, and its arguments by name; or `ToolError`."""

@@ -20,7 +20,7 @@ from anyio.abc import TaskGroup
 from lite_agent.codemode.catalog import Catalog
 from lite_agent.codemode.executor import Call, Ended, Interpreter, Program, Reply, Step, Waiting
 from lite_agent.codemode.notes import Journal
-from lite_agent.core import Content, Pending, Text, ToolContext, ToolError, ToolResult
+from lite_agent.core import Content, Pending, Text, ToolCall, ToolContext, ToolError, ToolResult
 from lite_agent.core.jsonform import digest
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
@@ -43,10 +43,10 @@ class Driver:
         """The last pictures and documents that calls gave."""
         self._catalog, self._interpreter, self._max_calls = catalog, interpreter, max_calls
         self._untold = OutputBuffer(max_output)
-        self._may_tell = max_output
+        self._may_tell = max_output  # how many more characters go out as events
         self._made = 0
         self._open: dict[int, Call] = {}  # what the program has had no answer to
-        self._ready: dict[int, Reply] = {}
+        self._ready: dict[int, Reply] = {}  # answers that it has not been given yet
         self._step: Step = Ended()
 
     @property
@@ -92,6 +92,7 @@ class Driver:
             journal.add("seen", readings=step.readings)
 
     def _has_choice(self, step: Waiting) -> bool:
+        """Whether more than one thing could happen next."""
         return len(self._open) > 1 or step.timeout is not None
 
     async def _answer(self, numbers: list[int], journal: Journal) -> None:
@@ -108,12 +109,8 @@ class Driver:
             for call in step.calls:
                 before, result = logged.pop(call.number, (None, None))
                 local = self._local_reply(call)
-                if before is not None:
-                    tool, arguments = self._catalog.bind(call) if local is None else (None, {})
-                    if not tool or digest([tool.name, arguments]) != digest(
-                        [before.name, before.arguments]
-                    ):
-                        raise _departure(f"call {call.number} is not the one to {before.name}")
+                if before is not None and (local or not self._repeats(call, before)):
+                    raise _departure(f"call {call.number} is not the one to {before.name}")
                 if reply := local or (result and self._reply(result)):
                     self._ready[call.number] = reply
             if self._has_choice(step) and not order:
@@ -129,6 +126,10 @@ class Driver:
         if isinstance(self._step, Waiting):  # its readers have had this
             self._may_tell -= len(self._untold.text())
             self._untold.clear()
+
+    def _repeats(self, call: Call, before: ToolCall) -> bool:
+        tool, arguments = self._catalog.bind(call)
+        return digest([tool.name, arguments]) == digest([before.name, before.arguments])
 
     async def finish(
         self, ctx: ToolContext[Any], journal: Journal, limit: anyio.CancelScope

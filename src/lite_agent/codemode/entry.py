@@ -72,10 +72,10 @@ class Entry:
 
     def _pause_tag(self) -> str:
         """Another process that has taken the program further has changed this."""
-        began = Journal.read(self._ctx, self._setting.name, self._journal.id)
-        seed = began.began and began.began["seed"]
+        journal = Journal.read(self._ctx, self._setting.name, self._journal.id)
+        seed = journal.began and journal.began["seed"]
         done = sum(result is not None for _, result in self._ctx.calls_made)
-        return f"{seed} {len(began.answered)} {len(self._ctx.calls_made)} {done}"
+        return f"{seed} {len(journal.answered)} {len(self._ctx.calls_made)} {done}"
 
     async def _drive(self) -> Ended | Pending:
         began = self._journal.began
@@ -99,6 +99,7 @@ class Entry:
         raise Stopped(f"The program was stopped: it timed out after {self._setting.timeout:g} s.")
 
     async def _begin(self) -> Program:
+        """Take the session's variables, and note in the log that a program begins."""
         ctx, before = self._ctx, self._journal.before
         self._journal = Journal(ctx, self._setting.name, self._journal.id, before=before)
         tag = before.get("left") if before else None
@@ -107,7 +108,7 @@ class Entry:
         self._lost = found is None and self._had_variables()
         try:
             await self._interpreter()
-        except ValueError:
+        except ValueError:  # what was saved cannot be restored
             self._variables, self._lost = Variables(), True
             await self._interpreter()
         variables, effects = self._variables, self._setting.executor.permits_effects
@@ -122,9 +123,9 @@ class Entry:
         return self._program(seed)
 
     def _may_call(self) -> bool:
-        return "await" in self._code or bool(
-            self._source.reads & {"asyncio", *self._variables.defined}
-        )
+        """Only a program that makes a call can be suspended, and need its variables saved."""
+        could_await_for_it = {"asyncio", *self._variables.defined}
+        return "await" in self._code or not self._source.reads.isdisjoint(could_await_for_it)
 
     def _had_variables(self) -> bool:
         if (before := self._journal.before) is not None:
@@ -191,6 +192,7 @@ class Entry:
         await self._setting.shelf.put(self._ctx.session_id, variables)
 
     async def _report(self, status: Status, ended: Ended) -> ToolOutcome:
+        """Log the end, shelve the variables if they are still there, and tell the model."""
         ctx, driver, variables = self._ctx, self._driver, self._variables
         if driver:
             driver.tell(ctx)

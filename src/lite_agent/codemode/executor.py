@@ -11,6 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+# `Executor` itself is exported by `lite_agent.codemode`.
+__all__ = ["Call", "Ended", "File", "Interpreter", "Program", "Reply", "Step", "Waiting"]
+
 MAX_CALL_BYTES = 16 * 2**20
 """How large the arguments of one call may be."""
 

@@ -2,7 +2,8 @@
 
 Each note has `v`, `note` (which of these it is), `tool` and `id`, the execution's:
 - `began`: `call_id`, `code`, `seed`, `effects`, and `needs`: whether it may read earlier variables.
-- `saved`: `state`, the interpreter before it (zlib, base64), and `names`, its variables.
+- `saved`: `state`, the interpreter before it (zlib, base64); `names`, its variables; `defined`,
+  those that are functions; and `has_files`.
 - `seen`: `readings` of the clock, or `answered`: which calls were answered next, where that was
   open. It is staged before the calls that depend on it, so it is stored if they are.
 - `ended`: `status`, `output`, `error`, `files`, and `left`: null if there are no variables, or
@@ -57,13 +58,16 @@ class Journal:
             if note["id"] != id:
                 journal.before = note
                 break
-            if journal.began is None:
+            if journal.began is None:  # what is older belongs to an attempt that came to nothing
                 own.append(note)
-                journal.began = note if note["note"] == "began" else None
+                if note["note"] == "began":
+                    journal.began = note
         for note in reversed(own):
-            journal.saved = note if note["note"] == "saved" else journal.saved
+            if note["note"] == "saved":
+                journal.saved = note
+            if "answered" in note:
+                journal.answered.append(note["answered"])
             journal.readings += note.get("readings", ())
-            journal.answered += [note["answered"]] if "answered" in note else []
         return journal
 
     def add(self, note: str, **data: object) -> None:

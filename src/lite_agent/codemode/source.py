@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from lite_agent.core import ToolError
 
-_FENCED = re.compile(r"\s*```[\w]*[ \t]*\n(.*?)\s*```\s*", re.DOTALL)
+_FENCE = "```"
+_OPENING_FENCE = re.compile(r"```\w*[ \t]*\n")
 _REFLECTIVE = {"globals", "locals", "vars", "eval", "exec"}
 _AWAITABLE = ("asyncio.gather", "asyncio.sleep", "asyncio.wait_for")
 _SIMPLE = (
@@ -40,8 +41,9 @@ class Source:
 def tidied(code: str) -> str:
     """Code without what models put around it: a fence, an indent, a BOM, CRLF."""
     code = code.removeprefix("\ufeff").replace("\r\n", "\n")
-    if "```" in code and (fenced := _FENCED.fullmatch(code)):
-        code = fenced[1]
+    bare = code.strip()
+    if (opening := _OPENING_FENCE.match(bare)) and bare.endswith(_FENCE):
+        code = bare[opening.end() :].removesuffix(_FENCE).rstrip()
     return textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code
 
 
@@ -54,10 +56,47 @@ def read(code: str, functions: Container[str]) -> Source:
         # The interpreter says what is wrong; or it knows a newer syntax than this Python.
         words = set(re.findall(r"[^\W\d]\w*", code))
         return Source(words, words)
-    source, settled = Source(), set[str]()
-    unused: list[tuple[ast.Call, str | None]] = []
-    loaded, hidden, own = set[str](), set[str](), set[str]()
+    survey = _Survey(functions)
     for statement in statements:
+        survey.add(statement)
+    survey.refuse_dropped_calls()
+    return survey.source
+
+
+class _Survey:
+    """Gathers a program's names, from its top-level statements in their order."""
+
+    def __init__(self, functions: Container[str]) -> None:
+        self.source = Source()
+        self._functions = functions
+        self._settled: set[str] = set()  # surely set by the statements so far
+        self._loaded: set[str] = set()  # read anywhere
+        self._own_async: set[str] = set()  # the program's plain `async def`s
+        self._shadowed: set[str] = set()  # set somewhere, so perhaps no async function any more
+        self._unused: list[tuple[ast.Call, str | None]] = []
+
+    def add(self, statement: ast.stmt) -> None:
+        reads, binds = self._names_in(statement)
+        self.source.reads |= reads - self._settled
+        self.source.binds |= binds
+        self._loaded |= reads
+        if isinstance(statement, ast.AsyncFunctionDef) and not statement.decorator_list:
+            binds = binds - {statement.name}
+            self._own_async.add(statement.name)
+        self._shadowed |= binds
+        if isinstance(statement, _SIMPLE):
+            self._settled |= _surely_bound(statement, binds)
+
+    def refuse_dropped_calls(self) -> None:
+        for call, variable in self._unused:
+            name = _called(call)
+            is_known = name in self._functions or name in self._own_async
+            is_async = is_known and name.partition(".")[0] not in self._shadowed
+            if (is_async or name in _AWAITABLE) and variable not in self._loaded:
+                raise ToolError(f"Nothing was run. line {call.lineno}: write `await {name}(...)`.")
+
+    def _names_in(self, statement: ast.stmt) -> tuple[set[str], set[str]]:
+        """What it reads, and what it binds, at any depth."""
         reads, binds = set[str](), set[str]()
         for node in ast.walk(statement):
             match node:
@@ -65,36 +104,22 @@ def read(code: str, functions: Container[str]) -> Source:
                     (binds if isinstance(node.ctx, ast.Store) else reads).add(node.id)
                 case ast.Constant() | ast.expr_context():  # most nodes; they need no more tests
                     pass
-                case ast.Call() if (name := _called(node)) in functions:
-                    source.calls.add(name.partition(".")[0])
+                case ast.Call() if (name := _called(node)) in self._functions:
+                    self.source.calls.add(name.partition(".")[0])
                 case ast.Expr() | ast.Assign() | ast.If() | ast.While() | ast.Assert():
-                    unused += _unused(node)
+                    self._unused += _unused(node)
                 case ast.arg():
-                    hidden.add(node.arg)
+                    self._shadowed.add(node.arg)
                 case ast.AugAssign(target=ast.Name(id=name)):
                     reads.add(name)
                 case ast.alias():
                     binds.add((node.asname or node.name).partition(".")[0])
                 case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                     binds.add(node.name)
-                    source.defines.add(node.name)
+                    self.source.defines.add(node.name)
                 case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
                     binds.add(name)
-        source.reads |= reads - settled
-        source.binds |= binds
-        loaded |= reads
-        if isinstance(statement, ast.AsyncFunctionDef) and not statement.decorator_list:
-            binds = binds - {statement.name}
-            own.add(statement.name)
-        hidden |= binds
-        if isinstance(statement, _SIMPLE):
-            settled |= _surely_bound(statement, binds)
-    for call, variable in unused:
-        name = _called(call)
-        is_async = (name in functions or name in own) and name.partition(".")[0] not in hidden
-        if (is_async or name in _AWAITABLE) and variable not in loaded:
-            raise ToolError(f"Nothing was run. line {call.lineno}: write `await {name}(...)`.")
-    return source
+        return reads, binds
 
 
 def _unused(statement: ast.stmt) -> Iterator[tuple[ast.Call, str | None]]:

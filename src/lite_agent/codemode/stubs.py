@@ -1,10 +1,14 @@
-"""A tool as a line of Python: its parameters and its result, typed from their JSON schemas."""
+"""A tool as a line of Python: its parameters and its result, typed from their JSON schemas.
+
+A schema may be another's, with `"required": null` or a draft's `"required": true`. A keyword whose
+value has the wrong type counts as absent, so that one tool cannot take away the stubs of all.
+"""
 
 from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
@@ -28,21 +32,37 @@ def stub(name: str, tool: Tool, taken: dict[str, str]) -> Stub:
     """`taken` has the named types of the stubs so far, so that a name means one thing."""
     schema, used = tool.schema, list[str]()
     types = _Types(schema, taken, used, "?")
-    required, parameters = schema.get("required", ()), []
-    about = [" ".join(tool.description.split())]
-    for key, field in (schema.get("properties") or {}).items():
+    parameters, about = [], [_one_line(tool.description)]
+    for key, field in _mapping(schema, "properties").items():
         field = field if isinstance(field, Mapping) else {}
-        default = f" = {field['default']!r}" if "default" in field else " = ..."
-        parameters.append(f"{identifier(key)}: {types.of(field)}{default * (key not in required)}")
+        parameter = f"{identifier(key)}: {types.of(field)}"
+        if key not in _list(schema, "required"):
+            parameter += f" = {field['default']!r}" if "default" in field else " = ..."
+        parameters.append(parameter)
         if field.get("description"):
-            about.append(f"{identifier(key)}: {' '.join(str(field['description']).split())}")
+            about.append(f"{identifier(key)}: {_one_line(field['description'])}")
     if schema.get("additionalProperties"):
         parameters.append("**more")
-    result = _result_schema(tool)
-    returns = "" if result is None else f" -> {_Types(result, taken, used, '').of(result)}"
-    comment = " ".join(filter(None, about))
-    line = f"{name}({', '.join(parameters)}){returns}" + f"  # {comment}" * bool(comment)
+    line = f"{name}({', '.join(parameters)})"
+    if (result := _result_schema(tool)) is not None:
+        line += f" -> {_Types(result, taken, used, '').of(result)}"
+    if comment := " ".join(filter(None, about)):
+        line += f"  # {comment}"
     return Stub(line, tuple(dict.fromkeys(used)))
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())
+
+
+def _mapping(schema: Mapping[str, Any], keyword: str) -> Mapping[str, Any]:
+    value = schema.get(keyword)
+    return value if isinstance(value, Mapping) else {}
+
+
+def _list(schema: Mapping[str, Any], keyword: str) -> Sequence[Any]:
+    value = schema.get(keyword)
+    return value if isinstance(value, list | tuple) else ()
 
 
 def _result_schema(tool: Tool) -> Mapping[str, Any] | None:
@@ -91,7 +111,7 @@ class _Types:
     def __init__(
         self, root: Mapping[str, Any], taken: dict[str, str], used: list[str], optional: str
     ) -> None:
-        self._definitions = {**root.get("definitions", {}), **root.get("$defs", {})}
+        self._definitions = {**_mapping(root, "definitions"), **_mapping(root, "$defs")}
         self._taken, self._used, self._optional = taken, used, optional
         self._names: dict[str, str] = {}
 
@@ -100,34 +120,34 @@ class _Types:
             return "Any"
         if isinstance(reference := schema.get("$ref"), str):
             return self._named(reference.rpartition("/")[2], depth)
-        if "const" in schema or "enum" in schema:
-            return " | ".join(map(repr, schema.get("enum") or [schema.get("const")]))
+        if choices := _list(schema, "enum"):
+            return " | ".join(map(repr, choices))
+        if "const" in schema:
+            return repr(schema["const"])
         kind = schema.get("type")
-        options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+        options = _list(schema, "anyOf") or _list(schema, "oneOf") or _list(schema, "allOf")
         if isinstance(kind, list):
             options = [{**schema, "type": it} for it in kind]
         if options:
             return " | ".join(dict.fromkeys(self.of(it, depth + 1) for it in options))
         if kind == "array":
-            items = schema.get("prefixItems") or [schema.get("items")]
-            inside = ", ".join(self.of(it, depth + 1) for it in items)
-            return f"[{inside}]" if "prefixItems" in schema else f"list[{inside}]"
+            if places := _list(schema, "prefixItems"):
+                return f"[{', '.join(self.of(it, depth + 1) for it in places)}]"
+            return f"list[{self.of(schema.get('items'), depth + 1)}]"
         if kind == "object" or "properties" in schema:
             return self._object(schema, depth)
-        written = _SCALARS.get(str(kind), "Any")
-        return (
-            f"{written}[{schema['format']}]" if kind == "string" and "format" in schema else written
-        )
+        if kind == "string" and "format" in schema:
+            return f"str[{schema['format']}]"
+        return _SCALARS.get(str(kind), "Any")
 
     def _object(self, schema: Mapping[str, Any], depth: int) -> str:
-        if not (fields := schema.get("properties")):
+        if not (fields := _mapping(schema, "properties")):
             values = self.of(schema.get("additionalProperties"), depth + 1)
             return "dict" if values == "Any" else f"dict[str, {values}]"
-        required = schema.get("required", ())
-        written = [
-            f"{json.dumps(key)}{self._optional * (key not in required)}: {self.of(it, depth + 1)}"
-            for key, it in fields.items()
-        ]
+        written = []
+        for key, field in fields.items():
+            mark = "" if key in _list(schema, "required") else self._optional
+            written.append(f"{json.dumps(key)}{mark}: {self.of(field, depth + 1)}")
         shape = "{" + ", ".join(written) + "}"
         return self._declared(schema["title"], shape) if not depth and "title" in schema else shape
 

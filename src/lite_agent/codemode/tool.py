@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from math import isfinite
 from typing import Any
 
 from lite_agent.agent.agent import as_tools
@@ -19,6 +18,7 @@ from lite_agent.codemode.shelf import Shelf
 from lite_agent.codemode.source import tidied
 from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, ToolOutcome, Traits
 from lite_agent.core.resources import close_all
+from lite_agent.sdk.numbers import require_counts, require_seconds
 
 MAX_CODE = 200_000
 """The characters that a program may have."""
@@ -48,13 +48,13 @@ class CodeMode:
     ) -> None:
         if isinstance(capabilities, str) or not isinstance(capabilities, Iterable):
             raise ConfigError(f"CodeMode takes a list: write CodeMode([{capabilities!r}]).")
-        if not (isinstance(timeout, int | float) and isfinite(timeout) and timeout > 0):
-            raise ConfigError(f"timeout is a number of seconds above 0, not {timeout!r}.")
-        _check_counts(1, max_calls=max_calls, max_output=max_output)
-        _check_counts(1, max_steps=1 if max_steps is None else max_steps)
-        _check_counts(0, max_stubs=max_stubs, max_interpreters=max_interpreters)
-        self.executor: Executor = MontyExecutor() if executor is None else executor
-        if isinstance(self.executor, type) or not isinstance(self.executor, Executor):
+        require_seconds(timeout=timeout)
+        require_counts(1, max_calls=max_calls, max_output=max_output)
+        if max_steps is not None:
+            require_counts(1, max_steps=max_steps)
+        require_counts(0, max_stubs=max_stubs, max_interpreters=max_interpreters)
+        self._executor: Executor = MontyExecutor() if executor is None else executor
+        if isinstance(self._executor, type) or not isinstance(self._executor, Executor):
             raise ConfigError(f"{executor!r} is no executor; pass one such as PythonExecutor().")
         items = list(capabilities)
         self._groups = [it for it in items if isinstance(it, Capability)]
@@ -64,18 +64,20 @@ class CodeMode:
             self._groups.sort(key=lambda it: it.name)
             self._bare.sort(key=lambda it: it.name)
         self.name = name
-        security = getattr(self.executor, "security", None)
+        security = getattr(self._executor, "security", None)
         self.traits = Traits(resumable=True, sequential=True, security=security)
         self._max_steps = max_steps
         catalog, shelf = Catalog(self._groups, self._bare, max_stubs), Shelf(max_interpreters)
-        self._setting = Setting(name, self.executor, catalog, shelf, timeout, max_output, max_calls)
+        self._setting = Setting(
+            name, self._executor, catalog, shelf, timeout, max_output, max_calls
+        )
 
     @cached_property
     def description(self) -> str:
         """How to write a program, and the stubs."""
         about = (
             "Run a Python program. Only what it prints comes back, so do the whole job in one "
-            f"and print little. Variables last between programs. {self.executor.description}"
+            f"and print little. Variables last between programs. {self._executor.description}"
         )
         if not self._setting.catalog.tools:
             return about
@@ -112,18 +114,14 @@ class CodeMode:
             setting = replace(self._setting, executor=executor)
             return await Entry(setting, ctx, arguments["code"]).run()
 
-        wrap = getattr(self.executor, "wrap_program", None)
-        outcome = await (wrap(ctx, run_on) if wrap else run_on(self.executor))
+        wrap = getattr(self._executor, "wrap_program", None)
+        outcome = await (wrap(ctx, run_on) if wrap else run_on(self._executor))
         if isinstance(outcome, Pending):
             ctx.scratch[self, "waiting"] = outcome
         return outcome
 
     async def aclose(self) -> None:
         """End the interpreters, and close the capabilities and the executor."""
-        await close_all([self.executor, *self._groups, *closables(self._bare), self._setting.shelf])
-
-
-def _check_counts(least: int, **counts: object) -> None:
-    for name, count in counts.items():
-        if type(count) is not int or count < least:
-            raise ConfigError(f"{name} is a whole number from {least} up, not {count!r}.")
+        await close_all(
+            [self._executor, *self._groups, *closables(self._bare), self._setting.shelf]
+        )

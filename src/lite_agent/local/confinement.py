@@ -26,7 +26,7 @@ from lite_agent.core.events import Diagnostic
 from lite_agent.core.toolbox import is_tool
 from lite_agent.local.checks import Check, Findings, broken
 from lite_agent.local.provider import PinnedProvider
-from lite_agent.sdk.assembly import HARMLESS
+from lite_agent.sdk.gate import HARMLESS
 from lite_agent.strategies import (
     LayeredPolicy,
     Rule,

@@ -17,7 +17,7 @@ from lite_agent.local.presets import LocalModel
 from lite_agent.local.provider import PinnedProvider, check_settings
 from lite_agent.middleware import Compaction, Fallback
 from lite_agent.sdk import Files, WorkspaceAgent, create_agent
-from lite_agent.sdk.assembly import Options
+from lite_agent.sdk.options import Options
 from lite_agent.strategies import SandboxSettings
 
 if TYPE_CHECKING:

@@ -16,9 +16,12 @@ from typing import Any, Literal, TypeAlias
 
 import anyio
 
-from lite_agent.core import Context, Event, RunResult, Security, Tool, ToolContext, ToolError
+from lite_agent.core import Context, Event, RunResult, Tool, ToolContext, ToolError
 from lite_agent.core.events import BackgroundCompleted
 from lite_agent.core.tasks import is_fault, plain, spawn
+from lite_agent.sdk.numbers import require_counts
+from lite_agent.sdk.reach import NOTHING
+from lite_agent.sdk.tree import root_of
 from lite_agent.strategies import tool
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
@@ -26,7 +29,6 @@ Status: TypeAlias = Literal["completed", "partial", "failed", "cancelled", "susp
 
 KIND = "background"
 _FINISHED_KEPT = 100
-_LOCAL = Security(network="none", filesystem="none", effects="none")
 
 
 @dataclass(eq=False)
@@ -47,6 +49,7 @@ class Job:
     _announced: bool = False
     _summary_read: bool = False
     _told: str | None = None
+    """What the model was told, to be told again after a rewind."""
     _task: object = None
 
     def _unread(self) -> str:
@@ -65,6 +68,7 @@ class Background:
     """
 
     def __init__(self, *, max_running: int = 20, max_output: int = 30_000) -> None:
+        require_counts(1, max_running=max_running, max_output=max_output)
         self._on_idle: Callable[[str], None] | None = None
         """Called with a session's id if a result waits, and no run is there to take it."""
         self._on_subagent_event: Callable[[Event], None] | None = None
@@ -75,8 +79,8 @@ class Background:
         self._untold: list[Job] = []
         self._live: dict[str, Context[Any]] = {}
         self.tools: list[Tool] = [
-            tool(self._bash_output, name="bash_output", security=_LOCAL),
-            tool(self._kill, name="kill_background", idempotent=True, security=_LOCAL),
+            tool(self._bash_output, name="bash_output", security=NOTHING),
+            tool(self._kill, name="kill_background", idempotent=True, security=NOTHING),
         ]
 
     async def _start(
@@ -86,15 +90,15 @@ class Background:
         work: Callable[[Job], Awaitable[tuple[Status, str]]],
     ) -> Job:
         """Detach `work`, which returns how it ended and a summary for the model."""
-        root: Context[Any] = ctx.scratch.get("root_context", ctx)
+        root = root_of(ctx)
         id = f"bg_{ctx.idempotency_key[:8]}"
         if any(note["id"] == id for note in root.entries(KIND)):  # its call is entered again
             raise ToolError(
                 f"{id} was started before the run was interrupted; it is not restarted."
             )
         await root.append(KIND, {"v": 1, "id": id, "title": title[:200], "ended": False})
-        running = [it for it in self._jobs.values() if it.session_id == root.session_id]
-        if sum(job.status is None for job in running) >= self._max_running:
+        own = [it for it in self._jobs.values() if it.session_id == root.session_id]
+        if sum(job.status is None for job in own) >= self._max_running:
             root.append(KIND, {"v": 1, "id": id, "ended": True})
             raise ToolError(f"{self._max_running} jobs are running already. Wait for or kill one.")
         job = Job(id, root.session_id, title[:200], OutputBuffer(self._max_output))
@@ -147,7 +151,7 @@ class Background:
         return f"{id} has ended: {job.status}."
 
     def _find(self, ctx: ToolContext[Any], id: str) -> Job:
-        session_id = ctx.scratch.get("root_context", ctx).session_id
+        session_id = root_of(ctx).session_id
         if job := self._jobs.get((session_id, id)):
             return job
         known = ", ".join(it.id for it in self._jobs.values() if it.session_id == session_id)
@@ -156,7 +160,8 @@ class Background:
     async def before_agent(self, ctx: Context[Any]) -> None:
         """Tell of what has ended since the last run, or was lost with another process."""
         self._live[ctx.session_id] = ctx
-        for note in {it["id"]: it for it in ctx.entries(KIND)}.values():
+        last_notes = {it["id"]: it for it in ctx.entries(KIND)}
+        for note in last_notes.values():
             key = ctx.session_id, note["id"]
             if note["ended"]:
                 continue

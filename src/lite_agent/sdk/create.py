@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic
 from lite_agent.agent.agent import RunOptions, as_tools
 from lite_agent.core import ModelProvider, Prompt, Run, RunResult, Tool
 from lite_agent.core.results import Output
-from lite_agent.sdk.assembly import Assembly, Options
+from lite_agent.sdk.assembly import Assembly
+from lite_agent.sdk.options import Options
 from lite_agent.sdk.workspace_agent import WorkspaceAgent
 from lite_agent.strategies import resolve_model
 
@@ -51,7 +52,7 @@ def create_agent(
 
 
 class Query(Generic[Output]):
-    """One run of an agent made for it. `async with` gives the run; `await` gives its result."""
+    """What `query` gives. `async with` gives its run, and `await` gives its result."""
 
     def __init__(self, agent: WorkspaceAgent[Any, Output], run: Run[Output]) -> None:
         self._agent, self._run = agent, run
@@ -82,6 +83,7 @@ def query(
     **options: Any,
 ) -> Query[Output]:
     """Put one prompt to a new coding agent. It takes the options of `create_agent` and of a run."""
+    # These three go to `create_agent`, which takes them too.
     of_run = RunOptions.__annotations__.keys() - {"session_id", "settings", "max_turns"}
     run_options = {name: options.pop(name) for name in of_run & options.keys()}
     tools = as_tools(options.pop("tools", ()), sys._getframe(1).f_locals)

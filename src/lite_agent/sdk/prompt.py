@@ -20,20 +20,21 @@ When you are done, say briefly what you did and what is left."""
 
 def system_prompt(workdir: Path, model: str) -> str:
     """The role, the place, and each `AGENTS.md` that applies, the nearest last."""
-    sections = [_ROLE, f"Workspace: {workdir}\nPlatform: {sys.platform}\nModel: {model}"]
-    for folder, root in [(home(), None), *((it, _root(workdir)) for it in _folders(workdir))]:
-        if found := _instructions(folder, root):
-            sections.append(found)
-    return "\n\n".join(sections)
+    sections: list[str | None] = [
+        _ROLE,
+        f"Workspace: {workdir}\nPlatform: {sys.platform}\nModel: {model}",
+    ]
+    sections.append(_instructions(home(), None))
+    root = _root(workdir)
+    for folder in (*reversed(workdir.parents), workdir):
+        if folder.is_relative_to(root):
+            sections.append(_instructions(folder, root))
+    return "\n\n".join(filter(None, sections))
 
 
 def _root(workdir: Path) -> Path:
+    """The repository's root, or else the workspace."""
     return next((it for it in (workdir, *workdir.parents) if (it / ".git").exists()), workdir)
-
-
-def _folders(workdir: Path) -> list[Path]:
-    root = _root(workdir)
-    return [it for it in (*reversed(workdir.parents), workdir) if it.is_relative_to(root)]
 
 
 def _instructions(folder: Path, root: Path | None) -> str | None:
@@ -45,6 +46,7 @@ def _instructions(folder: Path, root: Path | None) -> str | None:
             data = opened.read(_LIMIT + 1)
     except (OSError, ValueError):
         return None
-    text = "\n".join(data[:_LIMIT].decode(json.detect_encoding(data), "replace").splitlines())
+    encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a BOM
+    text = "\n".join(data[:_LIMIT].decode(encoding, "replace").splitlines())
     cut = "\n[The rest is left out. Read the file for it.]" if len(data) > _LIMIT else ""
     return f"Instructions from {file}:\n\n{text.strip()}{cut}" if text.strip() else None

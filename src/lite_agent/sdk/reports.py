@@ -1,4 +1,4 @@
-"""How subagents ended, and how their parent's model is told."""
+"""How subagents ended, and what their parent's model and log are told."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any
 from lite_agent.core import Pending, RunResult, ToolError
 from lite_agent.sdk.background import Status
 from lite_agent.strategies.sandboxes.output import OutputBuffer
+
+KIND = "subagent"
 
 _LONGEST_SUMMARY = 100_000
 
@@ -34,6 +36,16 @@ class Report:
                 advice = f"It waits for the user. Call `agent` with resume={id!r} and no prompt."
                 return cls(id, "suspended", advice)
         return cls(id, "failed", f"It ended early ({result.stop_reason}). {result.text}".strip())
+
+    @classmethod
+    def of_error(cls, id: str, error: Exception) -> Report:
+        """A run that raised."""
+        return cls(id, "failed", f"{type(error).__name__}: {error}")
+
+
+def note_of(id: str, kind: str, *, detached: bool) -> dict[str, Any]:
+    """The entry, under `KIND`, by which a subagent is found again to be resumed."""
+    return {"v": 1, "id": id, "agent": kind, "detached": detached}
 
 
 def overall(reports: Sequence[Report]) -> Status:

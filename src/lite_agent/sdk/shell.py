@@ -10,6 +10,7 @@ from typing import Any
 
 from lite_agent.core import (
     Command,
+    ConfigError,
     Sandbox,
     Security,
     Text,
@@ -19,6 +20,8 @@ from lite_agent.core import (
     ToolResult,
 )
 from lite_agent.sdk.background import Background, Job, Status
+from lite_agent.sdk.files.workspace import StrPath
+from lite_agent.sdk.numbers import require_counts, require_seconds
 from lite_agent.strategies import (
     CommandResult,
     NoSandbox,
@@ -37,28 +40,34 @@ class Shell:
     """Runs the model's commands in `workdir`, confined by `sandbox`: by default the platform's.
 
     Whatever the sandbox allows, the agent's rule files and git's hooks stay read-only. With
-    `background`, a command can be detached. What is in `private` can be neither read nor changed.
+    `background`, a command can be detached. `private` names files and folders, from `workdir`,
+    that can be neither read nor changed.
     """
 
     def __init__(
         self,
-        workdir: str | os.PathLike[str] = ".",
+        workdir: StrPath = ".",
         sandbox: Sandbox | None = None,
         *,
         timeout: float = 120,
         max_output: int = 30_000,
         background: Background | None = None,
-        private: Iterable[str | os.PathLike[str]] = (),
+        private: StrPath | Iterable[StrPath] = (),
     ) -> None:
-        self._private = [Path(it).expanduser().resolve() for it in private]
-        self.workdir = Path(workdir).expanduser().resolve()
-        self.sandbox = sandbox or platform_sandbox(SandboxSettings(workdir=self.workdir))
+        require_seconds(timeout=timeout)
+        require_counts(1, max_output=max_output)
+        self._workdir = Path(workdir).expanduser().resolve()
+        if not self._workdir.is_dir():
+            raise ConfigError(f"The workdir {os.fspath(workdir)!r} is not a folder.")
+        places = [private] if isinstance(private, str | os.PathLike) else private
+        self._private = [(self._workdir / Path(it).expanduser()).resolve() for it in places]
+        self._sandbox = sandbox or platform_sandbox(SandboxSettings(workdir=self._workdir))
         self._timeout = timeout
         self._max_output = max_output
         self._background = background
-        settings = getattr(self.sandbox, "settings", None)
+        settings = getattr(self._sandbox, "settings", None)
         offline = isinstance(settings, SandboxSettings) and not settings.allow_domains
-        confined = offline and not isinstance(self.sandbox, NoSandbox)
+        confined = offline and not isinstance(self._sandbox, NoSandbox)
         security = Security(
             network="none" if confined else "any",
             filesystem="any",
@@ -71,7 +80,7 @@ class Shell:
         self, ctx: ToolContext[Any], command: str, timeout: float | None = None
     ) -> CommandResult:
         """Run a command line to its end, or for `timeout` seconds."""
-        _check(timeout)
+        _check_timeout(timeout)
         try:
             return await run_command(
                 self._guarded(),
@@ -122,7 +131,7 @@ class Shell:
         """
         if not background or self._background is None:
             return await self._bash(ctx, command, timeout)
-        _check(timeout)
+        _check_timeout(timeout)
 
         async def work(job: Job) -> tuple[Status, str]:
             result = await run_command(
@@ -140,23 +149,28 @@ class Shell:
         return f"It runs in the background, as {job.id}."
 
     def _command(self, line: str) -> Command:
-        return Command((shutil.which("bash") or "bash", "-c", "--", line), str(self.workdir))
+        return Command((shutil.which("bash") or "bash", "-c", "--", line), str(self._workdir))
 
     def _guarded(self) -> Sandbox:
-        if not hasattr(self.sandbox, "denying"):
-            return self.sandbox
-        git = [self.workdir / ".git" / name for name in ("hooks", "config")]
-        managed = os.environ.get("LITE_AGENT_MANAGED_PERMISSIONS")
-        own = [home().resolve(), *([Path(managed).resolve()] if managed else [])]
-        write = [self.workdir / PROJECT_FOLDER, *filter(Path.exists, git)]
-        write += [path for path in own if path.exists() or path.is_relative_to(self.workdir)]
-        write = [path for path in write if not self.workdir.is_relative_to(path)]
-        private = [*self._private, *(home().resolve() / it for it in ("sessions", HISTORY))]
-        private = [it for it in private if it.exists() and not self.workdir.is_relative_to(it)]
-        guarded: Sandbox = self.sandbox.denying(read=private, write=write)
+        if not hasattr(self._sandbox, "denying"):
+            return self._sandbox
+        guarded: Sandbox = self._sandbox.denying(read=self._unreadable(), write=self._read_only())
         return guarded
 
+    def _read_only(self) -> list[Path]:
+        """The places that decide what the agent may do, or that git takes programs from."""
+        git = [self._workdir / ".git" / name for name in ("hooks", "config")]
+        managed = os.environ.get("LITE_AGENT_MANAGED_PERMISSIONS")
+        own = [home().resolve(), *([Path(managed).resolve()] if managed else [])]
+        places = [self._workdir / PROJECT_FOLDER, *filter(Path.exists, git)]
+        places += [it for it in own if it.exists() or it.is_relative_to(self._workdir)]
+        return [it for it in places if not self._workdir.is_relative_to(it)]
 
-def _check(timeout: float | None) -> None:
+    def _unreadable(self) -> list[Path]:
+        places = [*self._private, home().resolve() / "sessions", home().resolve() / HISTORY]
+        return [it for it in places if it.exists() and not self._workdir.is_relative_to(it)]
+
+
+def _check_timeout(timeout: float | None) -> None:
     if timeout is not None and not 0 < timeout <= _LONGEST:
         raise ToolError(f"timeout is from 1 to {_LONGEST} seconds.")

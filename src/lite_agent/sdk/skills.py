@@ -14,21 +14,23 @@ from lite_agent.core import (
     Image,
     ModelResponse,
     NextModelCall,
-    Security,
     Tool,
     ToolError,
     TurnRequest,
 )
 from lite_agent.core.events import Diagnostic
-from lite_agent.sdk.frontmatter import (
-    FileError,
+from lite_agent.sdk.authored import (
+    UnusableFile,
     children,
     decoded,
+    distinct,
     printable,
     read_bytes,
-    read_page,
     skipped,
 )
+from lite_agent.sdk.files.encoding import HEAD, image_type
+from lite_agent.sdk.frontmatter import read_document
+from lite_agent.sdk.reach import READS
 from lite_agent.strategies.function_tool import tool
 
 MAX_DESCRIPTION = 1024
@@ -40,13 +42,6 @@ _INTRODUCTION = (
     "A skill holds instructions for one kind of task. When a task fits a description below, call "
     "`load_skill` with the skill's name before you begin, and follow what it says.\n\n"
 )
-_IMAGE_TYPES = {
-    ".gif": "image/gif",
-    ".jpeg": "image/jpeg",
-    ".jpg": "image/jpeg",
-    ".png": "image/png",
-    ".webp": "image/webp",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +62,7 @@ class Skills:
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         problems: list[str] = []
         found: dict[str, _Skill] = {}
-        for folder in dict.fromkeys(Path(it).expanduser().absolute() for it in folders):
+        for folder in distinct(folders):
             found |= _skills_in(folder, problems)
         self._skills = {key: skill for key, skill in sorted(found.items()) if skill.offered}
         lines = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
@@ -94,11 +89,7 @@ class Skills:
             request = replace(request, system=system)
         return await call_next(request)
 
-    @tool(
-        name="load_skill",
-        idempotent=True,
-        security=Security(network="none", filesystem="workspace", effects="none"),
-    )
+    @tool(name="load_skill", idempotent=True, security=READS)
     def _load(self, name: str, file: str | None = None) -> str | Image:
         """Load a skill's instructions and the list of its files, or one of those files.
 
@@ -111,7 +102,7 @@ class Skills:
             raise ToolError(f"There is no skill {name[:80]!r}. The skills are: {names}.")
         try:
             return _file(skill, file) if file else _instructions(skill)
-        except FileError as error:
+        except UnusableFile as error:
             what = (file or skill.path.name)[:200]
             raise ToolError(f"Cannot load {what!r} of {skill.name!r}: {error}.") from error
 
@@ -119,22 +110,22 @@ class Skills:
 def _skills_in(folder: Path, problems: list[str]) -> dict[str, _Skill]:
     try:
         entries = children(folder)
-    except FileError as error:
+    except UnusableFile as error:
         problems.append(skipped("folder", folder, error))
         return {}
     skills: dict[str, _Skill] = {}
     for path in entries:
         try:
             if _is_skill_file(path):
-                raise FileError("each skill needs a folder of its own, as in NAME/SKILL.md")
+                raise UnusableFile("each skill needs a folder of its own, as in NAME/SKILL.md")
             if os.path.isfile(path):
                 continue
             path = _skill_file(path)
             skill = _read(path)
             if other := skills.get(skill.name.casefold()):
-                raise FileError(f"{other.path} has the name {skill.name!r} already")
+                raise UnusableFile(f"{other.path} has the name {skill.name!r} already")
             skills[skill.name.casefold()] = skill
-        except FileError as error:
+        except UnusableFile as error:
             problems.append(skipped("skill", path, error))
     return skills
 
@@ -147,20 +138,20 @@ def _skill_file(folder: Path) -> Path:
     for path in children(folder):  # SKILL.md sorts before its other spellings
         if _is_skill_file(path):
             return path
-    raise FileError("it has no SKILL.md")
+    raise UnusableFile("it has no SKILL.md")
 
 
 def _read(path: Path) -> _Skill:
-    page = read_page(path)
-    description = page.description()
+    document = read_document(path)
+    description = document.description()
     if len(description) > MAX_DESCRIPTION:
         description = description[: MAX_DESCRIPTION - 1] + "…"
-    offered = page.text("disable-model-invocation").lower() not in ("true", "yes", "on")
-    return _Skill(page.name(default=path.parent.name), description, path, offered)
+    offered = document.text("disable-model-invocation").lower() not in ("true", "yes", "on")
+    return _Skill(document.name(default=path.parent.name), description, path, offered)
 
 
 def _instructions(skill: _Skill) -> str:
-    text = read_page(skill.path).body or skill.description
+    text = read_document(skill.path).body or skill.description
     files = list(islice(_files(skill), MAX_FILES_LISTED + 1))
     if not files:
         return text
@@ -177,10 +168,10 @@ def _files(skill: _Skill) -> Iterator[str]:
     """The files that `_file` would open; those nearest the top come first."""
     root = skill.path.parent
     folders = [root]
-    for folder in folders:
+    for folder in folders:  # which grows as it is read
         try:
             entries = children(folder)
-        except FileError:
+        except UnusableFile:
             continue
         for path in entries:
             name = path.relative_to(root).as_posix()
@@ -193,9 +184,9 @@ def _files(skill: _Skill) -> Iterator[str]:
 
 def _file(skill: _Skill, name: str) -> str | Image:
     if not (path := _confined(skill.path.parent, name.replace("\\", "/"))):
-        raise FileError("it is hidden, or outside the skill's folder")
+        raise UnusableFile("it is hidden, or outside the skill's folder")
     data = read_bytes(path)
-    if media_type := _IMAGE_TYPES.get(path.suffix.lower()):
+    if media_type := image_type(data[:HEAD]):
         return Image.from_bytes(data, media_type, path.name)
     return decoded(data) or "(The file is empty.)"
 

@@ -129,8 +129,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
         after the checkpoint are killed first.
         """
         entry = checkpoint if isinstance(checkpoint, int) else checkpoint.entry
-        if self.live_run(self.session_id):
-            raise SessionBusyError("Abort the session's run, or wait for it, before a restore.")
+        await self._require_idle()
         await self._end_jobs_after(entry)
         records = await self._undo_records_after(entry)
         restored: list[str] = []
@@ -160,6 +159,16 @@ class WorkspaceAgent(Agent[Deps, Output]):
             finally:
                 await super().aclose()
 
+    async def _require_idle(self) -> None:
+        """Files must not be taken back under a run, whether it is this process's or another's."""
+        session_id = self.session_id
+        busy = SessionBusyError("Abort the session's run, or wait for it, before a restore.")
+        if self.live_run(session_id):
+            raise busy
+        self._waking.leave(session_id)
+        if (await self.state()).running and not await self.sessions.is_abandoned(session_id):
+            raise busy
+
     async def _undo_records_after(self, entry: int) -> Sequence[Any]:
         """A detached subagent's records are logged late, so for them the time decides."""
         records = await self.sessions.entries(self.session_id, Files.UNDO, after=entry)
@@ -178,7 +187,6 @@ class WorkspaceAgent(Agent[Deps, Output]):
     async def _end_jobs_after(self, entry: int) -> None:
         """Kill the current session's later jobs. Their undo records then join its log."""
         if background := self._parts.background:
-            self._waking.leave(self.session_id)
             notes = await self.sessions.entries(self.session_id, JOBS, after=entry)
             ids = {note["id"] for note in notes if not note["ended"]}
             await background._kill_all(self.session_id, ids)

@@ -1,5 +1,7 @@
+import re
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 from lite_agent import Agent, ToolError
 from lite_agent.codemode.capabilities import DbRequest, SQLiteBackend, db_capability
+from lite_agent.sdk import Background, Subagents
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
 from tests.codemode.capabilities.support import gated
@@ -42,6 +45,46 @@ async def test_a_subagent_shares_its_parents_store(store):
     )
     await parent.send("Go.", session_id="s")
     assert await store.query(DbRequest("select count(*) n from t", {}, "s")) == [{"n": 0}]
+
+
+async def test_a_background_subagent_shares_it_too(store):
+    def wait(request):
+        return call("bash_output", id=re.search(r"bg_\w+", request.messages[-1].text)[0], wait=30)
+
+    jobs = Background()
+    model = FakeProvider([call("db_mutate", statement="create table t (a)"), "Made."])
+    children = Subagents(model, [db_capability(store).functions["mutate"]], background=jobs)
+    script = [call("agent", prompt="Make it.", background=True), wait, "Done."]
+    tools = [*children.tools, *jobs.tools]
+    async with Agent(FakeProvider(script), tools=tools, middleware=[jobs]) as parent:
+        await parent.send("Go.", session_id="s")
+    assert await store.query(DbRequest("select count(*) n from t", {}, "s")) == [{"n": 0}]
+
+
+async def test_a_change_that_is_cancelled_while_it_waits_for_the_file_is_not_made(
+    store, monkeypatch
+):
+    await store.mutate(DbRequest("create table t (a)", {}, "s"))
+    began, ended = threading.Event(), threading.Event()
+
+    class Watched(sqlite3.Connection):
+        def close(self):
+            super().close()
+            ended.set()
+
+    def connect(*arguments, real=sqlite3.connect, **options):
+        began.set()
+        return real(*arguments, **options, factory=Watched)
+
+    with closing(sqlite3.connect(store.path("s"), isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        monkeypatch.setattr(sqlite3, "connect", connect)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(store.mutate, DbRequest("insert into t values (1)", {}, "s"))
+            await anyio.to_thread.run_sync(began.wait)
+            tasks.cancel_scope.cancel()
+    assert await anyio.to_thread.run_sync(ended.wait, 30)
+    assert await store.query(DbRequest("select * from t", {}, "s")) == []
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])

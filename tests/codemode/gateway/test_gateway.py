@@ -1,5 +1,6 @@
 import base64
 import json
+from functools import partial
 from urllib.parse import quote
 
 import anyio
@@ -202,3 +203,22 @@ def test_unsafe_settings_are_refused(gateway):
     for options in ({"expires_in": 3601}, {"context": {"a": SECRET}}, {"context": {"a": 1}}):
         with pytest.raises(ConfigError):
             gateway.token("s", **options)
+
+
+def test_the_model_is_shown_the_docstring_under_a_partial():
+    def lookup(client, request):
+        """Find a customer."""
+
+    gateway = Gateway({"crm.get": partial(lookup, None)}, allow=["*"])
+    assert gateway.capability().description.endswith("- crm.get: Find a customer.")
+    with pytest.raises(ConfigError, match="a dict by path"):
+        Gateway(["crm.get"], allow=["*"])
+
+
+async def test_a_code_that_a_service_makes_up_is_a_failure():
+    def refuse(request):
+        raise GatewayError("Taken.", "conflict")
+
+    gateway = Gateway({"a": refuse}, allow=["*"])
+    answer = await post(gateway, "/call", gateway.token("s"), json={"path": "a"})
+    assert (answer.status_code, answer.json()["error"]) == (502, "Taken.")

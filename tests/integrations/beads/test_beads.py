@@ -14,7 +14,8 @@ from lite_agent.codemode import CodeMode
 from lite_agent.codemode.capabilities import tasks_capability
 from lite_agent.core import ConfigError, StorageError
 from lite_agent.integrations.beads import Beads
-from lite_agent.sdk.tasks import TaskChange, TaskError, Tasks
+from lite_agent.sdk import Tasks
+from lite_agent.sdk.tasks import TaskChange, TaskError
 from lite_agent.testing import FakeProvider
 
 slow = pytest.mark.slow

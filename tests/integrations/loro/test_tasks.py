@@ -1,8 +1,8 @@
 import anyio
 import pytest
 
-from lite_agent.sdk import create_agent
-from lite_agent.sdk.tasks import TaskChange, TaskError, Tasks
+from lite_agent.sdk import Tasks, create_agent
+from lite_agent.sdk.tasks import TaskChange, TaskError
 from lite_agent.testing import FakeProvider, call
 
 

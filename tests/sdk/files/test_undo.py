@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from lite_agent import Agent
-from lite_agent.sdk.files import Files, UndoError, changing
+from lite_agent.sdk import Files, UndoError
+from lite_agent.sdk.files import changing
 from lite_agent.strategies import FileCheckpointer
 from lite_agent.testing import FakeProvider, call
 from tests.sdk.files.desk import Desk, both_loops, snapshot

@@ -11,14 +11,15 @@ from lite_agent.codemode.capabilities.fetching import Guard, web_url
 from lite_agent.codemode.capabilities.parts import (
     Workspace,
     as_files,
-    rooted,
-    session_of,
+    in_workspace,
 )
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.written import note_change
-from lite_agent.core import ConfigError, Image, Security, ToolContext, ToolError
+from lite_agent.core import ConfigError, Image, ToolContext, ToolError
 from lite_agent.sdk.files import Files
 from lite_agent.sdk.files.reading import MAX_IMAGE
+from lite_agent.sdk.reach import CHANGES, EXTERNAL, NOTHING
+from lite_agent.sdk.tree import session_of
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
@@ -28,9 +29,6 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 4_000_000
 
-_ACTS = Security(network="any", filesystem="none", effects="external")
-_LOOKS = Security(network="none", filesystem="none", effects="none")
-_SAVES = Security(network="none", filesystem="workspace", effects="workspace")
 # A link that asks for a new tab opens in the one page that there is.
 _SAME_TAB = "it => it.closest('a, form')?.setAttribute('target', '_self')"
 
@@ -60,19 +58,19 @@ def browser_capability(
     files = None if workspace is None else as_files(workspace)
     it = _Functions(chromium, guard, files, timeout)
     screenshot = tool(
-        it.screenshot, name="browser_screenshot", security=_SAVES if files else _LOOKS
+        it.screenshot, name="browser_screenshot", security=CHANGES if files else NOTHING
     )
     return Capability(
         "browser",
         "One page in a real browser. A selector is CSS, or text=Sign in; the first match is used.",
         [
-            tool(it.open, name="browser_open", security=_ACTS),
-            tool(it.click, name="browser_click", security=_ACTS),
-            tool(it.type, name="browser_type", security=_ACTS),
-            tool(it.text, name="browser_text", idempotent=True, security=_LOOKS),
-            tool(it.html, name="browser_html", idempotent=True, security=_LOOKS),
-            rooted(screenshot, files),
-            tool(it.close, name="browser_close", idempotent=True, security=_LOOKS),
+            tool(it.open, name="browser_open", security=EXTERNAL),
+            tool(it.click, name="browser_click", security=EXTERNAL),
+            tool(it.type, name="browser_type", security=EXTERNAL),
+            tool(it.text, name="browser_text", idempotent=True, security=NOTHING),
+            tool(it.html, name="browser_html", idempotent=True, security=NOTHING),
+            in_workspace(screenshot, files),
+            tool(it.close, name="browser_close", idempotent=True, security=NOTHING),
         ],
         resources=[chromium],
     )

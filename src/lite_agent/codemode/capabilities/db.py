@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any, cast
 
 from lite_agent.codemode.capabilities.db_backend import DbBackend, DbRequest
-from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of, session_of
+from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of
 from lite_agent.codemode.capabilities.sqlite import SQLiteBackend
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.outbox import Outbox
 from lite_agent.core import ConfigError, Security, Tool, ToolContext, ToolError
+from lite_agent.sdk.reach import EXTERNAL
+from lite_agent.sdk.tree import session_of
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.home import home
 
@@ -25,8 +27,7 @@ def db_capability(
     store = SQLiteBackend(home() / "db") if backend is None else backend
     if not isinstance(store, DbBackend):
         raise ConfigError(f"A db backend has description, query and mutate; {store!r} does not.")
-    remote = Security(network="any", filesystem="none", effects="external")
-    changes: Security = getattr(store, "security", remote)
+    changes: Security = getattr(store, "security", EXTERNAL)
     reads = Security(network=changes.network, filesystem=changes.filesystem, effects="none")
     outbox = Outbox()
 

@@ -6,27 +6,16 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field
 
-from lite_agent.codemode.capabilities.parts import (
-    CHANGES,
-    READS,
-    Workspace,
-    as_files,
-    forwarder,
-    rooted,
-)
+from lite_agent.codemode.capabilities.parts import Workspace, as_files, forwarder
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.written import note_change
 from lite_agent.core import Image, Tool, ToolContext
-from lite_agent.sdk.files import FileError, Files
-from lite_agent.sdk.files.matching import Match
-from lite_agent.sdk.files.operations import Stat
-from lite_agent.sdk.files.reading import PAGE_CHARACTERS, Position
-from lite_agent.strategies.function_tool import tool
+from lite_agent.sdk.files import FileError, Files, Match, Position, Stat
+from lite_agent.sdk.files.reading import PAGE_CHARACTERS
+from lite_agent.sdk.files.tools import changing_tool, reading_tool
 
 MAX_CHARACTERS = 4_000_000
 MAX_RESULTS = 10_000
-
-_SEARCH_SECONDS = 120
 
 Count = Annotated[int, Field(ge=1)]
 Limit = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
@@ -35,36 +24,28 @@ Limit = Annotated[int, Field(ge=1, le=MAX_RESULTS)]
 def file_capability(workspace: Workspace = ".") -> Capability:
     """Files in one folder. The gate sees the SDK's tool names, and changes can be undone."""
     files = as_files(workspace)
-    it = _Functions(files)
-
-    def changing(function: Any, name: str) -> Tool:
-        return rooted(tool(function, name=name, sequential=True, security=CHANGES), files)
-
+    it, root = _Functions(files), str(files.workdir)
     return Capability(
         "file",
         "Files in the workspace. Paths are from its root.",
         {
-            "read": _reading(it.read, "read_file", files),
-            "write": changing(it.write, "write_file"),
-            "edit": changing(it.edit, "edit_file"),
-            "delete": changing(it.delete, "delete_file"),
-            "glob": _reading(it.glob, "glob", files),
-            "grep": _reading(it.grep, "grep", files),
+            "read": reading_tool(it.read, "read_file", root),
+            "write": changing_tool(it.write, "write_file", root),
+            "edit": changing_tool(it.edit, "edit_file", root),
+            "delete": changing_tool(it.delete, "delete_file", root),
+            "glob": reading_tool(it.glob, "glob", root),
+            "grep": reading_tool(it.grep, "grep", root),
             **_looks(files),
         },
     )
 
 
-def _reading(function: Any, name: str, files: Files) -> Tool:
-    made = tool(function, name=name, idempotent=True, security=READS, timeout=_SEARCH_SECONDS)
-    return rooted(made, files, filters_paths=name != "read_file")
-
-
 def _looks(files: Files) -> dict[str, Tool]:
     """What the SDK has no tool for is judged as the tool that reveals as much."""
-    listing = _reading(files.operations.ls, "glob", files)
-    status = _reading(files.operations.stat, "read_file", files)
-    existence = _reading(files.operations.exists, "read_file", files)
+    root = str(files.workdir)
+    listing = reading_tool(files.operations.ls, "glob", root)
+    status = reading_tool(files.operations.stat, "read_file", root)
+    existence = reading_tool(files.operations.exists, "read_file", root)
 
     async def ls(ctx: ToolContext[Any], path: str = ".") -> list[Stat]:
         """List a folder."""
@@ -90,8 +71,11 @@ class _Functions:
     ) -> str:
         """Get a file's text: all of it, or `limit` lines from the line `offset` on."""
         pieces: list[str] = []
-        size, at = 0, cast(Position | None, Position(offset))
-        while at and (lines := limit - (at.line - offset) if limit else PAGE_CHARACTERS):
+        size = 0
+        at: Position | None = Position(offset)
+        while at and (limit is None or at.line < offset + limit):
+            # No page has more lines than characters, so that many is no limit.
+            lines = PAGE_CHARACTERS if limit is None else offset + limit - at.line
             page = await self._operations.read(path, at.line, lines, at.column, encoding)
             if isinstance(page, Image):
                 raise FileError(f"{path!r} is an image, not text.")

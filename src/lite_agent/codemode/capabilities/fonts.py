@@ -18,6 +18,7 @@ _FOLDERS = (
 )
 _TEXT = ("DejaVuSans", "NotoSans-Regular", "LiberationSans-Regular", "Arial")
 _CODE = ("DejaVuSansMono", "NotoSansMono-Regular", "LiberationMono-Regular", "Courier New")
+_ALWAYS = "a•0123456789.\xa0"  # the markers of lists, and a letter so that the first font has some
 _STYLES = {
     "B": ("Bold",),
     "I": ("Italic", "Oblique"),
@@ -43,9 +44,8 @@ def choose(text: str, given: Sequence[Path]) -> Fonts:
     }
     preferred = [installed[name] for name in _TEXT if name in installed]
     others = sorted(installed.values(), key=lambda it: "regular" not in it.stem.lower())
-    wanted = {it for it in text if unicodedata.category(it) not in ("Cc", "Cf")} | set(
-        "a•0123456789.\xa0"
-    )
+    wanted = {it for it in text if unicodedata.category(it) not in ("Cc", "Cf")}
+    wanted |= set(_ALWAYS)
     chosen: list[Path] = []
     for path in (*given, *preferred, *others):
         if found := wanted & _characters(path):

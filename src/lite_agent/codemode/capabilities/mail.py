@@ -20,7 +20,7 @@ from lite_agent.codemode.capabilities.letters import (
     compose,
     in_ascii,
 )
-from lite_agent.codemode.capabilities.parts import Workspace, as_files, rooted
+from lite_agent.codemode.capabilities.parts import Workspace, as_files, in_workspace
 from lite_agent.codemode.capability import Capability
 from lite_agent.core import ConfigError, Security, ToolContext, ToolError
 from lite_agent.middleware.permission import hidden_paths
@@ -75,7 +75,7 @@ def email_capability(
     files = None if workspace is None else as_files(workspace)
     outgoing = _Outgoing(server, author, origin, [in_ascii(it).lower() for it in allowed], files)
     reach = Security(network="any", filesystem="workspace" if files else "none", effects="external")
-    send = rooted(tool(outgoing.send, name="email_send", security=reach), files)
+    send = in_workspace(tool(outgoing.send, name="email_send", security=reach), files)
     return Capability("email", f"Email from {sender}, to {', '.join(allowed)}.", [send])
 
 

@@ -6,9 +6,11 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
-from lite_agent.core import Security, Tool, ToolContext
+from lite_agent.core import Tool, ToolContext
 from lite_agent.core.hooks import resolved
 from lite_agent.sdk.files import Files
+from lite_agent.sdk.files.tools import rooted
+from lite_agent.sdk.reach import NOTHING
 from lite_agent.strategies.function_tool import tool
 
 Workspace: TypeAlias = Files | str | os.PathLike[str]
@@ -17,31 +19,20 @@ ContextIds: TypeAlias = (
     | Callable[[ToolContext[Any]], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 )
 
-READS = Security(network="none", filesystem="workspace", effects="none")
-CHANGES = Security(network="none", filesystem="workspace", effects="workspace")
-
 
 def as_files(workspace: Workspace) -> Files:
     """The `Files` that was given, or one for the folder."""
     return workspace if isinstance(workspace, Files) else Files(workspace)
 
 
-def rooted(function: Tool, files: Files | None, *, filters_paths: bool = False) -> Tool:
-    """Tell `file_path` rules where a tool's paths start, and if it leaves out what they hide."""
-    if files:
-        vars(function).update(workdir=str(files.workdir), filters_paths=filters_paths)
-    return function
+def in_workspace(made: Tool, files: Files | None) -> Tool:
+    """Tell `file_path` rules where a tool's paths start, if it has a workspace."""
+    return rooted(made, str(files.workdir)) if files else made
 
 
 def forwarder(function: Callable[..., Any], name: str) -> Tool:
     """A tool that only `ctx.call`s others. Gates judge those alone, so nobody is asked twice."""
-    security = Security(network="none", filesystem="none", effects="none")
-    return tool(function, name=name, resumable=True, internal=True, security=security)
-
-
-def session_of(ctx: ToolContext[Any]) -> str:
-    """The id of the session, which a subagent shares with its parent."""
-    return str(ctx.scratch.get("root_context", ctx).session_id)
+    return tool(function, name=name, resumable=True, internal=True, security=NOTHING)
 
 
 async def ids_of(ctx: ToolContext[Any], context: ContextIds) -> dict[str, str]:

@@ -10,15 +10,11 @@ from typing import Any, Literal
 
 import anyio
 
-from lite_agent.codemode.capabilities.parts import (
-    CHANGES,
-    Workspace,
-    as_files,
-    rooted,
-)
+from lite_agent.codemode.capabilities.parts import Workspace, as_files, in_workspace
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.written import note_change
 from lite_agent.core import ConfigError, ToolContext, ToolError
+from lite_agent.sdk.reach import CHANGES
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 
@@ -64,4 +60,4 @@ def pdf_capability(
         await note_change(ctx, files, path)
         return Pdf(path, pages, len(data))
 
-    return Capability("pdf", "PDF documents in the workspace.", [rooted(create, files)])
+    return Capability("pdf", "PDF documents in the workspace.", [in_workspace(create, files)])

@@ -15,7 +15,9 @@ from typing import Any
 import anyio
 
 from lite_agent.codemode.capabilities.db_backend import DbRequest
-from lite_agent.core import Security, ToolError
+from lite_agent.core import ToolError
+from lite_agent.sdk.numbers import require_counts, require_seconds
+from lite_agent.sdk.reach import CHANGES
 
 VERSION = 1
 MAX_ROWS = 10_000
@@ -38,11 +40,13 @@ class SQLiteBackend:
         "This session's own SQLite database. Give one SQL statement, with :name for each value in "
         "args. query gives a list of rows as dicts; mutate gives {changed, last_id, rows}."
     )
-    security = Security(network="none", filesystem="workspace", effects="workspace")
+    security = CHANGES
 
     def __init__(
         self, folder: str | os.PathLike[str], *, max_bytes: int = 256 * 2**20, timeout: float = 10
     ) -> None:
+        require_counts(1, max_bytes=max_bytes)
+        require_seconds(timeout=timeout)
         self._folder = Path(folder).expanduser().absolute()
         self._max_bytes, self._timeout = max_bytes, timeout
 
@@ -76,7 +80,8 @@ class SQLiteBackend:
                 cursor = db.execute(request.statement, values)
                 rows = _rows(cursor)
                 db.set_authorizer(None)
-                db.commit()
+                if not abandoned.is_set():  # a short statement never meets the progress handler
+                    db.commit()
                 return {"changed": db.total_changes, "last_id": cursor.lastrowid, "rows": rows}
 
         try:

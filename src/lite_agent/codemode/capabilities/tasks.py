@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from lite_agent.codemode.capability import Capability
-from lite_agent.sdk.tasks import Tasks, default_path
+from lite_agent.sdk import Tasks
+from lite_agent.sdk.tasks import default_path
 
 
 def tasks_capability(tasks: Tasks | None = None) -> Capability:

@@ -14,15 +14,13 @@ from pydantic import Field
 from lite_agent.codemode.capabilities.fetching import Fetcher, Guard
 from lite_agent.codemode.capabilities.search import SearchEngine, SearchHit
 from lite_agent.codemode.capability import Capability
-from lite_agent.core import ConfigError, Security, ToolError
+from lite_agent.core import ConfigError, ToolError
+from lite_agent.sdk.reach import EXTERNAL
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
 
 _log = logging.getLogger("lite_agent.codemode")
-
-# A request tells its server whatever the model puts in the URL, so it is not without effect.
-_REACH = Security(network="any", filesystem="none", effects="external")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +52,8 @@ def web_capability(
     guard = Guard(allow_domains, deny_domains, resolver)
     fetcher = Fetcher(guard, max_bytes, timeout, max_redirects, ssl_context)
 
-    @tool(name="web_scrape", idempotent=True, security=_REACH, timeout=2 * timeout + 10)
+    # A request tells its server whatever the model puts in the URL, so it is not without effect.
+    @tool(name="web_scrape", idempotent=True, security=EXTERNAL, timeout=2 * timeout + 10)
     async def scrape(url: str) -> WebPage:
         """Fetch a page as Markdown; its scripts do not run. Text and JSON come as they are."""
         from lite_agent.codemode.capabilities.scraping import readable
@@ -65,7 +64,7 @@ def web_capability(
         )
         return WebPage(page.url, title, markdown)
 
-    @tool(name="web_search", idempotent=True, security=_REACH, timeout=timeout)
+    @tool(name="web_search", idempotent=True, security=EXTERNAL, timeout=timeout)
     async def search(query: str, limit: Annotated[int, Field(ge=1, le=50)] = 10) -> list[SearchHit]:
         """Search the web."""
         assert engine is not None

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from lite_agent.codemode.executor import Interpreter, Program, Reply, Step
-from lite_agent.core import ConfigError, Security
+from lite_agent.core import ConfigError
+from lite_agent.sdk.reach import NOTHING
 from lite_agent.strategies.lane import Lane
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class MontyExecutor:
         "itertools."
     )
     permits_effects = False
-    security = Security(network="none", filesystem="none", effects="none")
+    security = NOTHING
 
     def __post_init__(self) -> None:
         if type(self.memory_bytes) is not int or self.memory_bytes < 2**20:

@@ -1,4 +1,11 @@
-"""A Monty worker, driven from one step to the next. Everything here blocks."""
+"""A Monty worker, driven from one step to the next. Everything here blocks.
+
+Invariants:
+- Monty stops with a snapshot whenever it wants something. The clock, files and sleeps are served
+  here; a step ends only when the program is over, or waits for one of its calls to the host.
+- `_blocked` is the snapshot where the last step ended, and the next one goes on from it.
+- `start` and `resume` are on the path of every inner call: keep exchanges with the process few.
+"""
 
 from __future__ import annotations
 
@@ -37,11 +44,15 @@ _DROPPED_TASK = re.compile(r"(?<![,(\[]\n)^[ \t]*asyncio\.create_task\(.*\)$", r
 _GRACE_SECONDS = 2  # the host stops a step first; this is for a host that has died
 
 
+def _discard(text: str) -> None:
+    pass
+
+
 class _Printer:
     """Monty holds this where the garbage collector cannot see, so between steps it is empty."""
 
     def __init__(self) -> None:
-        self.write: Callable[[str], object] = len
+        self.write: Callable[[str], object] = _discard
 
     def __call__(self, stream: str, text: str) -> None:
         self.write(text)
@@ -73,7 +84,7 @@ class Session:
         self._repl = stack.enter_context(checkout)
         self._functions = list(functions)
         self._world = World()
-        self._write: Callable[[str], object] = len
+        self._write: Callable[[str], object] = _discard
         self._printer = _Printer()
         if saved is None or self._restore(saved) != self._functions:
             self._repl.feed_run(_prelude(functions))
@@ -147,9 +158,9 @@ class Session:
         try:
             step = self._advance(proceed)
         finally:
-            self._printer.write = len
+            self._printer.write = _discard
         if isinstance(step, Ended):
-            self._write = len
+            self._write = _discard
         return step
 
     def _advance(self, proceed: Callable[[], monty.SyncSnapshot]) -> Step:
@@ -287,10 +298,11 @@ def _fields(value: object) -> object:
 
 
 def _shown(done: monty.MontyComplete) -> str | None:
-    value = done.output
+    if (value := done.output) is None:
+        return None
     try:
-        if value is None or _fits(value, 2**20):
-            return None if value is None else repr(value)
+        if _fits(value, 2**20):
+            return repr(value)
     except (ValueError, RecursionError):
         pass
     return "(a value too large to show)"

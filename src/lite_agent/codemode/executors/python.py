@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import subprocess
 import sys
 import weakref
 from collections.abc import Sequence
@@ -39,8 +41,8 @@ _HARMLESS = ("PATH", "HOME", "TZ", "LANG", "LC_*")
 class PythonExecutor:
     """Runs programs in a CPython process inside `sandbox`.
 
-    The default sandbox shows only the system and this Python with its packages, and has no
-    network and nowhere to write but a scratch folder. `python` is another interpreter, from 3.11.
+    The default sandbox shows only the system and the Python with its packages, and has no network
+    and nowhere to write but a scratch folder. `python` is another interpreter than this, from 3.11.
     """
 
     def __init__(
@@ -51,14 +53,14 @@ class PythonExecutor:
         memory_bytes: int = 2**30,
     ) -> None:
         self._memory = checked_memory(memory_bytes)
+        self._python = os.fspath(python or sys.executable)
         if sandbox is None:
-            homes = [sys.prefix, sys.base_prefix]
-            settings = SandboxSettings(workdir=sys.base_prefix, allow_read=homes, allow_write=[])
+            self._python, prefix, base = _installation(self._python)
+            settings = SandboxSettings(workdir=base, allow_read=[prefix, base], allow_write=[])
             sandbox = platform_sandbox(settings)
         elif not hasattr(sandbox, "confine"):
             raise ConfigError(f"PythonExecutor takes a sandbox, not {sandbox!r}.")
-        self.sandbox = sandbox
-        self._python = os.fspath(python or sys.executable)
+        self._sandbox = sandbox
 
     @property
     def description(self) -> str:
@@ -70,7 +72,7 @@ class PythonExecutor:
     @property
     def permits_effects(self) -> bool:
         """What the sandbox says. One that does not say is taken to permit them."""
-        return bool(getattr(self.sandbox, "permits_effects", True))
+        return bool(getattr(self._sandbox, "permits_effects", True))
 
     async def open(
         self, functions: Sequence[str], seconds: float, saved: bytes | None = None, /
@@ -80,7 +82,7 @@ class PythonExecutor:
             (self._python, "-s", "-P", "-u", "-c", worker_source()), env=self._environment()
         )
         async with AsyncExitStack() as stack:
-            held = _Held(open_command(self.sandbox, command, pipes=True, max_output=2000))
+            held = _Held(open_command(self._sandbox, command, pipes=True, max_output=2000))
             stack.push_async_callback(held.aclose)
             interpreter = Session(_Pipes(held, await held.process()))
             effects = self.permits_effects
@@ -91,9 +93,23 @@ class PythonExecutor:
 
     def _environment(self) -> dict[str, str]:
         """It is built here, as a sandbox need not scrub what it is given."""
-        passed = (*_HARMLESS, *getattr(getattr(self.sandbox, "settings", None), "pass_env", ()))
-        kept = {k: v for k, v in os.environ.items() if any(fnmatchcase(k, it) for it in passed)}
-        return kept | ENVIRONMENT
+        passed = (*_HARMLESS, *getattr(getattr(self._sandbox, "settings", None), "pass_env", ()))
+        kept = [name for name in os.environ if any(fnmatchcase(name, it) for it in passed)]
+        return {name: os.environ[name] for name in kept} | ENVIRONMENT
+
+
+def _installation(python: str) -> tuple[str, str, str]:
+    """A Python's own program, its environment's folder, and that of what this was made from."""
+    if python == sys.executable:
+        return python, sys.prefix, sys.base_prefix
+    question = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix]))"
+    try:
+        said = subprocess.check_output([python, "-I", "-c", question], input=b"", timeout=60)
+        program, prefix, base = json.loads(said.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
+        why = getattr(error, "strerror", None) or "it does not answer as Python does"
+        raise ConfigError(f"python={python!r} cannot be run: {why}.") from error
+    return program, prefix, base
 
 
 class _Held:

@@ -1,4 +1,4 @@
-"""The host's side of `python_worker`, over any `Link` to its stdin and stdout."""
+"""The host's side of the `worker` package, over any `Link` to its stdin and stdout."""
 
 from __future__ import annotations
 
@@ -34,6 +34,19 @@ ENVIRONMENT = {"PYTHONHASHSEED": "40127", "PYTHONUTF8": "1"}
 _BROKEN = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 _GARBLED = (anyio.DelimiterNotFound, ValueError, TypeError, KeyError, RecursionError)
 
+_WORKER_MODULES = ("errors", "channel", "repeatable", "calls", "loop", "folder", "pickling", "main")
+"""Each comes after those that it imports."""
+_LOADER = """
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+
+for name, source in sources.items():
+    module = sys.modules[name] = module_from_spec(ModuleSpec(name, None))
+    exec(compile(source, name, "exec"), vars(module))
+module.main()
+"""
+
 
 class Link(Protocol):
     """A running worker. Once it has gone, `send` and `receive` raise anyio's stream errors."""
@@ -57,8 +70,12 @@ class Link(Protocol):
 
 @cache
 def worker_source() -> str:
-    """What to run, with `python -u -c`."""
-    return Path(__file__).with_name("python_worker.py").read_text(encoding="utf-8")
+    """The `worker` package as one program, to run with `python -u -c`."""
+    folder = Path(__file__).with_name("worker")
+    sources = {"_lite_agent_worker": ""}
+    for name in _WORKER_MODULES:
+        sources[f"_lite_agent_worker.{name}"] = (folder / f"{name}.py").read_text(encoding="utf-8")
+    return f"sources = {sources!r}{_LOADER}"
 
 
 def checked_memory(memory_bytes: int) -> int:
@@ -73,7 +90,7 @@ class Session:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._write: Callable[[str], object] = len
+        self._write: Callable[[str], object] = lambda text: None
         self._dead = False
 
     async def set_up(

@@ -51,10 +51,12 @@ class App:
             return await send({"type": "lifespan.shutdown.complete"})
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
+        answer: object
         try:
             status, answer = await self._answer(scope, receive)
         except GatewayError as error:
-            status, answer = _STATUS[error.code], {"error": str(error), "code": error.code}
+            status = _STATUS.get(error.code, _STATUS["failed"])  # a service can make a code up
+            answer = {"error": str(error), "code": error.code}
         headers = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
         headers += [(b"www-authenticate", b"Bearer")] if status == 401 else []
         await send({"type": "http.response.start", "status": status, "headers": headers})

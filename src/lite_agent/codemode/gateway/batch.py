@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-import anyio
-
 from lite_agent.codemode.gateway.service import Call, GatewayError
-from lite_agent.core.tasks import plain
+from lite_agent.sdk.pool import pooled
 
 T = TypeVar("T")
 
@@ -21,16 +19,9 @@ async def each(calls: Sequence[Call], make: Callable[[int, Call], Awaitable[T]])
     if len(calls) > MAX_CALLS:
         raise GatewayError(f"A batch has at most {MAX_CALLS} calls; none was made.", "too_large")
     results: dict[int, T] = {}
-    waiting = enumerate(calls)
 
-    async def work() -> None:
-        for index, call in waiting:
-            results[index] = await make(index, call)
+    async def one(index: int) -> None:
+        results[index] = await make(index, calls[index])
 
-    try:
-        async with anyio.create_task_group() as tasks:
-            for _ in range(min(_AT_ONCE, len(calls))):
-                tasks.start_soon(work)
-    except ExceptionGroup as group:
-        raise plain(group) from None
+    await pooled(range(len(calls)), one, _AT_ONCE)
     return [results[index] for index in range(len(calls))]

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
-from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of, session_of
+from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of
 from lite_agent.codemode.gateway.batch import each
 from lite_agent.codemode.gateway.service import Call, Outcome, ServiceRequest
-from lite_agent.core import Pending, Security, Tool, ToolContext, ToolResult
+from lite_agent.core import Pending, Tool, ToolContext, ToolResult
+from lite_agent.sdk.reach import EXTERNAL
+from lite_agent.sdk.tree import session_of
 from lite_agent.strategies.function_tool import tool
 
 if TYPE_CHECKING:
     from lite_agent.codemode.gateway.gateway import Gateway
 
-_REACH = Security(network="any", filesystem="none", effects="external")
-
 
 def gateway_functions(gateway: Gateway, name: str, context: ContextIds) -> dict[str, Tool]:
     """`call`, and the two that go through it."""
 
-    @tool(name=f"{name}_call", security=_REACH)
+    @tool(name=f"{name}_call", security=EXTERNAL)
     async def call(
         ctx: ToolContext[Any], path: str, args: dict[str, Any] | None = None, wait: bool = True
     ) -> Any:
@@ -34,11 +34,9 @@ def gateway_functions(gateway: Gateway, name: str, context: ContextIds) -> dict[
             result = await ctx.call(call, {"path": it.path, "args": it.args}, key=str(index))
             if not isinstance(result, ToolResult):
                 return result
-            return (
-                Outcome(False, error=result.text)
-                if result.is_error
-                else Outcome(True, result.value)
-            )
+            if result.is_error:
+                return Outcome(False, error=result.text)
+            return Outcome(True, result.value)
 
         outcomes = await each(calls, make)
         waiting = next((it for it in outcomes if isinstance(it, Pending)), None)

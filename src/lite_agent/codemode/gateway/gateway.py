@@ -23,6 +23,7 @@ from lite_agent.codemode.gateway.redaction import Redactor
 from lite_agent.codemode.gateway.service import GatewayError, Service, ServiceRequest
 from lite_agent.codemode.outbox import Outbox
 from lite_agent.core import ConfigError, ToolError, jsonable
+from lite_agent.strategies.signature import unwrapped
 
 _log = logging.getLogger("lite_agent.codemode")
 
@@ -47,6 +48,8 @@ class Gateway:
         timeout: float = 30,
         max_queued: int = 100,
     ) -> None:
+        if not isinstance(services, Mapping):
+            raise ConfigError('The services are a dict by path, such as {"crm.*": crm}.')
         checked_patterns(services, "services")
         if strays := [path for path, it in services.items() if not callable(it)]:
             raise ConfigError(f"The service {strays[0]!r} is no function.")
@@ -104,7 +107,7 @@ class Gateway:
         """
         lines = [description or "The host's services.", "Paths:"]
         for path, service in self._services.items():
-            about = (inspect.getdoc(service) or "").partition("\n")[0]
+            about = (inspect.getdoc(unwrapped(service)) or "").partition("\n")[0]
             allowed = [it for it in self._allow if covered(it, [path])]
             for shown in [path] if covered(path, self._allow) else allowed:
                 lines.append(f"- {shown}: {about}" if about else f"- {shown}")

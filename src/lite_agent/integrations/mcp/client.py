@@ -80,8 +80,7 @@ class MCPTools:
 
     async def capability(self) -> Capability:
         """The server's tools as they are now, for `CodeMode`: `await <name>.<tool>(...)`."""
-        from lite_agent.codemode import Capability
-        from lite_agent.codemode.capability import identifier
+        from lite_agent.codemode import Capability, identifier
 
         functions: dict[str, Tool] = {}
         definitions = [it.listed for it in await self._list()]

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
 
-from lite_agent.sdk.files.errors import FileError, UndoError
+from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.operations import UNDO, Operations
+from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
 from lite_agent.sdk.files.tools import file_tools
 from lite_agent.sdk.files.workspace import StrPath, Workspace
 
-__all__ = ["FileError", "Files", "UndoError"]
+# `Files` itself is exported by `lite_agent.sdk`.
+__all__ = ["FileError", "Found", "Match", "Operations", "Page", "Position", "Stat"]
 
 
 class Files:
@@ -38,4 +40,4 @@ class Files:
         If someone else has changed one of the files since, it raises `UndoError` and changes
         nothing, unless `force` is set.
         """
-        return await self.operations.undo(records, force=force)
+        return await self.operations._undo(records, force)

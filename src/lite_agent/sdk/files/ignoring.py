@@ -107,5 +107,15 @@ def _lines(content: str) -> Iterator[_Line]:
             matches = compile_glob(pattern.removeprefix("/"))
         except FileError:
             continue  # as git does with a line that it cannot read
-        literal = max(re.split(r"[*?/]", re.split(r"[\[{\\]", pattern)[0]), key=len)
-        yield _Line(matches, literal, not line.startswith("!"), "/" in pattern, line.endswith("/"))
+        yield _Line(
+            matches,
+            _longest_literal(pattern),
+            ignores=not line.startswith("!"),
+            anchored="/" in pattern,
+            folders_only=line.endswith("/"),
+        )
+
+
+def _longest_literal(pattern: str) -> str:
+    before_choices = re.split(r"[\[{\\]", pattern)[0]
+    return max(re.split(r"[*?/]", before_choices), key=len)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from io import BufferedReader
 
 from anyio.from_thread import check_cancelled
@@ -12,6 +11,7 @@ from lite_agent.sdk.files.encoding import HEAD, detect, legible
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.patterns import MATCH_SECONDS, Regex
 from lite_agent.sdk.files.reading import as_text
+from lite_agent.sdk.files.results import Match
 
 MAX_LINE = 2 << 20
 """A longer line is searched in pieces that overlap."""
@@ -20,15 +20,6 @@ _OVERLAP = 4096
 _BLOCK = 1 << 16
 _SHOWN = 300
 _GLANCE_SECONDS = 0.05
-
-
-@dataclass(frozen=True, slots=True)
-class Match:
-    """A line that matches. Of a long line, `text` is the part around the match, between `…`."""
-
-    path: str
-    line: int
-    text: str
 
 
 def matches(file: BufferedReader, name: str, pattern: Regex, plain: bool) -> Iterator[Match]:

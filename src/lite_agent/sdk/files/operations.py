@@ -7,8 +7,7 @@ import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import anyio
 
@@ -17,40 +16,28 @@ from lite_agent.middleware.permission import hidden_paths
 from lite_agent.sdk.files import disk, editing, reading
 from lite_agent.sdk.files.changing import change
 from lite_agent.sdk.files.errors import FileError
-from lite_agent.sdk.files.reading import PAGE_LINES, Page, Position
+from lite_agent.sdk.files.reading import PAGE_LINES
 from lite_agent.sdk.files.records import Change
+from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
 from lite_agent.sdk.files.undo import undo
 from lite_agent.sdk.files.workspace import Workspace
-
-if TYPE_CHECKING:
-    from lite_agent.sdk.files.matching import Match
-    from lite_agent.sdk.files.searching import Found
+from lite_agent.sdk.tree import root_of
 
 T = TypeVar("T")
 
 UNDO = "files.undo.v1"
 
 
-@dataclass(frozen=True, slots=True)
-class Stat:
-    """What is at a path. `modified` is in Unix time."""
-
-    path: str
-    kind: Literal["file", "folder", "link", "other"]
-    size: int
-    mode: int
-    modified: float
-
-
 class Operations:
-    """Each takes a path in the workspace, gives paths from its root, and raises `FileError`.
+    """The work of the file tools, as functions: `Files.operations`.
 
-    Those that take `ctx` record their change in its log, or leave out what its gates hide. None
-    passes a gate itself: call them from a tool.
+    Each takes a path in the workspace, gives paths from its root, and raises `FileError`. Those
+    that take `ctx` record their change in its log, or leave out what its gates hide. None passes a
+    gate itself: call them from a tool.
     """
 
     def __init__(self, workspace: Workspace, *, undo: bool = True) -> None:
-        self._workspace, self._root, self._records = workspace, workspace.root, undo
+        self._workspace, self._root, self._keeps_records = workspace, workspace.root, undo
         self._changing = threading.Lock()  # runs on any thread or event loop can share this object
 
     async def read(
@@ -172,8 +159,8 @@ class Operations:
         """Whether a path leads to anything. Outside the workspace it is an error even to ask."""
         return bool(await _attempt(path, lambda: self._stat(self._workspace.locate(path))))
 
-    async def undo(self, records: Iterable[object], *, force: bool = False) -> list[str]:
-        """As `Files.undo`."""
+    async def _undo(self, records: Iterable[object], force: bool) -> list[str]:
+        """For `Files.undo`. It is here since it takes turns with the changes."""
 
         def work() -> list[str]:
             with self._changing:
@@ -188,11 +175,15 @@ class Operations:
         return Stat(name or ".", kind, found.st_size, stat.S_IMODE(found.st_mode), found.st_mtime)
 
     def _recorder(self, ctx: Context[Any]) -> Callable[[Change], None] | None:
+        """What a change calls, from its thread, to have its record stored; None with undo off."""
+        if not self._keeps_records:
+            return None
+
         async def store(planned: Change) -> None:
             # A subagent's own entries are out of its parent's sight.
-            await ctx.scratch.get("root_context", ctx).append(UNDO, planned.model_dump())
+            await root_of(ctx).append(UNDO, planned.model_dump())
 
-        return (lambda planned: anyio.from_thread.run(store, planned)) if self._records else None
+        return lambda planned: anyio.from_thread.run(store, planned)
 
 
 _KINDS: dict[int, Literal["file", "folder", "link", "other"]] = {

@@ -20,6 +20,8 @@ Regex: TypeAlias = "regex.Pattern[str]"
 MATCH_SECONDS = 1.0
 _MAX_LENGTH = 10_000
 _MAX_REPEATS = 20_000  # `regex` writes counted repeats out in memory
+_RECURSIVE = re.compile(r"(?<!\\)(\\\\)*\(\?(R|[-+]?\d|&|P[>&])")  # (?R), (?1), (?&name), (?P>name)
+_VERBOSE = re.compile(r"\(\?[a-zA-Z01]*x[a-zA-Z01-]*[:)]")  # its spaces could hide a repeat's count
 _GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.CASE | glob.FORCEUNIX
 
 
@@ -29,9 +31,7 @@ def compile_regex(pattern: str, ignore_case: bool) -> Regex:
         raise FileError(
             f"A pattern has at most {_MAX_LENGTH:,} characters and {_MAX_REPEATS:,} repeats."
         )
-    if re.search(
-        r"(?<!\\)(\\\\)*\(\?(R|[-+]?\d|&|P[>&])|\(\?[a-zA-Z01]*x[a-zA-Z01-]*[:)]", pattern
-    ):
+    if _RECURSIVE.search(pattern) or _VERBOSE.search(pattern):
         raise FileError("A pattern cannot be recursive or verbose.")
     try:
         flags = regex.VERSION0 | regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0)

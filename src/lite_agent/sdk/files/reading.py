@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from io import BufferedReader, TextIOWrapper
 
 from anyio.from_thread import check_cancelled
@@ -11,31 +10,12 @@ from anyio.from_thread import check_cancelled
 from lite_agent.core import Image
 from lite_agent.sdk.files.encoding import HEAD, detect, image_type, is_western, legible
 from lite_agent.sdk.files.errors import FileError
+from lite_agent.sdk.files.results import Page, Position
 
 PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
 MAX_IMAGE = 3_750_000  # 5 MB as base64
 _SKIP = 1 << 18
-
-
-@dataclass(frozen=True, slots=True)
-class Position:
-    """A place in a text. Both numbers count from 1."""
-
-    line: int
-    column: int = 1
-
-
-@dataclass(frozen=True, slots=True)
-class Page:
-    """A part of a text file, with `\\n` for every line end."""
-
-    text: str
-    start: Position
-    next: Position | None
-    """Where the next page starts, if there is one."""
-    guessed: bool
-    """It is not UTF-8, and was taken for Windows-1252."""
 
 
 def as_text(file: BufferedReader, codec: str, mark: bytes) -> TextIOWrapper:

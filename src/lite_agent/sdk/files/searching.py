@@ -6,27 +6,19 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from lite_agent.sdk.files import disk, ripgrep
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.ignoring import Ignores
-from lite_agent.sdk.files.matching import Match, matches
+from lite_agent.sdk.files.matching import matches
 from lite_agent.sdk.files.patterns import compile_glob, compile_regex
+from lite_agent.sdk.files.results import Found, Match
 from lite_agent.sdk.files.walking import as_walked, walk
 from lite_agent.sdk.files.workspace import Workspace
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class Found(Generic[T]):
-    """The first results of a search, in the order of their paths."""
-
-    items: list[T]
-    more: bool
 
 
 def _first(results: Iterable[T], limit: int) -> Found[T]:
@@ -40,19 +32,24 @@ def glob(
     """The files that match. The folder that the pattern spells out is entered even if ignored."""
     if not os.path.isdir(workspace.absolute(workspace.locate(path))):
         raise FileError(f"{path!r} is not a folder.")
-    cut = re.split(r"[*?\[{\\]", pattern)[0].rfind("/") + 1
+    literal_head = re.split(r"[*?\[{\\]", pattern)[0]
+    cut = literal_head.rfind("/") + 1
     start = workspace.locate(os.path.join(path, os.path.expanduser(pattern[:cut])))
     rest = pattern[cut:] or "*"
-    test, skip = compile_glob(rest), len(start) + bool(start)
+    test = compile_glob(rest)
     depth = None if "**" in rest else rest.count("/") + 1
     names = (
         name
         for name, is_link in walk(workspace.root, start, depth)
-        if test(name[skip:])
+        if test(_relative(name, start))
         and not hidden(workspace.absolute(name))
         and (not is_link or _leads_to_file(workspace, name))
     )
     return _first(names, limit)
+
+
+def _relative(name: str, folder: str) -> str:
+    return name[len(folder) + 1 :] if folder else name
 
 
 def _leads_to_file(workspace: Workspace, name: str) -> bool:
@@ -104,9 +101,9 @@ class Grep:
             names: Iterable[str] = (it for it, link in walk(self._root, self._start) if not link)
         else:
             names = as_walked(self._root, self._start, self._candidates)
-        skip = len(self._start) + bool(self._start)
         for name in names:
-            if self._wanted(name[skip:]) and not self._hidden(self._workspace.absolute(name)):
+            is_wanted = self._wanted(_relative(name, self._start))
+            if is_wanted and not self._hidden(self._workspace.absolute(name)):
                 with suppress(OSError):  # it has gone, or is not ours to read
                     yield from self._in_file(name)
 

@@ -3,44 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Unpack
+from typing import Any
 
-from lite_agent.core import Image, Security, Tool, ToolContext
+from lite_agent.core import Image, Tool, ToolContext
 from lite_agent.sdk.files.operations import Operations
-from lite_agent.sdk.files.reading import PAGE_CHARACTERS, PAGE_LINES, Page
-from lite_agent.strategies.function_tool import FunctionTool, ToolOptions
+from lite_agent.sdk.files.reading import PAGE_CHARACTERS, PAGE_LINES
+from lite_agent.sdk.files.results import Page
+from lite_agent.sdk.reach import CHANGES, READS
+from lite_agent.strategies.function_tool import tool
 
 _MAX_RESULTS = 2000
 _SEARCH_SECONDS = 120
-_READS = Security(network="none", filesystem="workspace", effects="none")
-_CHANGES = Security(network="none", filesystem="workspace", effects="workspace")
 
 
-class _FileTool(FunctionTool[..., Any]):
-    """Tells `file_path` rules where its paths start, and whether it leaves out what they hide."""
+def rooted(made: Tool, workdir: str, *, filters_paths: bool = False) -> Tool:
+    """Tell `file_path` rules where a tool's paths start, and if it leaves out what they hide."""
+    vars(made).update(workdir=workdir, filters_paths=filters_paths)
+    return made
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        workdir: str,
-        filters_paths: bool = False,
-        **options: Unpack[ToolOptions],
-    ) -> None:
-        super().__init__(function, options)
-        self.workdir, self.filters_paths = workdir, filters_paths
+
+def reading_tool(function: Callable[..., Any], name: str, workdir: str) -> Tool:
+    """A function as `read_file`, `glob` or `grep`. The last two leave out what rules hide."""
+    made = tool(function, name=name, idempotent=True, security=READS, timeout=_SEARCH_SECONDS)
+    return rooted(made, workdir, filters_paths=name != "read_file")
+
+
+def changing_tool(function: Callable[..., Any], name: str, workdir: str) -> Tool:
+    """A function as `write_file`, `edit_file` or `delete_file`."""
+    return rooted(tool(function, name=name, sequential=True, security=CHANGES), workdir)
 
 
 def file_tools(operations: Operations, workdir: str) -> list[Tool]:
     """The six tools."""
     texts = _Texts(operations)
-    changes = texts.write_file, texts.edit_file, texts.delete_file
     return [
-        _FileTool(texts.read_file, workdir, idempotent=True, security=_READS),
-        *(_FileTool(it, workdir, sequential=True, security=_CHANGES) for it in changes),
-        *(
-            _FileTool(it, workdir, True, idempotent=True, security=_READS, timeout=_SEARCH_SECONDS)
-            for it in (texts.glob, texts.grep)
-        ),
+        reading_tool(texts.read_file, "read_file", workdir),
+        changing_tool(texts.write_file, "write_file", workdir),
+        changing_tool(texts.edit_file, "edit_file", workdir),
+        changing_tool(texts.delete_file, "delete_file", workdir),
+        reading_tool(texts.glob, "glob", workdir),
+        reading_tool(texts.grep, "grep", workdir),
     ]
 
 

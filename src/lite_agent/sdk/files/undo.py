@@ -35,13 +35,17 @@ def undo(workspace: Workspace, records: Iterable[object], force: bool) -> list[s
         try:
             plan.add(name, history, force)
         except (FileError, OSError) as error:
-            faults[name] = getattr(error, "strerror", None) or str(error)
+            faults[name] = _reason(error)
     faults = faults or plan.obstacles()
     if faults:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in faults.items())
         raise UndoError(f"Nothing was undone. {reasons}.", faults)
     plan.carry_out()
     return list(plan.firsts)
+
+
+def _reason(error: FileError | OSError) -> str:
+    return getattr(error, "strerror", None) or str(error)
 
 
 def _as_made(changes: Iterable[Change]) -> list[Change]:
@@ -70,6 +74,8 @@ def _parse(number: int, record: object) -> Change:
 
 
 class _Plan:
+    """What an undo will do. Nothing on disk changes before `carry_out`."""
+
     def __init__(self, workspace: Workspace, changes: Sequence[Change]) -> None:
         self._workspace, self._root = workspace, workspace.root
         self._folders = {folder for it in changes for folder in it.folders}
@@ -78,6 +84,7 @@ class _Plan:
         """For each name that has to change, the record whose `before` it returns to."""
 
     def add(self, name: str, history: Sequence[Change], force: bool) -> None:
+        """Plan a file's return, or raise why it cannot be. `history` has the newest first."""
         first = history[-1]
         if self._is_folder(name):
             if first.before is None:  # whoever made the folder, the file is gone
@@ -99,12 +106,13 @@ class _Plan:
         self.firsts[name] = first
 
     def obstacles(self) -> dict[str, str]:
+        """Why files cannot be put in their places, by name. This needs the whole plan."""
         found = {}
         for name, first in self.firsts.items():
             try:
                 self._check_way(name, first.before is not None)
             except (FileError, OSError) as error:
-                found[name] = getattr(error, "strerror", None) or str(error)
+                found[name] = _reason(error)
         return found
 
     def _check_way(self, name: str, restoring: bool) -> None:

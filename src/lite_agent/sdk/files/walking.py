@@ -29,7 +29,7 @@ def walk(root: str, start: str, depth: int | None = None) -> Iterator[tuple[str,
 def _entries(root: str, folder: str, ignores: Ignores) -> Iterator[tuple[str, str, Ignores]]:
     try:
         with disk.folder(root, folder) as descriptor, os.scandir(descriptor) as scan:
-            found = sorted((it.name, kind_of(it)) for it in scan)
+            found = sorted((it.name, _kind_of(it)) for it in scan)
     except OSError:
         return
     if any(last.endswith("ignore") for last, _ in found):
@@ -40,7 +40,7 @@ def _entries(root: str, folder: str, ignores: Ignores) -> Iterator[tuple[str, st
             yield name, kind, ignores
 
 
-def kind_of(entry: os.DirEntry[str]) -> str:
+def _kind_of(entry: os.DirEntry[str]) -> str:
     """`link`, `folder`, `file` or `other`."""
     if entry.is_symlink():
         return "link"

@@ -1,7 +1,6 @@
-"""A task list that a project's sessions and processes share."""
+"""What a store of tasks is made with. The layer itself is `lite_agent.sdk.Tasks`."""
 
 from lite_agent.sdk.tasks.file import default_path
-from lite_agent.sdk.tasks.layer import Tasks
 from lite_agent.sdk.tasks.rules import changed_task, new_task
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError, TaskStatus, TaskStore
 
@@ -11,7 +10,6 @@ __all__ = [
     "TaskError",
     "TaskStatus",
     "TaskStore",
-    "Tasks",
     "changed_task",
     "default_path",
     "new_task",

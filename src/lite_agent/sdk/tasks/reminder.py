@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lite_agent.core import History, Message, UserMessage
-from lite_agent.sdk.frontmatter import printable
+from lite_agent.sdk.authored import printable
 from lite_agent.sdk.tasks.rules import MAX_SUBJECT, waits_for
 from lite_agent.sdk.tasks.store import Task
 

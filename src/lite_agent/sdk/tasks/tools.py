@@ -8,15 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from lite_agent.core import Security, StorageError, Tool, ToolError
+from lite_agent.core import StorageError, Tool, ToolError
+from lite_agent.sdk.reach import CHANGES, READS
 from lite_agent.sdk.tasks.rules import find, waits_for
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskStatus, TaskStore
 from lite_agent.strategies.function_tool import tool
 
 PAGE = 100
-
-_READS = Security(network="none", filesystem="workspace", effects="none")
-_WRITES = Security(network="none", filesystem="workspace", effects="workspace")
 
 
 def _as_id(value: object) -> object:
@@ -41,7 +39,7 @@ class _Tools:
         with _told_plainly():
             return {task.id: task for task in await self._store.read()}
 
-    @tool(sequential=True, security=_WRITES)
+    @tool(sequential=True, security=CHANGES)
     async def task_create(
         self, subject: str, description: str = "", blocked_by: tuple[Id, ...] = ()
     ) -> dict[str, Any]:
@@ -55,7 +53,7 @@ class _Tools:
         with _told_plainly():
             return _summary(await self._store.create(subject, description, blocked_by))
 
-    @tool(sequential=True, security=_WRITES)
+    @tool(sequential=True, security=CHANGES)
     async def task_update(
         self,
         id: Id,
@@ -85,7 +83,7 @@ class _Tools:
         with _told_plainly():
             return _summary(await self._store.update(id, change))
 
-    @tool(idempotent=True, security=_READS)
+    @tool(idempotent=True, security=READS)
     async def task_get(self, id: Id) -> dict[str, Any]:
         """Get a task with its description, and the ids of the tasks that it blocks."""
         tasks = await self._read()
@@ -94,7 +92,7 @@ class _Tools:
         details = {"description": task.description, "blocks": blocks}
         return _summary(task) | details | {"ready": _is_ready(tasks, task)}
 
-    @tool(idempotent=True, security=_READS)
+    @tool(idempotent=True, security=READS)
     async def task_list(
         self,
         status: TaskStatus | Literal["open", "ready"] | None = None,

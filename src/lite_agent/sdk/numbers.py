@@ -1,0 +1,21 @@
+"""Checking the numbers that constructors take. A fault is a `ConfigError` with the keyword."""
+
+from __future__ import annotations
+
+from math import isfinite
+
+from lite_agent.core import ConfigError
+
+
+def require_counts(least: int, **counts: object) -> None:
+    """Each is a whole number, of `least` or more."""
+    for name, count in counts.items():
+        if type(count) is not int or count < least:
+            raise ConfigError(f"{name} is a whole number from {least} up, not {count!r}.")
+
+
+def require_seconds(**durations: object) -> None:
+    """Each is a finite number above 0."""
+    for name, seconds in durations.items():
+        if not (isinstance(seconds, int | float) and isfinite(seconds) and seconds > 0):
+            raise ConfigError(f"{name} is a number of seconds above 0, not {seconds!r}.")

@@ -1,0 +1,109 @@
+"""The YAML of front matter, read as its writer meant it.
+
+Every scalar stays the text that was written, so `name: no` and `model: 4.10` mean what they say.
+No tag is acted on. An alias shares its anchor's value and is never expanded. PyYAML's own loaders
+keep the last of two equal keys and have no limit on depth, so values are built from its events.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import yaml
+
+from lite_agent.sdk.authored import UnusableFile
+
+MAX_DEPTH = 32
+
+Value: TypeAlias = "str | list[Value] | dict[str, Value]"
+
+_FIELD = re.compile(
+    r"""^([\w-]+) \ *: [^\S\n]+   # a key at the margin
+        (?! [>|][-+\d]* \ *$ )    # that opens no block of text
+        ( \S.* (?:\n+\ +\S.*)* )  # its value, with the indented lines that go on with it""",
+    re.MULTILINE | re.VERBOSE,
+)
+_NULLS = ("~", "null", "Null", "NULL")
+
+
+def fields_of(header: str) -> dict[str, Value]:
+    """The top mapping, with its keys in lower case; or `UnusableFile`."""
+    try:
+        value = _parse(header)
+    except yaml.YAMLError:
+        indented = re.sub(r"(?m)^[ \t]+", lambda it: it[0].expandtabs(2), header)
+        try:
+            value = _parse(_FIELD.sub(_quoted_if_invalid, indented))
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            where = f" at line {mark.line + 1}" if mark else ""
+            why = getattr(error, "problem", None) or str(error).partition("\n")[0]
+            raise UnusableFile(f"its front matter is not valid YAML{where} ({why})") from error
+    if value and not isinstance(value, dict):
+        raise UnusableFile("its front matter is not made of `key: value` lines")
+    fields: dict[str, Value] = {}
+    for key, item in value.items() if isinstance(value, dict) else ():
+        _put(fields, key.strip().lower(), item)
+    return fields
+
+
+def _quoted_if_invalid(field: re.Match[str]) -> str:
+    """People write `description: Use when: ...`, and mean the rest of the line."""
+    try:
+        _parse(field[0])
+    except yaml.YAMLError:
+        quoted = json.dumps(" ".join(field[2].split()), ensure_ascii=False)
+        return f"{field[1]}: {quoted}" + "\n" * field[0].count("\n")
+    return field[0]
+
+
+def _parse(source: str) -> Value:
+    events: Iterator[Any] = yaml.parse(source, Loader=yaml.BaseLoader)
+    anchors: dict[str, Value] = {}
+
+    def build(event: Any, depth: int) -> Value:
+        value: Value
+        if depth > MAX_DEPTH:
+            raise UnusableFile(f"its front matter nests over {MAX_DEPTH} levels deep")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise yaml.YAMLError(f"unknown alias *{event.anchor!s:.80}")
+            return anchors[event.anchor]
+        if isinstance(event, yaml.ScalarEvent):
+            value = "" if event.style is None and event.value in _NULLS else event.value
+        else:
+            items: list[Value] = []
+            while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+                items.append(build(inner, depth + 1))
+            value = items if isinstance(event, yaml.SequenceStartEvent) else _mapping(items)
+        if event.anchor:
+            anchors[event.anchor] = value
+        return value
+
+    try:
+        roots = [build(event, 0) for event in events if isinstance(event, yaml.NodeEvent)]
+    except UnusableFile:
+        raise
+    except (ValueError, OverflowError) as error:  # PyYAML's, for an escape beyond Unicode
+        raise yaml.YAMLError("an escape names no character") from error
+    if len(roots) > 1:
+        raise UnusableFile("its front matter holds several YAML documents")
+    return roots[0] if roots else ""
+
+
+def _mapping(items: list[Value]) -> dict[str, Value]:
+    mapping: dict[str, Value] = {}
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if not isinstance(key, str):
+            raise UnusableFile("its front matter has a key that is not text")
+        _put(mapping, key, value)
+    return mapping
+
+
+def _put(mapping: dict[str, Value], key: str, value: Value) -> None:
+    if key in mapping:
+        raise UnusableFile(f"its front matter has `{key[:80]}` twice")
+    mapping[key] = value
