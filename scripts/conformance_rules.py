@@ -2,7 +2,26 @@
 
 from pathlib import Path
 
-from lite_agent.testing.conformance.kit.roles import rules_page
+from lite_agent.testing.conformance.kit.roles import ROLES, suite_for
+
+
+def rules_page() -> str:
+    """The manual's page of every rule."""
+    lines = [
+        "# Conformance rules",
+        "",
+        "What the [conformance kit](conformance.md) checks. A rule's id never changes.",
+        "`python scripts/conformance_rules.py` writes this page from the suites.",
+    ]
+    for suite in map(suite_for, ROLES):
+        lines += ["", f"## {suite.role}", "", suite.factory, ""]
+        lines += ["| Rule | What must hold | If it fails |", "| --- | --- | --- |"]
+        for rule in suite.rules:
+            sentence = rule.sentence + (" Needs `--durable`." if rule.durable else "")
+            cells = (cell.replace("|", r"\|") for cell in (f"`{rule.id}`", sentence, rule.hint))
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
 
 if __name__ == "__main__":
     page = Path(__file__).parent.parent / "docs" / "conformance-rules.md"

@@ -14,7 +14,8 @@ import pytest
 from lite_agent import ConfigError
 from lite_agent.testing import check_conformance
 from lite_agent.testing.conformance.kit import Suite, entrances
-from lite_agent.testing.conformance.kit.roles import ROLES, rules_page, suite_for
+from lite_agent.testing.conformance.kit.roles import ROLES, suite_for
+from scripts.conformance_rules import rules_page
 
 ROOT = Path(__file__).parents[2]
 
@@ -211,6 +212,23 @@ async def test_it_can_be_called_from_a_running_loop(run):
 def test_a_suite_that_cannot_run_says_why(run, options, message):
     with pytest.raises(ConfigError, match=message):
         run(passes, **options)
+
+
+@pytest.mark.parametrize(
+    ("role", "options"),
+    [
+        ("tool", {"sample_arguments": ["Paris"]}),
+        ("policy", {"sample_calls": ["bash"]}),
+        ("sandbox", {"confines": ["write"]}),
+        ("codec", {"sole_argument": ["code"]}),
+        ("provider", {"render": "my_module:render"}),
+        ("provider", {"live": True}),
+    ],
+)
+def test_a_bad_option_is_refused_and_not_held_against_the_strategy(role, options):
+    [option] = options
+    with pytest.raises(ConfigError, match=f"{option} takes"):
+        check_conformance(role, lambda *_: object(), rules="*e", **options)
 
 
 def test_the_page_of_rules_is_current():

@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 from functools import partial
+from itertools import count
 from pathlib import Path
 
+import httpx
 import pytest
 
 from lite_agent.cli import main
-from lite_agent.core import Reasoning
+from lite_agent.core import AssistantMessage, ModelResponse, Reasoning
 from lite_agent.testing import ScriptedServer, call
 from lite_agent.testing.conformance import check_conformance
 from lite_agent.testing.conformance.provider import SUITE
@@ -90,6 +92,25 @@ def test_an_unknown_wire_format_is_told_to_bring_a_render_function():
     [failed] = check_conformance("provider", factory, rules="text").failures
     assert "no endpoint /v1/generate" in failed.failure.actual
     assert "render function" in failed.failure.actual
+
+
+@pytest.mark.parametrize("conforms", [True, False])
+def test_a_prompt_that_is_nested_in_the_body_must_be_stable_too(conforms):
+    class Nested:
+        model, numbers = "nested", count()
+
+        def __init__(self, url):
+            self.url = url
+
+        async def complete(self, request, sink):
+            number = next(self.numbers)
+            asked = {"messages": [f"Hi {0 if conforms else number}."], "request_id": number}
+            async with httpx.AsyncClient(verify=False, trust_env=False) as client:
+                await client.post(self.url, json={"input": asked})
+            return ModelResponse(AssistantMessage(()))
+
+    report = check_conformance("provider", Nested, rules="stable", render=lambda *_: [b"{}"])
+    assert report.conforms == conforms
 
 
 def test_a_bug_in_the_render_function_is_not_blamed_on_the_provider():

@@ -174,6 +174,12 @@ class Pops(Weather):
         return f"Sun in {arguments.pop('city')}."
 
 
+@BUGS.of("execute.unchanged", "['Rome']", sample_arguments={"cities": ["Rome"]})
+class EmptiesAList(Weather):
+    async def execute(self, ctx, arguments):
+        return f"Sun in {arguments['cities'].pop()}."
+
+
 @BUGS.of("execute.pending", "it waits on")
 class AsksAnewEachTime(Weather):
     traits = Traits(resumable=True)

@@ -10,6 +10,7 @@ from lite_agent.core import repair_history
 from lite_agent.middleware import Retry
 from lite_agent.testing import FakeProvider
 from lite_agent.testing.generators import histories, scripts
+from lite_agent.testing.schema_values import values_for
 
 few = settings(max_examples=15)
 
@@ -62,3 +63,12 @@ def test_scripts_with_faults_hold_good_and_bad_calls_and_still_end(is_error):
         return any(result.is_error == is_error for result in results(script))
 
     assert find(scripts([plan], faults=True), has_one, settings=settings(phases=[Phase.generate]))
+
+
+FIRST = {"type": "integer", "minimum": -5, "exclusiveMinimum": 0, "maximum": 2.5}
+
+
+@few
+@given(values_for({"anyOf": [FIRST, {"$ref": "#/anyOf/0"}]}))
+def test_a_reference_may_lead_into_a_list_and_the_tighter_bound_holds(value):
+    assert value in (1, 2)

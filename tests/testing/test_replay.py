@@ -11,6 +11,7 @@ from lite_agent.core import (
     ModelRequest,
     Reasoning,
     TextDelta,
+    ToolCallDelta,
     UserMessage,
 )
 from lite_agent.middleware import Retry
@@ -121,6 +122,22 @@ async def test_no_secret_is_written_even_across_deltas_and_the_run_replays(path,
     replay = ReplayProvider(path, redact_values=[phrase])
     seen, messages, _ = await story(replay, f"Use {phrase}", tools=[login])
     assert "".join(it.get("text", "") for it in seen) == messages[-1].text == "It is [redacted]."
+
+
+async def test_a_call_whose_deltas_are_joined_to_hide_a_secret_keeps_its_name(path):
+    class NamesACallOnce:
+        model = "m"
+
+        async def complete(self, request, sink):
+            sink(ToolCallDelta(0, "login", '{"password": "hun'))
+            sink(ToolCallDelta(0, "", 'ter2"}'))
+            raise BUSY
+
+    deltas = []
+    for make in (lambda: RecordingProvider(NamesACallOnce(), path), lambda: ReplayProvider(path)):
+        with pytest.raises(ProviderError):
+            await make().complete(asking("a"), deltas.append)
+    assert (deltas[-1].name, deltas[-1].arguments) == ("login", '{"password": "[redacted]"}')
 
 
 async def test_concurrent_calls_are_matched_by_their_requests(path):

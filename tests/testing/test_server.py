@@ -1,6 +1,7 @@
 """The scripted server, as other clients than ours see it."""
 
 import json
+from itertools import count
 
 import anthropic
 import httpx
@@ -8,8 +9,7 @@ import openai
 import pytest
 
 from lite_agent.core import ConfigError, ProviderError, Reasoning, ToolCall
-from lite_agent.testing.server import ScriptedServer
-from lite_agent.testing.server_script import Fault, RawReply
+from lite_agent.testing import Fault, RawReply, ScriptedServer
 
 REPLY = [Reasoning("Let me see."), "I will add.", ToolCall("", "add", {"a": 1, "b": 2})]
 HI = [{"role": "user", "content": "Hi"}]
@@ -67,6 +67,13 @@ def test_a_refused_request_uses_no_item_and_a_spent_script_says_so(http):
     assert "no item left for request 3" in replies[2].text
 
 
+def test_an_iterator_is_read_an_item_for_each_request_so_it_may_be_endless(http):
+    numbers = count()
+    with ScriptedServer(f"Reply{next(numbers)}" for _ in range(1000)) as server:
+        assert "Reply0" in http.post(f"{server.url}/chat/completions", json=BODY).text
+    assert next(numbers) == 1
+
+
 def test_checks_can_be_turned_off(http):
     with ScriptedServer(["Hi"], check=False) as server:
         assert http.post(f"{server.url}/messages", json=BODY | {"tools": []}).status_code == 200
@@ -108,3 +115,8 @@ def test_misuse_is_explained():
         _ = ScriptedServer().url
     with pytest.raises(ConfigError, match="'stall'"):
         Fault("Hi", "hang")
+    with pytest.raises(ConfigError, match="list of replies"):
+        ScriptedServer(Fault("Hi", "drop"))
+    for text in ("<html>", [b"data: ", "{}"]):
+        with pytest.raises(ConfigError, match="bytes"):
+            RawReply(text, 502)

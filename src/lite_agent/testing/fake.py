@@ -33,7 +33,7 @@ _Reply: TypeAlias = _Piece | Sequence[_Piece] | ModelResponse
 ScriptItem: TypeAlias = _Reply | Callable[[ModelRequest], _Reply | Awaitable[_Reply]]
 
 _WORDS = re.compile(r"\s*\S+|\s+")
-_USAGE = Usage(input_tokens=10, output_tokens=5)
+USAGE = Usage(input_tokens=10, output_tokens=5)
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
@@ -50,7 +50,7 @@ class FakeProvider:
     """
 
     def __init__(
-        self, script: Iterable[ScriptItem] = (), *, model: str = "fake", usage: Usage = _USAGE
+        self, script: Iterable[ScriptItem] = (), *, model: str = "fake", usage: Usage = USAGE
     ) -> None:
         if isinstance(script, str) or not isinstance(script, Iterable):
             raise ConfigError(f"A script is a list of replies: write FakeProvider([{script!r}]).")

@@ -176,22 +176,25 @@ def _cleaned(deltas: Sequence[Delta], hide: Redactor) -> list[Delta]:
         channels.setdefault(getattr(delta, "index", delta.type), []).append(place)
     kept = dict(enumerate(deltas))
     for places in channels.values():
-        pieces = [deltas[place] for place in places]
-        joined = "".join(
-            it.arguments if isinstance(it, ToolCallDelta) else it.text for it in pieces
-        )
-        last = pieces[-1]
-        whole: Delta | None = None
-        if isinstance(last, TextDelta | ReasoningDelta):
-            if (clean := hide.clean(joined)) != joined:
-                whole = replace(last, text=clean)
-        elif (clean := _clean_arguments(joined, hide)) != joined:
-            whole = replace(last, arguments=clean)
-        if whole:
+        if whole := _joined_if_secret([deltas[place] for place in places], hide):
             kept[places[0]] = whole
             for place in places[1:]:
                 del kept[place]
     return list(kept.values())
+
+
+def _joined_if_secret(pieces: Sequence[Delta], hide: Redactor) -> Delta | None:
+    """The pieces of one text, or of one call, as one clean delta; None if they are clean."""
+    last = pieces[-1]
+    if isinstance(last, TextDelta | ReasoningDelta):
+        text = "".join(it.text for it in pieces if not isinstance(it, ToolCallDelta))
+        clean = hide.clean(text)
+        return None if clean == text else replace(last, text=clean)
+    calls = [it for it in pieces if isinstance(it, ToolCallDelta)]
+    text = "".join(it.arguments for it in calls)
+    clean = _clean_arguments(text, hide)
+    name = max((it.name for it in calls), key=len)  # a provider may name a call in one delta only
+    return None if clean == text else replace(last, name=name, arguments=clean)
 
 
 def _clean_arguments(text: str, hide: Redactor) -> str:
@@ -212,7 +215,8 @@ def _form(value: Any) -> Any:
     form = {tag: getattr(value, tag) for tag in ("role", "type") if hasattr(value, tag)}
     for item in fields(value):
         given = getattr(value, item.name)
-        if given != item.default and (given or item.name != "extra"):
+        is_default = given == item.default or (item.name == "extra" and not given)
+        if not is_default:
             form[item.name] = _form(given)
     return form
 

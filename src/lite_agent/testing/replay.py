@@ -124,7 +124,9 @@ class ReplayProvider:
             self._ignored = [re.compile(pattern) for pattern in patterns]
         except (re.error, TypeError) as error:
             raise ConfigError(f"ignore= takes a list of regular expressions: {error}.") from error
-        self.model, calls = recording.read(self._path)
+        model, calls = recording.read(self._path)
+        self.model = model
+        """The name of the model that was recorded."""
         self._unplayed = [(self._comparable(call.request), call) for call in calls]
         self._taking = Lock()
 

@@ -76,6 +76,19 @@ def test_a_file_that_cannot_be_compared_is_said_to_be_replaced(project):
     assert "replaces" in shown(project, "write_file", path="binary", content="")[1]
 
 
+def test_a_file_outside_the_folder_is_not_said_to_be_new(project, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside").resolve() / "notes"
+    outside.write_text("mine")
+    (project / "link").symlink_to(outside)
+    lines = shown(project, "write_file", path="link", content="new")
+    assert lines[1:3] == [f"  That leads to {outside}.", "  This replaces the whole file."]
+    assert "mine" not in "".join(lines)
+
+
+def test_an_argument_that_is_false_is_shown(project):
+    assert shown(project, "bash", command="ls", sandbox=False) == ["  sandbox: false", "| ls"]
+
+
 def test_history_is_the_golden_format_and_survives_damage(project):
     history = PrivateHistory(project / "new" / "history")
     for text in ("first", " a secret", "two\nlines, ü"):
@@ -84,3 +97,5 @@ def test_history_is_the_golden_format_and_survives_damage(project):
     with (project / "new" / "history").open("ab") as file:
         file.write(b'{"v": 2, "text": "later"}\n\xff{"v": 1, "te')
     assert list(history.load_history_strings()) == ["two\nlines, ü", "first"]
+    history.store_string("after a torn line")
+    assert next(history.load_history_strings()) == "after a torn line"

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from lite_agent import Agent, ConfigError, ToolContext, tool
 from lite_agent.middleware import Permission, hidden_paths
 from lite_agent.strategies import Policy, file_path
-from lite_agent.strategies.policies import path_arguments
+from lite_agent.strategies.policies import path_readings
 from lite_agent.testing import FakeProvider, call
 
 
@@ -66,7 +66,9 @@ async def test_a_guard_leaves_other_paths_alone(path):
     assert await guarded("secret/**", path=path) == "allow"
 
 
-@pytest.mark.parametrize("path", ["links/loop/a", "pub/p\0", "a/" * 60_000, "\ud800"], ids=range(4))
+@pytest.mark.parametrize(
+    "path", ["links/loop/a", "pub/p\0", "a/" * 60_000, "\ud800", "~\ud800"], ids=range(5)
+)
 async def test_a_path_that_cannot_be_resolved_is_asked_about_and_never_allowed(path):
     assert await guarded("secret/**", path=path) == "ask"
     assert not await allows("**", path)
@@ -174,8 +176,17 @@ async def test_a_search_that_can_reach_guarded_paths_matches(tool, arguments, ex
     assert await guarded("secret/**", tool, **arguments) == expected
 
 
+async def test_a_link_loop_in_a_folder_hides_nothing_beside_it(work):
+    for number in range(40):  # so that one is listed before the key, in any order
+        (work / "pub" / f"loop{number}").symlink_to(f"loop{number}")
+        if number == 20:
+            (work / "pub" / "key.pem").touch()
+    assert await guarded("*.pem", path="pub") == "deny"
+    assert await guarded("*.crt", path="pub") == "ask"
+
+
 async def test_a_folder_too_large_to_look_through_is_asked_about(monkeypatch):
-    monkeypatch.setattr(path_arguments, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(path_readings, "MAX_ENTRIES", 2)
     assert await guarded("*.pem", path="src") == "ask"
 
 

@@ -202,6 +202,8 @@ async def test_signals_and_missing_programs_are_told_as_by_a_shell(sandbox):
         (Command(("ls",), env={"A=": "b"}), {}, ConfigError, "env cannot hold"),
         (["ls"], {"timeout": 0}, ConfigError, "timeout"),
         (["ls"], {"max_output": 0}, ConfigError, "max_output"),
+        (["ls"], {"on_output": anyio.sleep}, ConfigError, "plain function"),
+        (Command(("ls",), cwd="a\0"), {}, ConfigError, "cwd"),
         (Command(("ls",), cwd="/no/such/folder"), {}, SandboxError, "/no/such/folder"),
         (["echo", "a" * 5_000_000], {}, SandboxError, "too long"),
     ],

@@ -29,6 +29,8 @@ COMMANDS = {
     "/help": ("", "Show this."),
     "/exit": ("", "Leave, as Ctrl-D does."),
 }
+"""Each command's arguments and meaning. `Conversation` has a method for each, such as `_clear`."""
+_ALIASES = {"/quit": "/exit", "/?": "/help", "/": "/help"}
 _KEYS = "Enter sends, Alt-Enter adds a line, and ESC or Ctrl-C interrupts the agent."
 _COMMAND = re.compile(r"(/[A-Za-z?]*)(?:\s+(.*))?", re.DOTALL)  # `/etc/hosts is...` is a prompt
 
@@ -44,7 +46,10 @@ class Conversation:
         listener: Callable[[Event], object],
         ask: Ask | None,
     ) -> None:
-        self._options, self._view, self._listener, self._ask = options, view, listener, ask
+        self._options = options
+        self._view = view
+        self._listener = listener
+        self._ask = ask
         self.agent = agent
         self.agent.subscribe(listener)
         self.is_over = False
@@ -63,7 +68,7 @@ class Conversation:
         if not (found := _COMMAND.fullmatch(line.strip())):
             return await self._send(line)
         name, argument = found[1].lower(), found[2] or ""
-        name = {"/quit": "/exit", "/?": "/help", "/": "/help"}.get(name, name)
+        name = _ALIASES.get(name, name)
         if name not in COMMANDS:
             hint = "".join(f" Did you mean {it}?" for it in get_close_matches(name, COMMANDS, 1))
             raise ConfigError(f"There is no command {name}.{hint} /help lists them.")
@@ -175,13 +180,13 @@ class Conversation:
                 options.base_url = "" if address == ["default"] else address[0]
             options.session = self.agent.session_id
             new = await coding_agent(options, self._ask)
-            old, self.agent, self._options = self.agent, new, options
+            old, self.agent = self.agent, new
+            self._options = options
             self.agent.subscribe(self._listener)
             await old.aclose()
         url = self._options.base_url
-        self._view.say(
-            f"Model: {self._options.model}{f' at {without_password(url)}' if url else ''}"
-        )
+        place = f" at {without_password(url)}" if url else ""
+        self._view.say(f"Model: {self._options.model}{place}")
 
     async def _usage(self, argument: str) -> None:
         usage = (await self.agent.state()).usage
@@ -189,7 +194,8 @@ class Conversation:
 
     async def _help(self, argument: str) -> None:
         for name, (arguments, meaning) in COMMANDS.items():
-            self._view.say(f"{f'{name} {arguments}':<40}  {meaning}")
+            usage = f"{name} {arguments}"
+            self._view.say(f"{usage:<40}  {meaning}")
         self._view.say(_KEYS)
 
     async def _exit(self, argument: str) -> None:

@@ -38,9 +38,12 @@ class PrivateHistory(History):
             return
         with suppress(OSError):
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(self._path, "ab", 0, opener=_private) as file:
+            with open(self._path, "a+b", 0, opener=_private) as file:
                 self._path.chmod(0o600)
-                file.write(json.dumps({"v": 1, "text": string}).encode() + b"\n")
+                line = json.dumps({"v": 1, "text": string}).encode() + b"\n"
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+                is_torn = file.read(1) not in (b"", b"\n")
+                file.write(b"\n" + line if is_torn else line)
 
 
 def _private(path: str, flags: int) -> int:

@@ -39,6 +39,7 @@ class Keyboard:
         self, screen: TextIO, history: History | None = None, commands: Iterable[str] = ()
     ) -> None:
         self.draft = ""
+        """If it ends in a newline, it is sent as soon as the prompt is back."""
         self._input, self._output = create_input(), create_output(screen)
         if isinstance(self._output, Vt100_Output):
             self._output.enable_cpr = False  # a terminal that does not answer would stall us
@@ -116,6 +117,7 @@ class Keyboard:
         return time.monotonic() - self._last_key < _QUIET
 
     def _take(self, keys: list[KeyPress], interrupt: Callable[[], object]) -> bool:
+        """Edit the draft with these keys, and say whether there were any."""
         for press in keys:
             self._last_key = time.monotonic()
             if press.key == Keys.ControlC or (press.key == Keys.Escape and press is keys[-1]):

@@ -10,6 +10,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import unified_diff
 from itertools import groupby, islice
 from pathlib import Path
@@ -51,15 +52,13 @@ def preview(call: ToolCall, workdir: Path) -> list[Text]:
             body = quoted(command, "bold")
         case "write_file", {"path": str(path), "content": str(content)}:
             del rest["content"]
-            body = _written(_inside(workdir, path), content)
+            body = _written(workdir, path, content)
         case "edit_file", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
             del rest["old_text"], rest["new_text"]
-            body = _edited(_inside(workdir, path), old, new)
-    if body:  # what is left at its default says nothing
-        rest = {name: it for name, it in rest.items() if it is not None and it is not False}
+            body = _edited(_content(workdir, path), old, new)
     head = [visible(f"{name}: {json.dumps(it, ensure_ascii=False)}") for name, it in rest.items()]
     if body and isinstance(given := rest.get("path"), str):
-        real = _inside(workdir, given)
+        real = _real(workdir, given)
         if real and str(real) != os.path.normpath(workdir / given):
             head.append(visible(f"That leads to {real}.", "yellow"))
     return [*(Text.assemble("  ", line) for line in head), *body]
@@ -69,36 +68,38 @@ def _has_shape(character: str) -> bool:
     return character == "\t" or (character.isprintable() and not _BLANK.match(character))
 
 
-def _written(path: Path | None, content: str) -> list[Text]:
-    old = _content(path)
+def _written(workdir: Path, path: str, content: str) -> list[Text]:
+    old = _content(workdir, path)
     if old is not None:
         return _diff(old, content, context=3)
-    exists = path is not None and os.path.lexists(path)
+    real = _real(workdir, path)
+    exists = real is not None and os.path.lexists(real)
     title = "  This replaces the whole file." if exists else "  A new file."
     return [Text(title), *(_diff("", content, context=0) if content else [])]
 
 
-def _edited(path: Path | None, old: str, new: str) -> list[Text]:
-    text = (_content(path) or "").replace("\r\n", "\n")
+def _edited(content: str | None, old: str, new: str) -> list[Text]:
+    text = (content or "").replace("\r\n", "\n")
     if old and text.count(old) == 1 and text.count("\n") <= _MOST_LINES:
         return _diff(text, text.replace(old, new), context=3)
     return _diff(old + "\n", new + "\n", context=_MOST_LINES)
 
 
-def _inside(workdir: Path, path: str) -> Path | None:
+def _real(workdir: Path, path: str) -> Path | None:
     try:
-        real = Path(os.path.realpath(workdir / os.path.expanduser(path)))
+        return Path(os.path.realpath(workdir / os.path.expanduser(path)))
     except (OSError, ValueError):
         return None
-    return real if real.is_relative_to(workdir) else None
 
 
-def _content(path: Path | None) -> str | None:
-    try:
-        if path and path.is_file() and path.stat().st_size <= _LARGEST_FILE:
-            return path.read_bytes().decode()
-    except (OSError, ValueError):
-        pass
+def _content(workdir: Path, path: str) -> str | None:
+    """The text to compare with. A file outside the folder is not read."""
+    real = _real(workdir, path)
+    if real is None or not real.is_relative_to(workdir):
+        return None
+    with suppress(OSError, ValueError):
+        if real.is_file() and real.stat().st_size <= _LARGEST_FILE:
+            return real.read_bytes().decode()
     return None
 
 

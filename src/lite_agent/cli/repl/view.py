@@ -134,7 +134,8 @@ class View:
                 self._context = ""
 
     def _end_stream(self) -> str:
-        text, self._stream, self._doing = self._stream.text, Stream(), "Working"
+        text, self._stream = self._stream.text, Stream()
+        self._doing = "Working"
         if self._live:
             self._live.update("")
         return text

@@ -1,19 +1,16 @@
-"""Finding the paths in a call, and what a tool could reach from them."""
+"""Finding the paths in a call's arguments, and the folders that its globs start from. No I/O."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from lite_agent.strategies.policies.conditions import lookup
-from lite_agent.strategies.policies.path_names import fold, resolve
-
-MAX_ENTRIES = 20_000
+from lite_agent.strategies.policies.path_names import fold
 
 _PATH = re.compile(
     r"(.*_)?((file|dir|folder|path)_?(name|path)?s?|director(y|ies)|cwd|workdir|root"
@@ -27,7 +24,10 @@ _NAME_SCHEMAS = ("properties", "$defs", "definitions")
 
 
 class Mention(NamedTuple):
-    """A path in a call. With `levels`, a tool reaches only the entries that match these globs."""
+    """A path in a call. With `levels`, a tool reaches only the entries that match these globs.
+
+    It is not `readable` if where it leads cannot be told: it is no text, or its glob may leave it.
+    """
 
     path: str
     levels: Sequence[str] | None = None
@@ -126,28 +126,3 @@ def _reach(folder: str, glob: str) -> Mention:
     levels = [it for it in fold(rest).split("/") if it not in ("", ".")]
     plain = levels and not re.search(r"\*\*|[{(\[!\\]", rest)
     return Mention(path or ".", levels if plain else None, readable=not leaves)
-
-
-def contents(folder: str, levels: Sequence[str] | None) -> tuple[list[str], bool]:
-    """All forms of the paths in a real folder, through symlinks too; and whether that is all."""
-    found: list[str] = []
-    pending, seen, complete, count = [(folder, 0)], {(folder, 0)}, True, 0
-    while pending:
-        parent, depth = pending.pop()
-        try:
-            with os.scandir(parent) as scan:
-                for entry in scan:
-                    if (count := count + 1) > MAX_ENTRIES:
-                        return found, False
-                    if levels and not fnmatchcase(fold(entry.name), levels[depth]):
-                        continue
-                    forms = resolve(entry.name, parent) if entry.is_symlink() else [entry.path]
-                    last = not levels or depth + 1 == len(levels)
-                    found += forms if last else []
-                    place = forms[-1], depth + 1 if levels else 0
-                    if entry.is_dir() and not (levels and last) and place not in seen:
-                        seen.add(place)
-                        pending.append(place)
-        except OSError:
-            complete = False
-    return found, complete

@@ -61,12 +61,12 @@ def resolve(path: str, start: str = "/") -> list[str]:
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
                     raise
-                missing = error.errno != errno.EINVAL
+                missing = 0 if error.errno == errno.EINVAL else 1  # EINVAL: it exists, as no link
                 continue
             if len(forms) >= _MOST_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
             forms.append(os.path.normpath("/".join([here, *reversed(pending)])))
-            del real[0 if target.startswith("/") else -1 :]
+            real = [] if target.startswith("/") else real[:-1]
             pending += reversed(target.split("/"))
     return [*forms, "/" + "/".join(real)]
 

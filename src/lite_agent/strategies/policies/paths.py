@@ -1,4 +1,8 @@
-"""`file_path` patterns: an allow needs the real path, and a guard matches any of its names."""
+"""`file_path` patterns: an allow needs the real path, and a guard matches any of its names.
+
+A pattern is an anchor and segments; `path_names` explains anchors and links. A guard with no slash,
+or with a leading `**/`, *floats*: it holds at any depth, and goes by the names that start with `*`.
+"""
 
 from __future__ import annotations
 
@@ -7,103 +11,21 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
-from weakref import WeakValueDictionary
 
-from lite_agent.core import ConfigError, ToolCall, ToolContext
+from lite_agent.core import ConfigError, ToolContext
 from lite_agent.strategies.policies.conditions import literal_prefix
 from lite_agent.strategies.policies.parts import Effect, Match
-from lite_agent.strategies.policies.path_arguments import Mention, contents, mentions
-from lite_agent.strategies.policies.path_names import Names, Tree, fold, resolve
-
-MAX_LENGTH = 100_000
-
-
-class _Path:
-    """One reading of a path in a call. `real` is None if it cannot be resolved."""
-
-    def __init__(self, names: Names, mention: Mention, path: str, filtered: bool) -> None:
-        self.text, self.levels, self._names = mention.path, mention.levels, names
-        forms = [_absolute(path[:MAX_LENGTH].partition("\0")[0], names.root)]
-        if mention.path.startswith("~"):  # not every tool expands it
-            forms.append(_absolute(mention.path[:MAX_LENGTH], names.root))
-        self.real: str | None = None
-        if mention.readable and len(path) <= MAX_LENGTH and "\0" not in path:
-            try:
-                forms += resolve(path, names.root)
-                self.real = forms[-1]
-            except (OSError, ValueError):
-                pass
-        self.wide = names.wide(dict.fromkeys(forms))
-        self.strict = [] if self.real is None else names.strict(self.real)
-        self.is_searched = not filtered and self.real is not None and os.path.isdir(self.real)
-        self.keys = None if self.real is None or self.is_searched else _keys(self.wide)
-
-    @cached_property
-    def enclosed(self) -> tuple[str, ...]:
-        """The names that lead to this folder or into it."""
-        return tuple(f"{it}/" for it in self.wide + self._names.leading_into(self.real or ""))
-
-    @cached_property
-    def contents(self) -> tuple[list[tuple[str, str]], bool]:
-        """The keys and names of what is in this folder, sorted; and whether that is all."""
-        forms, complete = contents(self.real or "", self.levels)
-        names = self._names.wide(forms)
-        return sorted((key, name) for name in names for key in _keys([name])), complete
-
-
-def _absolute(path: str, root: str) -> str:
-    return "/" + os.path.normpath(os.path.join(root, path)).lstrip("/")
-
-
-def _keys(names: Iterable[str]) -> list[str]:
-    """Anchored names as they are; of the others, each segment and its extension."""
-    keys = []
-    for name in names:
-        if not name.startswith("*"):
-            keys.append(f"{name}/")
-            continue
-        for segment in name.split("/")[1:]:
-            keys.append(f"*/{segment}/")
-            if "." in segment:
-                keys.append(f"*.{segment.rpartition('.')[2]}/")
-    return keys
-
-
-class _Paths:
-    """Finds a call's paths. The patterns for one argument and root share one."""
-
-    def __init__(self, argument: str, root: str | None) -> None:
-        self._argument, self._root = argument, root
-        self.anchors: Tree = {}
-
-    def names(self, ctx: ToolContext[Any]) -> Names:
-        root = self._root or getattr(ctx.tool, "workdir", None) or "."
-        return Names(os.path.abspath(os.path.expanduser(root)), self.anchors)
-
-    def parts(self, ctx: ToolContext[Any], call: ToolCall, /) -> Sequence[_Path]:
-        schema = getattr(ctx.tool, "schema", None)
-        found = mentions(call.name, call.arguments, self._argument, schema)
-        if not found:
-            return ()
-        names, filtered = self.names(ctx), getattr(ctx.tool, "filters_paths", False) is True
-        # A tool with a folder of its own opens paths from there, wherever the patterns start.
-        start = getattr(ctx.tool, "workdir", None) if self._root else None
-        parts = []
-        for mention in found:
-            path = mention.path if "\0" in mention.path else os.path.expanduser(mention.path)
-            if start:
-                path = os.path.join(os.path.abspath(os.path.expanduser(start)), path)
-            parts.append(part := _Path(names, mention, path, filtered))
-            if ".." in path:  # after a symlink, it matters whether the tool tidies the path first
-                tidied = _Path(names, mention, _absolute(path, names.given_root), filtered)
-                parts += [tidied] if tidied.real != part.real else []
-        return parts
-
-
-_SPLITTERS: WeakValueDictionary[tuple[str, str | None], _Paths] = WeakValueDictionary()
+from lite_agent.strategies.policies.path_names import Names, fold, resolve
+from lite_agent.strategies.policies.path_readings import (
+    Reading,
+    Splitter,
+    absolute,
+    keys_of,
+    splitter_for,
+)
 
 
 class PathPattern:
@@ -113,14 +35,13 @@ class PathPattern:
         if root is not None and not isinstance(root, str | os.PathLike):
             raise ConfigError(f"file_path: root is the path of a folder, not {root!r}.")
         folder = None if root is None else os.path.abspath(os.path.expanduser(root))
-        self.splitter = _SPLITTERS.setdefault(
-            (argument_path, folder), _Paths(argument_path, folder)
-        )
+        self.splitter = splitter_for(argument_path, folder)
         anchor, segments = _read(text)
         literal = list(takewhile(lambda it: literal_prefix(it) == it, segments))
         tree = self.splitter.anchors
         for segment in (anchor, *literal):
             tree = tree.setdefault(segment, {})
+        # `_strict` are the globs of an allow, and `_wide` those of a guard, which covers all below.
         self._literal = "/".join([anchor, *literal, ""])
         self._strict = [*anchor.split("/"), *segments]
         self._wide = [*map(fold, self._strict), "**"]
@@ -129,13 +50,13 @@ class PathPattern:
         self._place = fold(self._literal) if whole else ""
         self.prefix = literal_prefix(fold("/".join([*self._strict, ""])))
         self._start = self.prefix.removesuffix("/")
-        bare = "/" not in text.rstrip("/") and text[0] != "~" and anchor == "." and segments
-        if bare or text.startswith("**/"):
+        is_bare_name = "/" not in text.rstrip("/") and text[0] != "~" and anchor == "." and segments
+        if is_bare_name or text.startswith("**/"):
             self._wide[:1] = ["*", "**"]
             self._start, self._place = "*", ""
             self.prefix = _floating_prefix(next((fold(it) for it in segments if it != "**"), "*"))
 
-    def matches(self, part: _Path, effect: Effect, /) -> Match:
+    def matches(self, part: Reading, effect: Effect, /) -> Match:
         """Whether a rule of this effect applies to the path."""
         if effect == "allow":
             return None if part.real is None else self._allows(part)
@@ -145,7 +66,7 @@ class PathPattern:
             return None
         return part.is_searched and self._lies_in(part)
 
-    def _allows(self, part: _Path) -> bool:
+    def _allows(self, part: Reading) -> bool:
         """Only by the links that this pattern names: those of other patterns must not widen it."""
         return any(
             self._literal.startswith(f"{link}/") and _fits(self._strict, name)
@@ -156,7 +77,8 @@ class PathPattern:
         """Whether a folded name is one that the pattern matches, or is below one."""
         return name.startswith(self._start) and _fits(self._wide, name)
 
-    def _lies_in(self, folder: _Path) -> Match:
+    def _lies_in(self, folder: Reading) -> Match:
+        """Whether a folder holds something that the pattern guards; None if it cannot be told."""
         if self._place and not folder.levels and self._place.startswith(folder.enclosed):
             return True
         entries, complete = folder.contents
@@ -179,10 +101,12 @@ def _read(text: str) -> tuple[str, list[str]]:
     path = os.path.normpath(os.path.expanduser(text) + ("**" if text.endswith("/") else ""))
     segments = [it for it in path.split("/") if it not in ("", ".")]
     ups = segments.count("..")
-    return "" if path.startswith("/") else "/".join(segments[:ups]) or ".", segments[ups:]
+    anchor = "" if path.startswith("/") else ("/".join(segments[:ups]) or ".")
+    return anchor, segments[ups:]
 
 
 def _floating_prefix(segment: str) -> str:
+    """What the key of a match starts with: the segment's literal start, or else its extension."""
     if literal_prefix(segment):
         return "*/" + literal_prefix(f"{segment}/")
     extension = re.search(r"\.[^.*?\[\]]+$", segment)
@@ -214,7 +138,7 @@ def any_matches(
 
     It remembers the folders that it has resolved, so make one for each search.
     """
-    groups: dict[_Paths, list[PathPattern]] = {}
+    groups: dict[Splitter, list[PathPattern]] = {}
     for pattern in patterns:
         groups.setdefault(pattern.splitter, []).append(pattern)
     tests = [_test(splitter.names(ctx), group) for splitter, group in groups.items()]
@@ -222,13 +146,13 @@ def any_matches(
 
 
 def _test(names: Names, patterns: Sequence[PathPattern]) -> Callable[[str], bool]:
-    tables: dict[int, dict[str, list[PathPattern]]] = {}
+    tables: dict[int, dict[str, list[PathPattern]]] = {}  # by a prefix's length, then the prefix
     for pattern in patterns:
         tables.setdefault(len(pattern.prefix), {}).setdefault(pattern.prefix, []).append(pattern)
 
     @lru_cache(1024)
     def forms_of(folder: str) -> list[str]:
-        return [_absolute(folder, names.root), *resolve(folder, names.root)]
+        return [absolute(folder, names.root), *resolve(folder, names.root)]
 
     def test(path: str) -> bool:
         folder, name = os.path.split(path)
@@ -240,7 +164,7 @@ def _test(names: Names, patterns: Sequence[PathPattern]) -> Callable[[str], bool
         wide = names.wide(dict.fromkeys(forms))
         candidates = {
             pattern
-            for key in _keys(wide)
+            for key in keys_of(wide)
             for size, table in tables.items()
             for pattern in table.get(key[:size], ())
         }

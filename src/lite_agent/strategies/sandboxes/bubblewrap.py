@@ -67,7 +67,8 @@ class BubblewrapSandbox(NativeSandbox):
         env = self._environment(command) | {"TMPDIR": "/tmp"}
         relay = [f"relay={_PROXY_PORT}:{_PROXY_SOCKET}"] if self.settings.allow_domains else []
         argv = self._launched(command.argv, *relay)
-        python = () if argv == tuple(command.argv) else (sys.base_prefix, argv[0])
+        has_launcher = argv != tuple(command.argv)  # then this Python runs inside the sandbox
+        python = (sys.base_prefix, argv[0]) if has_launcher else ()
         async with AsyncExitStack() as stack:
             paths = Paths.of(self.settings, (*_SYSTEM, *python))
             mounts = Mounts(paths, stack.enter_context(ExitStack()))

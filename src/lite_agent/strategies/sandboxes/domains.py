@@ -71,8 +71,9 @@ class _Pattern:
         return host == self.host and self.port in (None, port)
 
     def matches(self, host: str, port: int) -> bool:
-        covered = self.host.startswith("*") and host.endswith(self.host[1:])
-        return self.names(self.host if covered else host, port)
+        if self.host.startswith("*"):
+            return host.endswith(self.host[1:]) and self.port in (None, port)
+        return self.names(host, port)
 
 
 class Domains:

@@ -1,9 +1,14 @@
-"""A started command, and how it ended."""
+"""A started command, and how it ended.
+
+The process held here is the command's supervisor (see `programs/supervisor.py`). A result exists
+only once the supervisor has ended, so all that the command started is dead, and its output is read.
+"""
 
 from __future__ import annotations
 
 import codecs
 import os
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -94,8 +99,10 @@ class RunningCommand:
 
     def _result(self) -> CommandResult:
         code = self._supervisor.returncode
-        code = -9 if code is None else code
-        code = code if code >= 0 else 128 - code
+        if code is None:  # it would not die in time, and was killed just now
+            code = -signal.SIGKILL
+        if code < 0:
+            code = 128 - code
         return CommandResult(code, self.output, self._timed_out, self._output.omitted)
 
     async def _watch(self, timeout: float | None) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from inspect import iscoroutinefunction
 from subprocess import DEVNULL, PIPE, STDOUT
 
 import anyio
@@ -64,12 +65,15 @@ async def open_command(
         raise ConfigError(f"max_output is a number of characters above 0, not {max_output!r}.")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ConfigError(f"timeout is a number of seconds above 0, or None; not {timeout!r}.")
+    if on_output is not None and (not callable(on_output) or iscoroutinefunction(on_output)):
+        raise ConfigError(f"on_output is a plain function of text, not {on_output!r}.")
     if os.name != "posix":
         raise SandboxError("Commands need Linux or macOS. On Windows, use WSL 2.")
     async with AsyncExitStack() as stack:
         confined = await stack.enter_async_context(sandbox.confine(command))
         if ctx is not None:
             _report_degradation(sandbox, ctx)
+        # The supervisor kills the command when our end of this pipe is written to, or closes.
         far_end, near_end = os.pipe()
         lifeline = stack.enter_context(open(near_end, "wb", buffering=0))  # noqa: SIM115
         try:
@@ -97,6 +101,8 @@ def _checked(command: Command | Sequence[str]) -> Command:
             raise ConfigError(f"Each word of a command is valid text with no NUL, not {word!r}.")
     if not isinstance(command, Command):
         return Command(words)
+    if _UNSENDABLE.search(str(command.cwd)):
+        raise ConfigError(f"A command's cwd is valid text with no NUL, not {command.cwd!r}.")
     env = None if command.env is None else checked_environment(command.env)
     return Command(words, command.cwd, env)
 

@@ -63,7 +63,7 @@ class SandboxSettings:
         put("deny_read", tuple(map(_real, self.deny_read)))
         for name in ("allow_domains", "deny_domains", "pass_env"):
             put(name, tuple(_text(name, it) for it in _items(name, getattr(self, name))))
-        Domains(self.allow_domains, self.deny_domains)
+        Domains(self.allow_domains, self.deny_domains)  # refuses a bad entry now
         put("env", MappingProxyType(checked_environment(self.env)))
         for name in LIMITS:
             value = getattr(self, name)

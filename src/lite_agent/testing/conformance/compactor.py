@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import repeat
 from typing import Any, TypeVar
 
@@ -25,17 +25,13 @@ from lite_agent.core import (
 )
 from lite_agent.core.state import spliced
 from lite_agent.strategies import MemoryCheckpointer, estimate_tokens
-from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.staging import (
+from lite_agent.testing.conformance.cancelling import (
     CANCEL_HINT,
-    Pulse,
-    add_close_rule,
-    awaited,
     cancel_midway,
     check_cancel,
-    method,
-    option,
 )
+from lite_agent.testing.conformance.kit import Case, Suite, show
+from lite_agent.testing.conformance.staging import Pulse, add_close_rule, awaited, method
 from lite_agent.testing.fake import FakeProvider
 
 SUITE = Suite(
@@ -47,6 +43,7 @@ SUITE = Suite(
 T = TypeVar("T")
 
 _SHARES = (0.0, 0.25, 0.5, 0.75, 2.0)
+"""The budgets that are tried, as shares of a history's size."""
 
 
 def _turn(topic: str, number: int, results: Sequence[object]) -> list[Message]:
@@ -104,7 +101,7 @@ async def _in_run(case: Case, history: History, work: Callable[[Context[Any]], A
         middleware=[Pulse(case), Layer()],
         checkpointer=MemoryCheckpointer(),
     )
-    await agent.send(history=history, deps=option(case, "deps"))
+    await agent.send(history=history, deps=case.trial.option("deps"))
     return done[0]
 
 
@@ -128,10 +125,6 @@ def _applied(case: Case, history: History, edits: Sequence[Splice]) -> History:
         case.fail("edits that are in order, apart and inside the history", str(error))
 
 
-def _budgets(history: History, shares: Sequence[float]) -> Iterator[int]:
-    return (int(estimate_tokens(history) * share) for share in shares)
-
-
 async def _sweep(
     case: Case,
     check: Callable[[History, Sequence[Splice]], object],
@@ -143,7 +136,8 @@ async def _sweep(
     for name, history in (histories or _usual()).items():
 
         async def work(ctx: Context[Any], name: str = name) -> None:
-            for budget in _budgets(history := ctx.messages, _SHARES):
+            history = ctx.messages
+            for budget in (int(estimate_tokens(history) * share) for share in _SHARES):
                 case.steps.clear()
                 case.step(f"# {name}: the roles are {' '.join(it.role for it in history)}")
                 case.step(f"await compactor.compact(ctx, {name}, {budget})")

@@ -13,17 +13,19 @@ import anyio
 
 from lite_agent.core import DecisionError, Pending, ToolCall, ToolContext
 from lite_agent.core.decisions import as_decision
+from lite_agent.testing.conformance.cancelling import (
+    CANCEL_HINT,
+    Cancel,
+    cancel_midway,
+    check_cancel,
+)
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.conformance.staging import (
     AWKWARD_ARGUMENTS,
     AWKWARD_TEXT,
-    CANCEL_HINT,
-    Cancel,
     add_close_rule,
     at_gate,
     awaited,
-    cancel_midway,
-    check_cancel,
     method,
 )
 

@@ -11,7 +11,6 @@ import anyio
 
 from lite_agent.agent import Agent
 from lite_agent.core import (
-    Answer,
     ModelRequest,
     ModelResponse,
     ModelSettings,
@@ -31,7 +30,7 @@ from lite_agent.core import (
 from lite_agent.core.hooks import Hook, resolved
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing.conformance.kit import Case, show
-from lite_agent.testing.conformance.staging import Prop, Pulse, awaited, option
+from lite_agent.testing.conformance.staging import Prop, Pulse, awaited, granted
 from lite_agent.testing.fake import FakeProvider, call
 
 _WAITS_ANSWERED = 30
@@ -83,7 +82,7 @@ class Scene:
                 self.case.step("agent = Agent(..., middleware=[factory()])")
                 self.layer = await self.case.make()
             self.case.step("await agent.send(decisions=...)  # which grant all that waits")
-            decisions = {it.id: it.kind == "approval" or Answer("Yes.") for it in result.pending}
+            decisions = granted(result.pending)
             result = await self._send(None, session_id=result.session_id, decisions=decisions)
         return result
 
@@ -115,7 +114,7 @@ class Scene:
             checkpointer=self._store,
             settings=ModelSettings(extra={"metadata": {}}),
         )
-        self._run = agent.run(prompt, deps=option(self.case, "deps"), **options)
+        self._run = agent.run(prompt, deps=self.case.trial.option("deps"), **options)
         async with self._run as run:
             return await run.result()
 
@@ -169,7 +168,8 @@ class _Watched:
             self._scene.only_logged.append(error)
 
     async def _wrap(self, name: str, hook: Hook, *arguments: Any) -> object:
-        scene, (*given, call_next) = self._scene, arguments
+        scene = self._scene
+        *given, call_next = arguments
         inner: object = None
 
         async def inwards(*passed: object) -> object:

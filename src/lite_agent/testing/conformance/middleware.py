@@ -29,12 +29,14 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.core.hooks import Hooks
+from lite_agent.testing.conformance.cancelling import (
+    CANCEL_HINT,
+)
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.conformance.layer_scene import Scene
 from lite_agent.testing.conformance.staging import (
     AWKWARD_ARGUMENTS,
     AWKWARD_TEXT,
-    CANCEL_HINT,
     add_close_rule,
 )
 from lite_agent.testing.fake import call
@@ -42,11 +44,15 @@ from lite_agent.testing.fake import call
 SUITE = Suite("middleware", "`factory()` returns a layer. Option: `deps`.", options=("deps",))
 
 _HOOKS = [it.name for it in fields(Hooks)]
-_PARAMETERS = {"wrap_model_call": 3, "wrap_tool_call": 3} | dict.fromkeys(
-    ("before_agent", "before_model", "after_run"), 1
-)
+_PARAMETERS = {  # the other hooks take two
+    "wrap_model_call": 3,
+    "wrap_tool_call": 3,
+    "before_agent": 1,
+    "before_model": 1,
+    "after_run": 1,
+}
 _IMAGE = Image.from_bytes(b"GIF89a", "image/gif")
-_OVERLAP = 0.01
+_OVERLAP_SECONDS = 0.01
 
 
 async def _scene(case: Case, *hooks: str, **parts: Any) -> Scene:
@@ -212,7 +218,7 @@ async def _pending(case: Case) -> None:
 )
 async def _parallel(case: Case) -> None:
     async def act(_: object, arguments: Mapping[str, Any]) -> object:
-        await anyio.sleep(_OVERLAP)
+        await anyio.sleep(_OVERLAP_SECONDS)
         return f"I saw {arguments.get('at')}."
 
     sights = ("apples", "herons", "violins")
@@ -237,7 +243,7 @@ async def _concurrent(case: Case) -> None:
 
     async def converse(own: str, other: str) -> None:
         async def answer(_: ModelRequest) -> str:
-            await anyio.sleep(_OVERLAP)
+            await anyio.sleep(_OVERLAP_SECONDS)
             return f"These are {own}."
 
         scene = Scene(case, layer, replies=[[call("look", at=own)], answer])

@@ -6,18 +6,19 @@ from copy import deepcopy
 from typing import Any
 
 from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict
-from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.staging import (
-    AWKWARD_ARGUMENTS,
+from lite_agent.testing.conformance.cancelling import (
     CANCEL_HINT,
     Cancel,
+    cancel_midway,
+    check_cancel,
+)
+from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
+from lite_agent.testing.conformance.staging import (
+    AWKWARD_ARGUMENTS,
     add_close_rule,
     at_gate,
     awaited,
-    cancel_midway,
-    check_cancel,
     method,
-    option,
 )
 from lite_agent.testing.fake import call
 
@@ -42,8 +43,9 @@ _UNKNOWN = (
 )
 
 
-def _calls(case: Case) -> list[ToolCall]:
-    own = option(case, "sample_calls") or ()
+@SUITE.checks_options
+def _calls(trial: Trial) -> list[ToolCall]:
+    own = trial.option("sample_calls") or ()
     if not isinstance(own, list | tuple) or not all(isinstance(it, ToolCall) for it in own):
         raise ConfigError(f"sample_calls takes a list of `call(name, ...)`, not {show(own)}.")
     return [*own, *_USUAL]
@@ -62,7 +64,7 @@ async def _judge(
 ) -> list[Verdict]:
     return await at_gate(
         case,
-        calls or _calls(case),
+        calls or _calls(case.trial),
         lambda ctx, it: _check(case, policy, ctx, it),
         together=together,
     )
@@ -83,7 +85,7 @@ async def _verdict(case: Case) -> None:
     hint="Use these very words, in lower case. The gate takes any other for a failure, and denies.",
 )
 async def _effect(case: Case) -> None:
-    for verdict in await _judge(case, await case.make(), [*_calls(case), *_UNKNOWN]):
+    for verdict in await _judge(case, await case.make(), [*_calls(case.trial), *_UNKNOWN]):
         if verdict.effect not in ("allow", "ask", "deny"):
             case.fail('"allow", "ask" or "deny"', show(verdict))
 
@@ -94,7 +96,7 @@ async def _effect(case: Case) -> None:
     hint='Give each rule a name, and "default" to what no rule covers. No reason is "".',
 )
 async def _named(case: Case) -> None:
-    for verdict in await _judge(case, await case.make(), [*_calls(case), *_UNKNOWN]):
+    for verdict in await _judge(case, await case.make(), [*_calls(case.trial), *_UNKNOWN]):
         words: tuple[object, ...] = (verdict.rule, verdict.reason)
         if not verdict.rule or not all(isinstance(it, str) for it in words):
             case.fail("a rule's name and a reason, both strings", show(verdict))
@@ -137,7 +139,7 @@ async def _unchanged(case: Case) -> None:
         await _check(case, policy, ctx, call)
         case.equal(call.arguments, before, "the arguments afterwards")
 
-    await at_gate(case, [*_calls(case), *_UNKNOWN], check)
+    await at_gate(case, [*_calls(case.trial), *_UNKNOWN], check)
 
 
 @SUITE.rule(
@@ -146,7 +148,7 @@ async def _unchanged(case: Case) -> None:
     hint="A turn's calls are checked in parallel: keep the call in local variables, not in `self`.",
 )
 async def _concurrent(case: Case) -> None:
-    calls, policy = _calls(case), await case.make()
+    calls, policy = _calls(case.trial), await case.make()
     alone = [it.effect for it in await _judge(case, policy, calls)]
     if [it.effect for it in await _judge(case, policy, calls[::-1])] != alone[::-1]:
         case.not_offered("its verdicts depend on the calls that came before")
@@ -162,8 +164,11 @@ async def _cancel(case: Case) -> None:
 
     async def attempt(turns: int) -> Cancel:
         cancels = await at_gate(
-            case, _calls(case), lambda ctx, it: cancel_midway(_check(case, policy, ctx, it), turns)
+            case,
+            _calls(case.trial),
+            lambda ctx, it: cancel_midway(_check(case, policy, ctx, it), turns),
         )
+        # The worst of them: one that was swallowed, or else one that came in time.
         return max(cancels, key=lambda it: (it.swallowed is not None, not it.too_late))
 
     await check_cancel(case, attempt)

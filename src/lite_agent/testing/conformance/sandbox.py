@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import socket
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from lite_agent.strategies import (
     open_command,
     run_command,
 )
-from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.staging import add_close_rule, method, option
+from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
+from lite_agent.testing.conformance.staging import add_close_rule, method
 
 SUITE = Suite(
     "sandbox",
@@ -30,7 +31,8 @@ SUITE = Suite(
 
 _CONFINABLE = ("writes", "network", "environment")
 _WORDS = ("two words", "", "it's", '"quoted"', "$HOME", "*", "a;b", "--help", "line\nbreak", "世界")
-_DYING, _SILENCE = 0.1, 0.4
+_DYING_SECONDS = 0.1
+_SILENCE_SECONDS = 0.4
 
 
 class _Site:
@@ -205,20 +207,25 @@ async def _ends(case: Case) -> None:
             if running.result is not None:
                 case.fail("a command that writes `beat`", show(running.result))
             await anyio.sleep(0.01)
-    await anyio.sleep(_DYING)
+    await anyio.sleep(_DYING_SECONDS)
     beat.unlink()
-    await anyio.sleep(_SILENCE)
+    await anyio.sleep(_SILENCE_SECONDS)
     if beat.exists():
         case.fail("nothing runs any more", "the command still writes `beat`")
 
 
+@SUITE.checks_options
+def _claimed(trial: Trial) -> Collection[str]:
+    given = trial.option("confines") or ()
+    claimed = [given] if isinstance(given, str) else given
+    if not isinstance(claimed, Collection) or not all(it in _CONFINABLE for it in claimed):
+        raise ConfigError(f"confines takes some of {_CONFINABLE}, not {show(claimed)}.")
+    return claimed
+
+
 def _not_stopped(case: Case, what: str, evidence: str) -> None:
     """End a case whose plainest attempt succeeded: it fails only if the ability was claimed."""
-    claimed = option(case, "confines") or ()
-    claimed = [claimed] if isinstance(claimed, str) else claimed
-    if not set(claimed) <= set(_CONFINABLE):
-        raise ConfigError(f"confines takes some of {_CONFINABLE}, not {show(claimed)}.")
-    if what in claimed:
+    if what in _claimed(case.trial):
         case.fail(f"it confines {what}", evidence)
     case.not_offered(evidence)
 

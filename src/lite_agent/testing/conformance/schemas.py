@@ -21,9 +21,10 @@ def strangers_in(data: object) -> Iterator[object]:
     elif isinstance(data, list | tuple):
         for item in data:
             yield from strangers_in(item)
-    elif not isinstance(data, str | int | None) and not (
-        isinstance(data, float) and isfinite(data)
-    ):
+    elif isinstance(data, float):
+        if not isfinite(data):
+            yield data
+    elif not isinstance(data, str | int | None):
         yield data
 
 
@@ -66,16 +67,17 @@ def _own_faults(node: Mapping[str, Any], root: object) -> Iterator[str]:
             if name not in node["properties"]:
                 yield f"{name!r} is required, but is no property"
     reference = str(node.get("$ref", ""))
-    if reference.startswith("#/") and not _resolves(reference, root):
+    if reference.startswith("#/") and referent(reference, root) is None:
         yield f"{reference!r} points at nothing"
 
 
-def _resolves(reference: str, node: object) -> bool:
+def referent(reference: str, root: object) -> object:
+    """What a `$ref` such as "#/$defs/Place" points at; None if there is no such thing."""
+    node = root
     for step in unquote(reference).split("/")[1:]:
         if isinstance(node, list | tuple):
             node = {str(at): item for at, item in enumerate(node)}
-        name = step.replace("~1", "/").replace("~0", "~")
-        if not isinstance(node, Mapping) or name not in node:
-            return False
-        node = node[name]
-    return True
+        if not isinstance(node, Mapping):
+            return None
+        node = node.get(step.replace("~1", "/").replace("~0", "~"))
+    return node

@@ -1,17 +1,14 @@
-"""Real runs for a strategy to be tried in, and the rules that several roles share."""
+"""Real runs for a strategy to be tried in, and the rule on closing that most roles share."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import anyio
-from anyio.lowlevel import checkpoint
-
 from lite_agent.agent import Agent
-from lite_agent.core import Event, ToolCall, ToolContext, Traits
+from lite_agent.core import Answer, Event, Pending, ToolCall, ToolContext, Traits
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.fake import FakeProvider
@@ -27,7 +24,6 @@ AWKWARD_ARGUMENTS: Mapping[str, Any] = {
     "number": -1.5,
     "nested": {"list": [1, [2], {"three": 3}], "none": {}},
 }
-_TURNS_BEFORE_A_CANCEL = (10, 40)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +54,6 @@ class Pulse:
         self._case.progress(self._case.waiting[0])
 
 
-def option(case: Case, name: str) -> Any:
-    """A suite's option, or else the factory's attribute, which the command line can reach."""
-    return case.options.get(name, getattr(case.trial.factory, name, None))
-
-
 def method(case: Case, strategy: object, name: str) -> Callable[..., Any]:
     """A method that the role needs."""
     found: Callable[..., Any] | None = getattr(strategy, name, None)
@@ -76,6 +67,14 @@ async def awaited(case: Case, value: object, name: str) -> Any:
     if not inspect.isawaitable(value):
         case.fail(f"`{name}` is an `async def`", f"without `await`, it gave {show(value)}")
     return await value
+
+
+def granted(waiting: Sequence[Pending]) -> dict[str, Any]:
+    """Decisions that approve each call, and give each question its first option, or a yes."""
+    return {
+        it.id: True if it.kind == "approval" else Answer(it.options[0] if it.options else "Yes.")
+        for it in waiting
+    }
 
 
 async def at_gate(
@@ -101,80 +100,10 @@ async def at_gate(
         middleware=[Pulse(case), Gate()],
         checkpointer=MemoryCheckpointer(),
     )
-    result = await agent.send("Go on.", deps=option(case, "deps"))
+    result = await agent.send("Go on.", deps=case.trial.option("deps"))
     if len(done) < len(calls):
         case.skip(f"the run ended as {result.stop_reason!r} before each call was tried")
     return [done[it.id] for it in numbered]
-
-
-class _Overheard:
-    """Awaits something, and notes whether the scope's cancellation was raised inside it."""
-
-    def __init__(self, awaitable: Awaitable[object], scope: anyio.CancelScope) -> None:
-        self.was_cancelled = False
-        self._awaitable, self._scope = awaitable, scope
-
-    def __await__(self) -> Generator[Any, Any, object]:
-        steps = self._awaitable.__await__()
-        resume: Callable[[Any], Any] = steps.send
-        given: Any = None
-        while True:
-            try:
-                request = resume(given)
-            except StopIteration as end:
-                return end.value
-            try:
-                resume, given = steps.send, (yield request)
-            except BaseException as error:
-                resume, given = steps.throw, error
-            raised = getattr(given, "error", given)  # trio sends it in a box
-            if self._scope.cancel_called and isinstance(raised, anyio.get_cancelled_exc_class()):
-                self.was_cancelled = True
-
-
-@dataclass(frozen=True, slots=True)
-class Cancel:
-    """What came of cancelling. It is `too_late` if the work was over by then."""
-
-    too_late: bool = False
-    swallowed: str | None = None
-
-
-async def cancel_midway(awaitable: Awaitable[object], turns: int) -> Cancel:
-    """Cancel some work after so many turns of the event loop."""
-    scope, outcome = anyio.CancelScope(), None
-    work = _Overheard(awaitable, scope)
-
-    async def cancel() -> None:
-        for _ in range(turns):
-            await checkpoint()
-        scope.cancel()
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(cancel)
-        with scope:
-            try:
-                outcome = f"it returned {show(await work)}"
-            except Exception as error:
-                outcome = f"it raised {show(error)}"
-    if outcome is not None and not work.was_cancelled:
-        return Cancel(too_late=True)
-    return Cancel(swallowed=outcome)
-
-
-async def check_cancel(case: Case, attempt: Callable[[int], Awaitable[Cancel]]) -> None:
-    """Fail if each attempt swallows its cancellation. Once may be a tie with the work's own end."""
-    for turns in _TURNS_BEFORE_A_CANCEL:
-        case.step("# the same, cancelled while it waits")
-        cancel = await attempt(turns)
-        if cancel.too_late:
-            case.not_offered("it ended before it could be cancelled")
-        if cancel.swallowed is None:
-            return
-    case.fail("the cancellation comes out", str(cancel.swallowed))
-
-
-CANCEL_HINT = "Catch `Exception`, not `BaseException`; raise a cancellation again after clean-up."
 
 
 def add_close_rule(

@@ -9,7 +9,6 @@ from typing import Any
 
 from lite_agent.agent import Agent
 from lite_agent.core import (
-    Answer,
     ConfigError,
     Pending,
     ToolCall,
@@ -22,18 +21,15 @@ from lite_agent.core import (
 )
 from lite_agent.core.toolbox import is_tool
 from lite_agent.strategies import MemoryCheckpointer, tool
-from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.schemas import faults_of, strangers_in
-from lite_agent.testing.conformance.staging import (
+from lite_agent.testing.conformance.cancelling import (
     CANCEL_HINT,
     Cancel,
-    Pulse,
-    add_close_rule,
-    awaited,
     cancel_midway,
     check_cancel,
-    option,
 )
+from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
+from lite_agent.testing.conformance.schemas import faults_of, strangers_in
+from lite_agent.testing.conformance.staging import Pulse, add_close_rule, awaited, granted
 from lite_agent.testing.fake import FakeProvider
 
 SUITE = Suite(
@@ -56,12 +52,18 @@ async def _make(case: Case) -> Any:
     return tool(made) if inspect.isroutine(made) else made
 
 
-def _samples(case: Case, *, needed: bool = True) -> Sequence[Arguments]:
-    samples = option(case, "sample_arguments")
-    samples = [samples] if isinstance(samples, Mapping) else samples or []
+@SUITE.checks_options
+def _samples_if_any(trial: Trial) -> Sequence[Arguments]:
+    given = trial.option("sample_arguments")
+    samples = [given] if isinstance(given, Mapping) else given or []
     if not isinstance(samples, list | tuple) or not all(isinstance(it, Mapping) for it in samples):
         raise ConfigError(f"sample_arguments takes a list of dicts, not {show(samples)}.")
-    if needed and not samples:
+    return samples
+
+
+def _samples(case: Case) -> Sequence[Arguments]:
+    samples = _samples_if_any(case.trial)
+    if not samples:
         case.skip("it needs sample_arguments, as running a tool has effects")
     return samples
 
@@ -84,7 +86,8 @@ class _Watched:
         try:
             return await (self._watch(running(), arguments) if self._watch else running())
         except Exception as error:
-            self.error = self.error or (None if isinstance(error, ToolError) else error)
+            if self.error is None and not isinstance(error, ToolError):
+                self.error = error
             raise
 
 
@@ -99,14 +102,11 @@ async def _run(
         middleware=[Pulse(case)],
         checkpointer=MemoryCheckpointer(),
     )
-    deps = option(case, "deps")
+    deps = case.trial.option("deps")
     result = await agent.send("Go on.", session_id="s", deps=deps)
     for _ in range(_WAITS_ANSWERED):
         if result.pending and not watched.error:
-            decisions: dict[str, Any] = {
-                it.id: it.kind == "approval" or Answer(next(iter(it.options), "Yes."))
-                for it in result.pending
-            }
+            decisions = granted(result.pending)
             case.step(f"await agent.send(decisions={show(decisions)})")
             result = await agent.send(session_id="s", decisions=decisions, deps=deps)
     if watched.error:
@@ -117,7 +117,8 @@ async def _run(
 
 
 async def _run_each(case: Case, watch: Watch | None = None, tool: Any = None) -> list[ToolResult]:
-    samples, tool = _samples(case), tool or await _make(case)
+    samples = _samples(case)
+    tool = await _make(case) if tool is None else tool
     return [(await _run(case, tool, [it], watch))[0] for it in samples]
 
 
@@ -208,7 +209,7 @@ async def _validate(case: Case) -> None:
     names = list(tool.schema.get("properties", ()))
     odd: list[Any] = [None, "", "text", 1, -1.5, True, [], ["text"], {"a": {}}]
     trials = [{}, {"unheard_of": 1}, *(dict.fromkeys(names, it) for it in odd)]
-    for sample in _samples(case, needed=False):
+    for sample in _samples_if_any(case.trial):
         trials += [{**sample}, *({**sample, name: it} for name in names for it in odd)]
     for arguments in trials:
         case.steps.clear()
@@ -247,20 +248,24 @@ async def _execute(case: Case) -> None:
 
 @SUITE.rule(
     "execute.unchanged",
-    "`execute` does not change its arguments.",
+    "`execute` does not change its arguments; if it is idempotent, nor what is inside them.",
     hint="A second attempt gets the same mapping. Read it with `get`, not `pop`.",
 )
 async def _unchanged(case: Case) -> None:
+    tool = await _make(case)
+
     async def check(running: Awaitable[object], arguments: Arguments) -> object:
-        before, shown = dict(arguments), jsonable(arguments, repr)
+        before, content = dict(arguments), jsonable(arguments, repr)
         value = await running
-        if before.keys() != arguments.keys() or any(
-            before[it] is not arguments[it] for it in before
-        ):
-            case.fail(f"the arguments afterwards: {show(shown)}", show(arguments))
+        is_same = before.keys() == arguments.keys() and all(
+            before[name] is arguments[name] for name in before
+        )
+        # Only an idempotent tool gets a second attempt, so another may work on a list in place.
+        if not is_same or (tool.traits.idempotent and jsonable(arguments, repr) != content):
+            case.fail(f"the arguments afterwards: {show(content)}", show(arguments))
         return value
 
-    await _run_each(case, check)
+    await _run_each(case, check, tool)
 
 
 @SUITE.rule(
@@ -296,7 +301,8 @@ async def _idempotent_tool(case: Case) -> Any:
 async def _idempotent(case: Case) -> None:
     tool = await _idempotent_tool(case)
     for sample in _samples(case):
-        (first,), (second,) = await _run(case, tool, [sample]), await _run(case, tool, [sample])
+        [first] = await _run(case, tool, [sample])
+        [second] = await _run(case, tool, [sample])
         if second.is_error and not first.is_error:
             case.fail(f"success, as at first: {show(first.text)}", f"the error {show(second.text)}")
 
@@ -335,7 +341,7 @@ async def _cancel(case: Case) -> None:
 
 
 async def _use(case: Case, tool: Any) -> None:
-    if samples := _samples(case, needed=False):
+    if samples := _samples_if_any(case.trial):
         await _run(case, tool, samples[:1])
 
 

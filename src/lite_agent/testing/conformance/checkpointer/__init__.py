@@ -1,8 +1,6 @@
 """The checkpointer's suite. Importing a module adds its rules, so this is their order."""
 
 # isort: skip_file
-from lite_agent.testing.conformance.checkpointer.storage import SUITE
+from lite_agent.testing.conformance.checkpointer.storage import SUITE as SUITE
 from lite_agent.testing.conformance.checkpointer import logs, ids, listing, sharing, races  # noqa: F401
 from lite_agent.testing.conformance.checkpointer import locks, leases, model, durable  # noqa: F401
-
-__all__ = ["SUITE"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle, islice
 
 import anyio
@@ -27,11 +28,13 @@ from lite_agent.testing.conformance.checkpointer.worker import Place
 from lite_agent.testing.conformance.kit import Case
 
 _PLACES = 40
+_FEWEST_TRIES = 12
 _SECONDS = 60.0
 """After this long, a very slow backend is spared the places that are left."""
 
 
 async def _with_other(case: Case) -> tuple[Handle, Other]:
+    """A checkpointer here, and another process on its storage."""
     a = await one(case)
     await a.append("first", [b"{}"], 0)  # so that only one process sets the storage up
     p = await Other(a.storage, "p").start()
@@ -39,16 +42,23 @@ async def _with_other(case: Case) -> tuple[Handle, Other]:
     return a, p
 
 
+async def _shared_session(a: Handle, p: Other, entries: list[bytes]) -> str:
+    """A new session with these entries, which the other process has looked at."""
+    session_id = await a.new_session(entries)
+    await p.call("head", session_id)
+    return session_id
+
+
 def _places(case: Case, passed: list[Place]) -> Iterator[Place | None]:
     """Each line's first, second and last visit; evenly fewer if those are many."""
-    last = {place[:2]: place for place in passed}
-    chosen = [place for place in passed if place[2] < 2 or last[place[:2]] == place]
+    last_visits = {(place.file, place.line): place for place in passed}
+    chosen = [it for it in passed if it.visits < 2 or it == last_visits[it.file, it.line]]
     if len(chosen) > _PLACES:
         offset = case.random.random()
         chosen = [chosen[int((n + offset) * len(chosen) / _PLACES)] for n in range(_PLACES)]
     case.random.shuffle(chosen)
     deadline = anyio.current_time() + _SECONDS
-    for place in islice(cycle(chosen or [None]), max(len(chosen), 12)):
+    for place in islice(cycle(chosen or [None]), max(len(chosen), _FEWEST_TRIES)):
         if anyio.current_time() < deadline:
             yield place
 
@@ -61,7 +71,8 @@ def _places(case: Case, passed: list[Place]) -> Iterator[Place | None]:
     durable=True,
 )
 async def _shared(case: Case) -> None:
-    (a, p), log = await _with_other(case), numbered(1, 3)
+    a, p = await _with_other(case)
+    log = numbered(1, 3)
     await a.append("s", log[:1], 0)
     await a.expect_log("s", log[:1])
     await a.expect_listed(["first", "s"])
@@ -114,17 +125,9 @@ async def _race(case: Case) -> None:
     patience = min(0.03 + 2 * (anyio.current_time() - started), 0.25)
     ours, theirs = numbered(1, 2, "p"), numbered(1, 3, "q")
     for before in ([], numbered(1, 1)):
-
-        async def new_session(before: list[bytes] = before) -> str:
-            a.storage.start_over()
-            session_id = f"s{len(a.storage.written)}"
-            if before:
-                await a.append(session_id, before, 0)
-            return session_id
-
-        passed = await p.call("traced_append", await new_session(), ours, len(before))
+        passed = await p.call("traced_append", await a.new_session(before), ours, len(before))
         for place in _places(case, passed):
-            session_id = await new_session()
+            session_id = await a.new_session(before)
             await p.begin("traced_append", session_id, ours, len(before), stop_at=place)
             p_did, q_did = (await p.receive())[0], None
             await q.begin("append", session_id, theirs, len(before))
@@ -145,7 +148,8 @@ async def _race(case: Case) -> None:
     durable=True,
 )
 async def _acknowledged(case: Case) -> None:
-    (a, p), log = await _with_other(case), numbered(1, 4)
+    a, p = await _with_other(case)
+    log = numbered(1, 4)
     for start, end in ((0, 1), (1, 4)):
         for head in range(start, end):
             await p.call("append", "s", [log[head]], head)
@@ -166,14 +170,9 @@ async def _acknowledged(case: Case) -> None:
     durable=True,
 )
 async def _killed(case: Case) -> None:
-    (a, p), before = await _with_other(case), numbered(1, 1)
-
-    async def new_session() -> str:
-        a.storage.start_over()
-        session_id = f"s{len(a.storage.written)}"
-        await a.append(session_id, before, 0)
-        await p.call("head", session_id)
-        return session_id
+    a, p = await _with_other(case)
+    before = numbered(1, 1)
+    new_session = partial(_shared_session, a, p, before)
 
     async def kill_at(place: Place | None, batch: list[bytes]) -> None:
         session_id = await new_session()
@@ -203,15 +202,9 @@ async def _killed(case: Case) -> None:
     durable=True,
 )
 async def _deleting(case: Case) -> None:
-    (a, p), old, new = await _with_other(case), numbered(1, 3, "old"), numbered(1, 1, "new")
-
-    async def new_session() -> str:
-        a.storage.start_over()
-        session_id = f"s{len(a.storage.written)}"
-        await a.append(session_id, old, 0)
-        await p.call("head", session_id)
-        return session_id
-
+    a, p = await _with_other(case)
+    old, new = numbered(1, 3, "old"), numbered(1, 1, "new")
+    new_session = partial(_shared_session, a, p, old)
     for place in _places(case, await p.call("traced_delete", await new_session())):
         session_id = await new_session()
         await p.begin("traced_delete", session_id, stop_at=place)

@@ -23,8 +23,9 @@ async def _kept_apart(a: Handle, ids: Sequence[str]) -> None:
     await a.expect_listed(ids)
     for index, session_id in enumerate(ids):
         await a.delete(session_id)
-        await a.expect_listed(ids[index + 1 :])
-        for other in ids[index + 1 :] if index == 0 else ids[-1:][: len(ids) - index - 1]:
+        left = ids[index + 1 :]
+        await a.expect_listed(left)
+        for other in left if index == 0 else left[-1:]:  # to read all each time is quadratic
             await a.expect_log(other, logs[other])
 
 

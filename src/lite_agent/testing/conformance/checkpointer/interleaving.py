@@ -7,13 +7,14 @@ import sys
 import sysconfig
 import threading
 import time
-import types
-from collections.abc import Awaitable, Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 import anyio
+
+from lite_agent.testing.conformance.cancelling import watched
+from lite_agent.testing.conformance.kit.case import Cancelling
 
 _LIBRARIES = tuple(sysconfig.get_path(it) for it in ("stdlib", "purelib", "platlib"))
 _KIT = __name__.rsplit(".", 2)[0]
@@ -55,10 +56,9 @@ def slowed_threads(checkpointer: object) -> Iterator[None]:
         until = 0
 
 
-async def cancelled(job: Callable[[], Awaitable[object]], at: float, *, natively: bool) -> bool:
+async def cancelled(job: Callable[[], Awaitable[object]], at: float, way: Cancelling) -> bool:
     """Cancel a job at its await number `at`, if that is an int, or else after so many seconds.
 
-    `natively` is by `Task.cancel`, which strikes once; a cancel scope strikes at every await.
     Returns whether the job lasted until then.
     """
     cancel: Callable[[], object]
@@ -75,8 +75,8 @@ async def cancelled(job: Callable[[], Awaitable[object]], at: float, *, natively
         if isinstance(at, int) and waits == at:
             strike()
 
-    async def watched() -> None:
-        await _watching(job(), on_wait)
+    async def work() -> None:
+        await watched(job(), on_wait=on_wait)
 
     async def timer() -> None:
         await anyio.sleep(at)
@@ -85,8 +85,8 @@ async def cancelled(job: Callable[[], Awaitable[object]], at: float, *, natively
     async with anyio.create_task_group() as tasks:
         if isinstance(at, float):
             tasks.start_soon(timer)
-        if natively:
-            task = asyncio.ensure_future(watched())
+        if way == "task":
+            task = asyncio.ensure_future(work())
             cancel = task.cancel
             await asyncio.wait([task])
             if not task.cancelled():
@@ -94,25 +94,6 @@ async def cancelled(job: Callable[[], Awaitable[object]], at: float, *, natively
         else:
             with anyio.CancelScope() as scope:
                 cancel = scope.cancel
-                await watched()
+                await work()
         tasks.cancel_scope.cancel()
     return struck
-
-
-@types.coroutine
-def _watching(
-    awaitable: Awaitable[object], on_wait: Callable[[], None]
-) -> Generator[Any, Any, None]:
-    steps = awaitable.__await__()
-    try:
-        waiting_for = next(steps)
-        while True:
-            on_wait()
-            try:
-                answer = yield waiting_for
-            except BaseException as error:
-                waiting_for = steps.throw(error)
-            else:
-                waiting_for = steps.send(answer)
-    except StopIteration:
-        return

@@ -75,10 +75,9 @@ async def with_leases(case: Case, attempt: Callable[[Leases], Awaitable[None]]) 
         case.fail("`release` and a positive `lease_seconds`, or the kernel takes no lease", actual)
     await a.expect_head("s", 0)
     await b.expect_head("s", 0)
-    for number in range(4):
-        a.storage.start_over()
+    for _ in range(4):
         with suppress(_TooSlow):
-            await attempt(Leases(a, b, f"s{number}"))
+            await attempt(Leases(a, b, await a.new_session()))
             return
     case.skip("the calls took too long for a lease this short")
 

@@ -150,7 +150,8 @@ async def _released(case: Case) -> None:
     "append to a held session to steer or abort its run. `delete` must not remove the lock.",
 )
 async def _scope(case: Case) -> None:
-    (a, b), log = await lockers(case), numbered(1, 2)
+    a, b = await lockers(case)
+    log = numbered(1, 2)
     async with _held(a, "a/b"):
         for rival, other in ((a, "t"), (b, "t"), (b, "A/b"), (b, "a_b"), (b, "a"), (b, "a/b1")):
             await expect_freed(rival, other, within=0)

@@ -113,7 +113,8 @@ class Search:
             set_hypothesis_home_dir(None)
         self._shrink()
         if self._found:
-            _, self.case.steps[:], error = self._found
+            _, steps, error = self._found
+            self.case.steps[:] = steps
             raise error
 
     def fails(self, model: _Model, calls: list[_Call]) -> bool:

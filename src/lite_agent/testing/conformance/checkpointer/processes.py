@@ -105,7 +105,8 @@ class Other:
         """On a busy machine, a process that does not answer may not have had its turn yet."""
         with suppress(OSError):
             stats = (it.read_text() for it in Path(f"/proc/{self._pid}/task").glob("*/stat"))
-            return any(stat.rpartition(") ")[2][0] in "RD" for stat in stats)
+            states = (stat.rpartition(") ")[2][0] for stat in stats)
+            return any(state in "RD" for state in states)  # runnable, or waiting for the disk
         return False
 
     async def result(self) -> Any:
@@ -122,15 +123,15 @@ class Other:
         name, shown = method.removeprefix("traced_"), ", ".join(map(show, arguments))
         note = f"process {self._label}"
         if stop_at:
-            note += f", stopped before {Path(stop_at[0]).name}:{stop_at[1]}"
-            note += f" (visit {stop_at[2] + 1})" if stop_at[2] else ""
+            note += f", stopped before {Path(stop_at.file).name}:{stop_at.line}"
+            note += f" (visit {stop_at.visits + 1})" if stop_at.visits else ""
         self._case.step(f"await {self._label}.{name}({shown})  # {note}", kind=name)
         if name == "append":
             self._storage.written.add(arguments[0])
         await self.send(
             (name, arguments) if name == method else ("traced", (name, stop_at, *arguments))
         )
-        await self.receive()
+        await self.receive()  # "started"
 
     async def call(self, method: str, *arguments: object) -> Any:
         """Make a call."""

@@ -19,15 +19,15 @@ from lite_agent.testing.conformance.checkpointer.storage import (
     two,
 )
 from lite_agent.testing.conformance.kit import Case
+from lite_agent.testing.conformance.kit.case import Cancelling
 
 _AWAITS = [*range(1, 13), *(2**power for power in range(4, 12))]
 
 
 async def _race(case: Case, writers: list[Handle]) -> None:
     with slowed_threads(writers[0].raw):
-        for number in range(4):
-            writers[0].storage.start_over()
-            session_id, log = f"s{number}", list[bytes]()
+        for _ in range(4):
+            session_id, log = await writers[0].new_session(), list[bytes]()
             for _ in range(2):
                 batches = [numbered(1, 2 + n % 2, f"w{n}") for n in range(len(writers))]
                 case.step("# these at once:")
@@ -91,7 +91,8 @@ async def _sessions(case: Case) -> None:
     hint="Write the batch in one transaction, or move the head last and read only up to it.",
 )
 async def _reader(case: Case) -> None:
-    (a, b), log, writing = await two(case), numbered(1, 7), True
+    a, b = await two(case)
+    log, writing = numbered(1, 7), True
 
     async def write(session_id: str) -> None:
         nonlocal writing
@@ -110,10 +111,8 @@ async def _reader(case: Case) -> None:
                 return
             await checkpoint()
 
-    for number, reader in enumerate([a, b] * 2):
-        a.storage.start_over()
-        session_id, writing = f"s{number}", True
-        await a.append(session_id, log[:1], 0)
+    for reader in (a, b, a, b):
+        session_id, writing = await a.new_session(log[:1]), True
         case.step(f"# while {reader.label} calls head and read again and again:")
         await together([partial(write, session_id), partial(watch, reader, session_id)])
 
@@ -126,10 +125,8 @@ async def _reader(case: Case) -> None:
 async def _delete(case: Case) -> None:
     a, b = await two(case)
     with slowed_threads(a.raw):
-        for number, (deleter, order) in enumerate([(a, 1), (a, -1), (b, 1), (b, -1)]):
-            a.storage.start_over()
-            session_id = f"s{number}"
-            await a.append(session_id, numbered(1, 2), 0)
+        for deleter, order in ((a, 1), (a, -1), (b, 1), (b, -1)):
+            session_id = await a.new_session(numbered(1, 2))
             case.step("# these at once:")
             jobs: list[partial[Any]] = [
                 partial(a.attempt, session_id, numbered(3, 4), 2),
@@ -171,10 +168,10 @@ async def _on_the_heels(
     hint="Return `expected_head + len(entries)`: a head that is read afterwards may be another's.",
 )
 async def _following(case: Case) -> None:
-    (a, b), log = await two(case), numbered(1, 4)
-    for number, follower in enumerate([a, b]):
-        a.storage.start_over()
-        session_id = f"s{number}"
+    a, b = await two(case)
+    log = numbered(1, 4)
+    for follower in (a, b):
+        session_id = await a.new_session()
         first = partial(a.append, session_id, log[:2], 0)
         await _on_the_heels(first, follower, session_id, log[2:], 2)
         await a.expect_log(session_id, log)
@@ -186,11 +183,10 @@ async def _following(case: Case) -> None:
     hint="Remove the entries, the head and the place in the list in one step.",
 )
 async def _recreated(case: Case) -> None:
-    (a, b), new = await two(case), numbered(1, 2, "new")
-    for number, follower in enumerate([a, b]):
-        a.storage.start_over()
-        session_id = f"s{number}"
-        await a.append(session_id, numbered(1, 3, "old"), 0)
+    a, b = await two(case)
+    new = numbered(1, 2, "new")
+    for follower in (a, b):
+        session_id = await a.new_session(numbered(1, 3, "old"))
         await _on_the_heels(partial(a.delete, session_id), follower, session_id, new, 0)
         await a.expect_log(session_id, new)
         await a.expect_listed([session_id], session_id)
@@ -209,13 +205,12 @@ async def _cancelled(case: Case) -> None:
     await a.append("warm", short, 1)
     usual = anyio.current_time() - started
 
-    async def cut(batch: list[bytes], at: float, natively: bool) -> bool:
-        a.storage.start_over()
-        session_id, before = f"s{len(a.storage.written)}", numbered(1, 1)
-        await a.append(session_id, before, 0)
+    async def cut(batch: list[bytes], at: float, way: Cancelling) -> bool:
+        before = numbered(1, 1)
+        session_id = await a.new_session(before)
         when = f"at its await number {at}" if isinstance(at, int) else f"after {at:.4f} s"
-        case.step(f"# cancelled {when}, by {'Task.cancel' if natively else 'a cancel scope'}:")
-        struck = await cancelled(partial(a.append, session_id, batch, 1), at, natively=natively)
+        case.step(f"# cancelled {when}, by {'Task.cancel' if way == 'task' else 'a cancel scope'}:")
+        struck = await cancelled(partial(a.append, session_id, batch, 1), at, way)
         log = await a.expect_whole_or_absent(session_id, before, batch)
         if not struck:
             case.equal(len(log), len(batch) + 2, "the head, as the append was not cancelled")
@@ -223,12 +218,12 @@ async def _cancelled(case: Case) -> None:
         await a.expect_ends(session_id, log)
         return struck
 
-    for natively in (False, True) if case.trial.backend == "asyncio" else (False,):
+    for way in case.trial.ways_to_cancel:
         for at in _AWAITS:
-            if not await cut(short, at, natively):
+            if not await cut(short, at, way):
                 break
         for share in (0.3, 0.6):
-            await cut(short, usual * share, natively)
+            await cut(short, usual * share, way)
     for at in (2, 3, 4, 6, 12, 150):
-        if not await cut(numbered(2, 600), at, False):
+        if not await cut(numbered(2, 600), at, "scope"):
             break

@@ -15,7 +15,8 @@ from lite_agent.testing.fake import FakeProvider, call
     "have the factory open the same storage for the same name.",
 )
 async def _visible(case: Case) -> None:
-    (a, b), log = await two(case), numbered(1, 4)
+    a, b = await two(case)
+    log = numbered(1, 4)
     await b.expect_log("s", [])
     await b.expect_listed([])
     for head, (writer, reader) in enumerate([(a, b), (a, b), (b, a), (a, b)]):
@@ -36,7 +37,8 @@ async def _visible(case: Case) -> None:
     hint="Do not remember heads: read the head in the transaction that writes.",
 )
 async def _conflict(case: Case) -> None:
-    (a, b), log = await two(case), numbered(1, 4)
+    a, b = await two(case)
+    log = numbered(1, 4)
     await a.append("s", log[:1], 0)
     await b.append("s", log[1:2], 1)
     await a.conflict("s", [b'"stale"'], 1)
@@ -75,7 +77,8 @@ async def _delete(case: Case) -> None:
     hint="Create tables and files only if they are missing. `aclose` ends connections, not data.",
 )
 async def _reopen(case: Case) -> None:
-    (a, b), log = await two(case), numbered(1, 3)
+    a, b = await two(case)
+    log = numbered(1, 3)
     await a.append("s", log[:2], 0)
     if a.raw is not b.raw:  # one that is handed out again need not work once it is closed
         case.step("await a.aclose()  # if it has one")

@@ -6,13 +6,13 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import Any, TypeVar
 
 import anyio
 
 from lite_agent.core import ConflictError, SessionInfo
-from lite_agent.testing.conformance.kit import Case, Ended, Suite, show
+from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.conformance.kit.running import describe
 
 T = TypeVar("T")
@@ -65,6 +65,7 @@ class Storage:
         self.name = f"conformance_{os.urandom(6).hex()}"
         self.written: set[str] = set()
         self.handles: list[Handle] = []
+        self.unused_ids = (f"s{number}" for number in count())
         self._opening: list[str] = []
 
     async def open(self) -> Handle:
@@ -132,6 +133,14 @@ class Handle:
         self.case.progress(method)
         return result
 
+    async def new_session(self, entries: Sequence[bytes] = ()) -> str:
+        """Begin the reproduction anew, with a session that nothing has touched. Gives its id."""
+        self.storage.start_over()
+        session_id = next(self.storage.unused_ids)
+        if entries:
+            await self.append(session_id, entries, 0)
+        return session_id
+
     async def append(self, session_id: str, entries: Sequence[bytes], head: int) -> None:
         """Append at the right head."""
         if not await self.attempt(session_id, entries, head):
@@ -198,9 +207,8 @@ class Handle:
         due = log[after : after + max(len(page), 1)]
         for number, (found, wanted) in enumerate(zip_longest(page, due), after + 1):
             if found != wanted:
-                expected = f"no entry {number}" if wanted is None else f"entry {number}: "
                 self.case.fail(
-                    expected if wanted is None else expected + show(wanted),
+                    f"no entry {number}" if wanted is None else f"entry {number}: {show(wanted)}",
                     "an empty page" if found is None else show(found),
                 )
         return len(page)
@@ -250,4 +258,4 @@ class Handle:
 
     def _same_number(self, actual: object, expected: int, what: str) -> None:
         if type(actual) is bool or not isinstance(actual, int) or actual != expected:
-            raise Ended("fail", f"{what}: {expected}", show(actual))
+            self.case.fail(f"{what}: {expected}", show(actual))

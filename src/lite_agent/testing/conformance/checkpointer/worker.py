@@ -2,6 +2,10 @@
 
 It loads the factory once, and forks a server for each that is killed, which saves the imports.
 A server can stop before any line of the backend's own code, to be overtaken or killed there.
+
+The kit sends a recipe for the factory, and then a storage's name for each server; a server is sent
+`(method, arguments)`. Each answer is `(kind, value)`. A call gives "started", perhaps "stopped"
+(and waits for any message), and then "result", "conflict" or "error". "died" is a server's end.
 """
 
 from __future__ import annotations
@@ -18,7 +22,7 @@ from contextlib import AsyncExitStack
 from importlib import import_module
 from operator import attrgetter
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -26,10 +30,15 @@ from lite_agent.core import ConflictError
 from lite_agent.testing.conformance.checkpointer.interleaving import own_code
 from lite_agent.testing.conformance.kit.running import describe
 
-Place = tuple[str, int, int]
-"""A file, a line, and how often the call had come to that line before."""
-
 _LISTS = ("read", "sessions")
+
+
+class Place(NamedTuple):
+    """A line of the backend's code, and how often the call had come to it before."""
+
+    file: str
+    line: int
+    visits: int
 
 
 class _Channel:
@@ -49,7 +58,10 @@ class _Channel:
     def _exactly(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
-            data += os.read(self._input, size - len(data)) or os._exit(0)
+            piece = os.read(self._input, size - len(data))
+            if not piece:  # the kit has ended
+                os._exit(0)
+            data += piece
         return data
 
 
@@ -114,7 +126,7 @@ class _Server:
         if event == "line":
             line = (frame.f_code.co_filename, frame.f_lineno)
             visits = self._visits[line] = self._visits.get(line, -1) + 1
-            place = (*line, visits)
+            place = Place(*line, visits)
             passed.append(place)
             if place == self._stop_at:
                 self._stop(passed)

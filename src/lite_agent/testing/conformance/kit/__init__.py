@@ -19,10 +19,12 @@ it is imported on first use. Then `python scripts/conformance_rules.py` rewrites
 The rule's id is `policy.verdict.type`, and never changes. A case that returns has passed. Any
 exception fails it; `case.not_offered(why)` and `case.skip(why)` end it otherwise. Each case has a
 thread and an event loop of its own, and `timeout` seconds from each `step` to the next. Keyword
-arguments that the entrances do not know reach it as `case.options`, if the suite declares them.
+arguments that the entrances do not know reach it as `case.options`, if the suite declares them;
+the function under `@SUITE.checks_options` refuses bad ones before any rule is run.
 """
 
-from lite_agent.testing.conformance.kit.case import Case, Ended, show
-from lite_agent.testing.conformance.kit.suite import Rule, Suite
-
-__all__ = ["Case", "Ended", "Rule", "Suite", "show"]
+from lite_agent.testing.conformance.kit.case import Case as Case
+from lite_agent.testing.conformance.kit.case import Ended as Ended
+from lite_agent.testing.conformance.kit.case import Trial as Trial
+from lite_agent.testing.conformance.kit.case import show as show
+from lite_agent.testing.conformance.kit.suite import Suite as Suite

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, NoReturn
 
 Outcome = Literal["pass", "fail", "not offered", "skipped"]
+Cancelling = Literal["scope", "task"]
 
 
 class _Short(reprlib.Repr):
@@ -43,7 +44,10 @@ class Ended(Exception):
 
 @dataclass(slots=True)
 class Trial:
-    """What all the cases of one run share. `reference` is the factory's MODULE:NAME, if known."""
+    """What all the cases of one run share. `reference` is the factory's MODULE:NAME, if known.
+
+    `has_made` is whether the factory has ever worked; `hung` has the kinds of step that timed out.
+    """
 
     factory: Callable[..., Any]
     seed: int
@@ -56,6 +60,15 @@ class Trial:
     hung: set[str] = field(default_factory=set)
     findings: dict[str, str] = field(default_factory=dict)  # what a suite looks into only once
 
+    def option(self, name: str) -> Any:
+        """A suite's option, or else the factory's attribute, which the command line can reach."""
+        return self.options.get(name, getattr(self.factory, name, None))
+
+    @property
+    def ways_to_cancel(self) -> tuple[Cancelling, ...]:
+        """A cancel scope strikes at every await. asyncio also has `Task.cancel`: only once."""
+        return ("scope", "task") if self.backend == "asyncio" else ("scope",)
+
 
 class Case:
     """One attempt at one rule. `stack` is closed when it ends, whatever the outcome."""
@@ -67,6 +80,7 @@ class Case:
         self.stack = AsyncExitStack()
         self.steps: list[str] = []
         self.waiting: tuple[str | None, float] = (None, time.monotonic())
+        """The kind of the current step, and the time from which its timeout counts."""
         self.factory_error: Exception | None = None
         self._made: list[object] = []
 

@@ -33,7 +33,8 @@ def check_conformance(
     `rules` picks some by id or glob. `timeout` is the seconds that one step of a case may take.
     Raises `ConfigError` if the suite cannot be run.
     """
-    suite, trial = suite_for(role), Trial(factory, seed, timeout, durable, backend, None, options)
+    suite = suite_for(role)
+    trial = Trial(factory, seed, timeout, durable, backend, options=options)
     results = tuple(run_rule(rule, trial) for rule in plan(suite, trial, rules))
     return Report(suite.role, seed, results)
 
@@ -52,7 +53,7 @@ def conformance_tests(
     """`check_conformance` as a pytest test for each rule. Assign it to a name like `test_mine`."""
     import pytest
 
-    trial = Trial(factory, seed, timeout, durable, backend, None, options)
+    trial = Trial(factory, seed, timeout, durable, backend, options=options)
 
     def test(rule: Rule) -> None:
         result = run_rule(rule, trial)
@@ -77,8 +78,14 @@ def plan(suite: Suite, trial: Trial, patterns: str | Sequence[str]) -> list[Rule
     for option in trial.options:
         if option not in suite.options:
             raise ConfigError(f"The {suite.role} suite has no option {option!r}.")
+    for check in suite.option_checks:
+        check(trial)
+    return _matching(suite, [patterns] if isinstance(patterns, str) else patterns or ["*"])
+
+
+def _matching(suite: Suite, patterns: Sequence[str]) -> list[Rule]:
     chosen: set[str] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns or ["*"]:
+    for pattern in patterns:
         globs = (pattern, f"{suite.role}.{pattern}")
         ids = {it.id for it in suite.rules if any(fnmatchcase(it.id, glob) for glob in globs)}
         if not ids:

@@ -32,21 +32,3 @@ def suite_for(role: str) -> Suite:
     beside = f"lite_agent.testing.conformance.{name.replace('-', '_')}"
     suite: Suite = import_module(_ELSEWHERE.get(name, beside)).SUITE
     return suite
-
-
-def rules_page() -> str:
-    """The manual's page of every rule."""
-    lines = [
-        "# Conformance rules",
-        "",
-        "What the [conformance kit](conformance.md) checks. A rule's id never changes.",
-        "`python scripts/conformance_rules.py` writes this page from the suites.",
-    ]
-    for suite in map(suite_for, ROLES):
-        lines += ["", f"## {suite.role}", "", suite.factory, ""]
-        lines += ["| Rule | What must hold | If it fails |", "| --- | --- | --- |"]
-        for rule in suite.rules:
-            sentence = rule.sentence + (" Needs `--durable`." if rule.durable else "")
-            cells = (cell.replace("|", r"\|") for cell in (f"`{rule.id}`", sentence, rule.hint))
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"

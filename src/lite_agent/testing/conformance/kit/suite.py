@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from lite_agent.testing.conformance.kit.case import Case
+from lite_agent.testing.conformance.kit.case import Case, Trial
 
+T = TypeVar("T")
 Check = Callable[[Case], Awaitable[None]]
 
 
@@ -30,6 +32,12 @@ class Suite:
     factory: str
     options: tuple[str, ...] = ()
     rules: list[Rule] = field(default_factory=list)
+    option_checks: list[Callable[[Trial], object]] = field(default_factory=list)
+
+    def checks_options(self, read: Callable[[Trial], T]) -> Callable[[Trial], T]:
+        """Have `read` called before any rule, to raise `ConfigError` for a bad option."""
+        self.option_checks.append(read)
+        return read
 
     def rule(
         self, name: str, sentence: str, *, hint: str, durable: bool = False

@@ -1,8 +1,6 @@
 """The provider's suite. Importing a module of rules adds them, so the order here is theirs."""
 
-# isort: off
-from lite_agent.testing.conformance.provider.bench import SUITE
-from lite_agent.testing.conformance.provider import replies, calls, requests, reasoning
-from lite_agent.testing.conformance.provider import streams, errors, lifetimes
-
-__all__ = ["SUITE", "calls", "errors", "lifetimes", "reasoning", "replies", "requests", "streams"]
+# isort: skip_file
+from lite_agent.testing.conformance.provider.bench import SUITE as SUITE
+from lite_agent.testing.conformance.provider import replies, calls, requests, reasoning  # noqa: F401
+from lite_agent.testing.conformance.provider import streams, errors, lifetimes  # noqa: F401

@@ -6,43 +6,27 @@ import json
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import repeat
-from types import SimpleNamespace
 from typing import Any
 
 import anyio
 
 from lite_agent.core import (
-    AssistantMessage,
-    AssistantPart,
     ConfigError,
     Delta,
-    History,
-    Message,
     ModelRequest,
     ModelResponse,
     ProviderError,
-    Text,
-    ToolCall,
-    ToolMessage,
-    Traits,
-    Usage,
-    UserMessage,
 )
-from lite_agent.testing.conformance.kit import Case, Suite
-from lite_agent.testing.conformance.kit.case import show
+from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
+from lite_agent.testing.conformance.provider.samples import (
+    asking,
+)
+from lite_agent.testing.loopback import HTTPReply
+from lite_agent.testing.reply_writer import Unsayable, Writer
 from lite_agent.testing.server import ScriptedServer
-from lite_agent.testing.server_script import (
-    Fault,
-    HTTPReply,
-    RawReply,
-    ReceivedRequest,
-    ServerItem,
-    Unsayable,
-    Writer,
-)
+from lite_agent.testing.server_script import Fault, RawReply, ReceivedRequest, ServerItem
 
 SUITE = Suite(
     "provider",
@@ -53,17 +37,16 @@ SUITE = Suite(
 Check = Callable[["Bench"], Awaitable[None]]
 
 _MOST_REQUESTS = 10_000
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "city": {"type": "string", "description": "The name of a city."},
-        "options": {
-            "type": "object",
-            "properties": {"unit": {"type": "string", "enum": ["celsius", "kelvin"]}},
-        },
-    },
-    "required": ["city"],
-}
+_MOST_DELTAS = 10_000
+
+
+@SUITE.checks_options
+def _check_options(trial: Trial) -> None:
+    render, live = trial.options.get("render"), trial.options.get("live")
+    if render is not None and not callable(render):
+        raise ConfigError(f"render takes a function, not {show(render)}.")
+    if not isinstance(live, str | None):
+        raise ConfigError(f"live takes the URL of an endpoint, not {show(live)}.")
 
 
 def rule(
@@ -94,48 +77,6 @@ def on_bench(check: Check, live: Check | None, **server: Any) -> Callable[[Case]
         await chosen(bench)
 
     return run
-
-
-def tools() -> list[Any]:
-    """New tools, made of dictionaries and lists that a careless provider can change."""
-    described = {
-        "get_weather": ("Tell the weather in a city.", deepcopy(_SCHEMA)),
-        "List-Files_2": ("List the files.", {"type": "object", "properties": {}}),
-    }
-    return [
-        SimpleNamespace(name=name, description=text, schema=schema, traits=Traits(), execute=None)
-        for name, (text, schema) in described.items()
-    ]
-
-
-def asking(*messages: str | Message, **fields: Any) -> ModelRequest:
-    """A request. It offers `tools()` unless it is told otherwise."""
-    history = [UserMessage.of(it) if isinstance(it, str) else it for it in messages or ["Hello."]]
-    return ModelRequest(messages=History(history), **{"tools": tools(), **fields})
-
-
-def weather(city: str, id: str | None = None) -> ToolCall:
-    """A call of the first of `tools()`."""
-    return ToolCall(f"call_{city}" if id is None else id, "get_weather", {"city": city})
-
-
-def answered(message: AssistantMessage) -> list[Message]:
-    """A reply as the kernel keeps it, with an id for each call, and the results of its calls."""
-    parts = [
-        replace(part, id=f"call_made_{index}", vendor_id="")
-        if isinstance(part, ToolCall) and not part.id
-        else part
-        for index, part in enumerate(message.parts)
-    ]
-    message = replace(message, parts=tuple(parts))
-    results = [call.result(f"Result {index}.") for index, call in enumerate(message.calls)]
-    return [message, ToolMessage(tuple(results))] if results else [message]
-
-
-def reply(*parts: str | AssistantPart, **fields: Any) -> ModelResponse:
-    """A response for the server to give."""
-    message = AssistantMessage(tuple(Text(it) if isinstance(it, str) else it for it in parts))
-    return ModelResponse(message, **{"usage": Usage(10, 5), **fields})
 
 
 @dataclass(slots=True)
@@ -176,6 +117,8 @@ class Bench:
             options["split"] = case.random.randrange(2**32)
         script = repeat(self._serve, _MOST_REQUESTS)
         self.server = ScriptedServer(script, render=self._render, **options)
+        self.loopback = self.server._loopback
+        """The server's connections, which only the kit has reason to watch and break."""
 
     @property
     def received(self) -> ReceivedRequest:
@@ -228,7 +171,7 @@ class Bench:
         def sink(delta: Delta) -> None:
             call.deltas.append(delta)
             call.threads.add(threading.get_ident())
-            if len(call.deltas) < _MOST_REQUESTS:  # an endless stream is no progress
+            if len(call.deltas) < _MOST_DELTAS:  # an endless stream is no progress
                 self.case.progress("complete")
 
         asked = show([*request.messages])
@@ -258,6 +201,10 @@ class Bench:
         if not isinstance(call.returned, ModelResponse):
             self.case.fail("a ModelResponse", str(call))
         return call.returned
+
+    def expect_streamed(self, call: Call, text: str) -> None:
+        """A call's text deltas, if it sent any, add up to this text."""
+        self.case.equal(call.streamed("text_delta") or text, text, "the text deltas, joined")
 
     async def ask(self, item: ServerItem, request: ModelRequest | None = None) -> ModelResponse:
         """Make a call that must succeed."""

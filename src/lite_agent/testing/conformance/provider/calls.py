@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
 from typing import Any
 
 from lite_agent.core import ProviderError, ToolCall, ToolCallDelta
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import Bench, reply, rule, weather
+from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.samples import (
+    outline,
+    reply,
+    weather,
+)
 
 _ARGUMENTS: dict[str, Any] = {
     "city": ' São "Paulo" \\ 🙂\n',
@@ -23,14 +26,6 @@ _ARGUMENTS: dict[str, Any] = {
     "long": "x" * 70_000,
 }
 _CUT = '{"path": "a.txt", "content": "half_writ'
-
-
-def outline(calls: Iterable[ToolCall]) -> list[str]:
-    """Calls without their ids, as text in which 1, 1.0 and true differ."""
-    return [
-        f"{it.name}({it.malformed or json.dumps(it.arguments, sort_keys=True, default=dict)})"
-        for it in calls
-    ]
 
 
 @rule(

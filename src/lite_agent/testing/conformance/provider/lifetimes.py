@@ -13,18 +13,15 @@ import anyio
 
 from lite_agent.agent import Agent
 from lite_agent.core import ModelResponse, ProviderError, Usage
+from lite_agent.testing.conformance.kit.case import Cancelling
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import (
-    SUITE,
-    Bench,
-    Call,
+from lite_agent.testing.conformance.provider.bench import SUITE, Bench, Call, on_bench, rule
+from lite_agent.testing.conformance.provider.samples import (
     asking,
-    on_bench,
+    outline,
     reply,
-    rule,
     weather,
 )
-from lite_agent.testing.conformance.provider.calls import outline
 from lite_agent.testing.conformance.provider.sent import text_of
 from lite_agent.testing.server_script import Fault, ReceivedRequest, ServerItem
 
@@ -140,9 +137,9 @@ async def _non_blocking(bench: Bench) -> None:
 )
 async def _cancel(bench: Bench) -> None:
     await bench.ask("Hello.")
-    for native in (False, True) if bench.case.trial.backend == "asyncio" else (False,):
-        for frames in (0, -1):
-            async with _cancelled(bench, frames, native=native) as (call, over):
+    for way in bench.case.trial.ways_to_cancel:
+        for midway in (False, True):
+            async with _cancelled(bench, way, midway=midway) as (call, over):
                 if not await bench.until(over.is_set):
                     bench.case.fail("the call ends", f"it went on for {bench.patience:g} s")
             if call.ended:
@@ -157,9 +154,9 @@ async def _cancel(bench: Bench) -> None:
     hint="Close the response in `finally`, under a shield, and leave no task reading it.",
 )
 async def _cancel_closes(bench: Bench) -> None:
-    for native in (False, True) if bench.case.trial.backend == "asyncio" else (False,):
-        async with _cancelled(bench, -1, native=native):
-            if not await bench.until(lambda: not bench.server.stalled):
+    for way in bench.case.trial.ways_to_cancel:
+        async with _cancelled(bench, way, midway=True):
+            if not await bench.until(lambda: not bench.loopback.stalled):
                 bench.case.fail("the connection closes", f"it was open after {bench.patience:g} s")
 
 
@@ -206,40 +203,44 @@ SUITE.on_trio(on_bench(_agent, live.text))
 
 @asynccontextmanager
 async def _cancelled(
-    bench: Bench, frames: int, *, native: bool
+    bench: Bench, way: Cancelling, *, midway: bool
 ) -> AsyncIterator[tuple[Call, anyio.Event]]:
-    """Cancel a call that waits on a stalled reply. The event is set when the call is over."""
+    """Cancel a call whose reply has stalled: `midway`, or before its first frame.
+
+    The event is set when the call is over.
+    """
     call, over, scope = Call(), anyio.Event(), anyio.CancelScope()
-    cancel: list[Callable[[], object]] = [scope.cancel]
+    cancel: Callable[[], object] = scope.cancel
 
     async def run() -> None:
+        nonlocal cancel
         try:
             with scope:
-                if native:
+                if way == "task":
                     task = asyncio.ensure_future(bench.call(None, call))
-                    cancel[0] = task.cancel
+                    cancel = task.cancel
                     await asyncio.wait([task])
                 else:
                     await bench.call(None, call)
         finally:
             over.set()
 
-    half = bench.bent("word " * 20, lambda whole: whole[: len(whole) // 2 if frames else 0])
+    half = bench.bent("word " * 20, lambda whole: whole[: len(whole) // 2 if midway else 0])
     bench.will(
-        Fault(half, "stall", 10**6), f"{'half a reply' if frames else 'its head'}, and stalls"
+        Fault(half, "stall", 10**6), f"{'half a reply' if midway else 'its head'}, and stalls"
     )
-    await bench.until(lambda: not bench.server.stalled)
+    await bench.until(lambda: not bench.loopback.stalled)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(run)
         try:
-            while not (bench.server.stalled or over.is_set()):
+            while not (bench.loopback.stalled or over.is_set()):
                 await anyio.sleep(0.002)
             await bench.until(lambda: call.deltas, 0.02)
             if call.ended:
                 bench.case.fail("the call waits for the rest of the reply", str(call))
-            bench.case.step("task.cancel()" if native else "scope.cancel()")
-            cancel[0]()
+            bench.case.step(f"{way}.cancel()")
+            cancel()
             yield call, over
         finally:
             bench.item = "Hello."
-            bench.server.hang_up()
+            bench.loopback.hang_up()

@@ -5,7 +5,12 @@ from __future__ import annotations
 import anyio
 
 from lite_agent.core import Message, ModelRequest, ModelResponse, ModelSettings
-from lite_agent.testing.conformance.provider.bench import Bench, Call, answered, asking, tools
+from lite_agent.testing.conformance.provider.bench import Bench, Call
+from lite_agent.testing.conformance.provider.samples import (
+    answered,
+    asking,
+    tools,
+)
 
 _BRIEF = ModelSettings(max_tokens=1024)
 _COUNT = "Count from 1 to 200, with commas between the numbers."
@@ -67,8 +72,7 @@ async def concurrent(bench: Bench) -> None:
         for call in made:
             tasks.start_soon(bench.call, _hello(), call)
     for call in made:
-        whole = bench.response(call).message.text
-        bench.case.equal(call.streamed("text_delta") or whole, whole, "the text deltas, joined")
+        bench.expect_streamed(call, bench.response(call).message.text)
 
 
 async def cancel(bench: Bench) -> None:

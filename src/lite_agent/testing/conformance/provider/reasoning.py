@@ -6,7 +6,12 @@ import re
 from dataclasses import replace
 
 from lite_agent.core import AssistantMessage, AssistantPart, Reasoning, Text, VendorBlock
-from lite_agent.testing.conformance.provider.bench import Bench, answered, asking, rule, weather
+from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.samples import (
+    answered,
+    asking,
+    weather,
+)
 from lite_agent.testing.conformance.provider.sent import leaves, text_of
 
 _THOUGHT = "Paris is a city, so I look it up."
@@ -32,7 +37,7 @@ async def _reasoning(bench: Bench) -> None:
     call = await bench.call()
     message, streamed = bench.response(call).message, call.streamed("reasoning_delta")
     case.equal(message.text, "It is sunny.", "the text")
-    case.equal(call.streamed("text_delta") or message.text, message.text, "the text deltas, joined")
+    bench.expect_streamed(call, message.text)
     case.equal(streamed or message.reasoning, message.reasoning, "the reasoning deltas, joined")
     kinds = [part.type for part in message.parts]
     if "reasoning" not in kinds:

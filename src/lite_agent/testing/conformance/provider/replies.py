@@ -17,7 +17,11 @@ from lite_agent.core import (
     Usage,
 )
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import Bench, Call, reply, rule, weather
+from lite_agent.testing.conformance.provider.bench import Bench, Call, rule
+from lite_agent.testing.conformance.provider.samples import (
+    reply,
+    weather,
+)
 from lite_agent.testing.server_script import Fault
 
 _TEXTS = (
@@ -111,7 +115,7 @@ async def _streaming(bench: Bench) -> None:
         await bench.until(lambda: call.deltas or call.ended)
         early = bool(call.deltas)
         tasks.cancel_scope.cancel()
-        bench.server.hang_up()
+        bench.loopback.hang_up()
     if not early:
         bench.case.not_offered("its deltas come only when the reply is over")
 

@@ -23,12 +23,11 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import (
-    Bench,
+from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.samples import (
     answered,
     asking,
     reply,
-    rule,
     tools,
     weather,
 )
@@ -91,10 +90,8 @@ async def _history(bench: Bench) -> None:
 async def _tools(bench: Bench) -> None:
     more = [deepcopy(tools()[0]) for _ in range(24)]
     for number, tool in enumerate(more):
-        tool.name, tool.description = (
-            f"tool_{number:02}",
-            f"Tool {number}.\n\n" + "Long. " * 99 + "!",
-        )
+        tool.name = f"tool_{number:02}"
+        tool.description = f"Tool {number}.\n\n" + "Long. " * 99 + "!"
     for offered in (tools(), more):
         body = await bench.send(asking(tools=offered))
         text = text_of(body) + json.dumps(body)
@@ -213,8 +210,11 @@ async def _foreign_ids(bench: Bench) -> None:
 )
 async def _stable(bench: Bench) -> None:
     history = answered(AssistantMessage((weather("Paris"),)))
-    sent = [_lasting(await bench.send(asking("Hi.", *history, system="Be brief."))) for _ in "abc"]
-    bench.case.equal(sent[1:], sent[:2], "the prompt")
+    first, *later = [
+        _lasting(await bench.send(asking("Hi.", *history, system="Be brief."))) for _ in range(3)
+    ]
+    for again in later:
+        bench.case.equal(again, first, "the prompt")
 
 
 @rule(
@@ -346,6 +346,11 @@ async def _media(bench: Bench, media: Image | Document) -> None:
 
 
 def _lasting(body: Any) -> str:
-    """The fields that make up the prompt. Others may hold a request's id."""
-    named = ("system", "instructions")
-    return json.dumps({key: it for key, it in body.items() if isinstance(it, list) or key in named})
+    """The fields that make up the prompt, at any depth. Others may hold a request's id."""
+    prompt = {}
+    for key, value in body.items():
+        if isinstance(value, list) or key.startswith(("system", "instructions")):
+            prompt[key] = value
+        elif isinstance(value, dict) and key != "metadata":
+            prompt[key] = json.loads(_lasting(value))
+    return json.dumps(prompt)

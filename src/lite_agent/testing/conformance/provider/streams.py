@@ -12,8 +12,12 @@ from typing import Any
 import anyio
 
 from lite_agent.core import ModelResponse, ProviderError, Usage
-from lite_agent.testing.conformance.provider.bench import Bench, Call, reply, rule, weather
-from lite_agent.testing.conformance.provider.calls import outline
+from lite_agent.testing.conformance.provider.bench import Bench, Call, rule
+from lite_agent.testing.conformance.provider.samples import (
+    outline,
+    reply,
+    weather,
+)
 from lite_agent.testing.server_script import Fault, ServerItem
 
 _WHOLE = reply("One two three four.", weather("Paris"), weather("Rome"))
@@ -27,9 +31,7 @@ async def _reads(bench: Bench, item: ServerItem, note: str, whole: ModelResponse
     message = bench.response(call).message
     bench.case.equal(message.text, whole.message.text, "the text")
     bench.case.equal(outline(message.calls), outline(whole.message.calls), "the calls")
-    bench.case.equal(
-        call.streamed("text_delta") or message.text, message.text, "the deltas, joined"
-    )
+    bench.expect_streamed(call, message.text)
     return call
 
 
@@ -156,10 +158,10 @@ async def _stall(bench: Bench) -> None:
     call = Call()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(bench.call, None, call)
-        await bench.until(lambda: bench.server.stalled or call.ended)
+        await bench.until(lambda: bench.loopback.stalled or call.ended)
         ended = await bench.until(lambda: call.ended, min(_STALL_SECONDS, bench.patience))
         tasks.cancel_scope.cancel()
-        bench.server.hang_up()
+        bench.loopback.hang_up()
     if not ended:
         bench.case.skip("the provider was still waiting; give it a timeout of 1 s to try this")
     if not isinstance(call.raised, ProviderError):
@@ -180,8 +182,11 @@ async def _cuts(bench: Bench) -> list[tuple[ServerItem, str]]:
         frames, mark = bench.served.frames, _END_MARKS.get(bench.format)
         marked = (at for at, frame in enumerate(frames) if mark and mark in frame)
         end = next(marked, len(frames) - 1)
-        places = [(end // 2, True), *[(count, False) for count in sorted({0, end // 2, end})]]
-        for count, half in places if whole is _WHOLE else [(end, False), (end * 2 // 3, True)]:
+        # Each place is a number of whole frames, and whether half of the next is sent too.
+        places = [(end, False), (end * 2 // 3, True)]
+        if whole is _WHOLE:
+            places = [(end // 2, True), *[(count, False) for count in sorted({0, end // 2, end})]]
+        for count, half in places:
             note = f"{count + half / 2:g} of the {len(frames)} frames of a reply"
             cuts.append((bench.bent(whole, partial(_first, count, half)), note))
     return cuts
