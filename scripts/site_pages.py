@@ -8,20 +8,26 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).resolve().parent.parent
-DOCS = ROOT / "docs"
+DOCS, SOURCE = ROOT / "docs", ROOT / "src"
 FRONT = {ROOT / "README.md": "index.md", ROOT / "CONTRIBUTING.md": "contributing.md"}
 FENCE_OR_LINK = re.compile(r"(?ms)^```.*?^```|\]\((?!\w+:)([^)#\s]+)")
+CODE_OR_COMMENT = re.compile(r"(?ms)(^```.*?^```|`[^`\n]+`)|<!--.*?-->")
 
 
-def packages():
-    for path in sorted((ROOT / "src").rglob("__init__.py"), key=lambda it: it.parent):
+def public_modules():
+    """Each package or module that has an `__all__`, with the names in it."""
+    found = {}
+    for path in SOURCE.rglob("*.py"):
+        module = ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__")
         for node in ast.parse(path.read_text("utf-8")).body:
             if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-                yield ".".join(path.parent.relative_to(ROOT / "src").parts), node.value
+                found[module] = ast.literal_eval(node.value)
+    return dict(sorted(found.items()))
 
 
 def on_config(config):
-    config.nav.append({"API": [{name: f"api/{name}.md"} for name, _ in packages()]})
+    pages = [{name.removeprefix("lite_agent."): f"api/{name}.md"} for name in public_modules()]
+    config.nav.append({"API": pages})
 
 
 def on_files(files, config):
@@ -33,10 +39,12 @@ def on_files(files, config):
     def source(path):
         uri = f"source/{path.relative_to(ROOT).as_posix()}.md".replace("/.", "/_")
         if path.is_dir():
-            inside = [it for it in sorted(path.iterdir()) if it.suffix in (".py", ".toml", ".ts")]
+            inside = [it for it in sorted(path.iterdir()) if is_shown(it)]
             body = "\n".join(f"- [{it.name}]({path.name}/{Path(source(it)).name})" for it in inside)
+        elif b"\0" in (data := path.read_bytes()):
+            body = "This file is not text. It is in the repository."
         else:
-            body = f"``````{path.suffix[1:]}\n{path.read_text('utf-8')}\n``````"
+            body = f"``````{path.suffix[1:]}\n{data.decode()}\n``````"
         add(uri, f"---\nsearch:\n  exclude: true\n---\n# `{path.relative_to(ROOT)}`\n\n{body}\n")
         return uri
 
@@ -48,10 +56,16 @@ def on_files(files, config):
                 return "](" + os.path.relpath(path, DOCS)
             return "](" + (FRONT.get(path) or source(path))
 
-        return FENCE_OR_LINK.sub(target, page.read_text("utf-8"))
+        # Comments are for the tests.
+        text = CODE_OR_COMMENT.sub(lambda match: match[1] or "", page.read_text("utf-8"))
+        return FENCE_OR_LINK.sub(target, text)
 
     for page in [*FRONT, *DOCS.glob("*.md")]:
         add(FRONT.get(page, page.name), relink(page))
-    for name, exported in packages():
-        entries = [f"::: {name}.{it}" for it in ast.literal_eval(exported)]
+    for name, exported in public_modules().items():
+        entries = [f"::: {name}.{it}" for it in exported]
         add(f"api/{name}.md", "\n\n".join([f"# {name}", *entries]))
+
+
+def is_shown(path):
+    return not path.name.startswith((".", "__pycache__")) and path.name != "node_modules"

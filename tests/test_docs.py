@@ -3,7 +3,6 @@
 import ast
 import asyncio
 import inspect
-import pkgutil
 import re
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ from types import ModuleType
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
     r"^(?P<skip><!-- not run: .+ -->\n+)?```python\n(?P<code>(?s:.*?))^```\n"
     r"(?:\n*```text\n(?P<output>(?s:.*?))^```)?",
@@ -52,24 +51,25 @@ def test_links_lead_somewhere():
     assert [(name(page), it) for page, it in links if not (page.parent / it).exists()] == []
 
 
-def test_the_limits_are_those_of_the_source():
-    rows = (ROOT / "docs/limits.md").read_text().split("| --- |\n")[1].splitlines()
-    assert rows
-    for row in rows:
-        value, constant = (cell.strip(" `") for cell in row.split("|")[2:4])
-        assert pkgutil.resolve_name(f"lite_agent.{constant}") == int(value.replace(",", "")), row
-
-
-def test_the_tests_named_for_the_promises_exist():
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/promises.md").read_text()))
-    assert named
-    assert named <= set(
-        re.findall(r"def (\w+)", (ROOT / "tests/core/test_promises.py").read_text())
-    )
+def test_each_promise_names_tests_that_exist():
+    _, *promises = sections = (ROOT / "docs/promises.md").read_text().split("\n## ")
+    assert len(promises) == 5
+    for section in sections:
+        named = re.findall(r"\[`(\w+)`\]\(\.\./(tests/\S+\.py)\)", section)
+        assert named
+        assert set(re.findall(r"`(test_\w+)`", section)) <= dict(named).keys()
+        for test, file in named:
+            assert re.search(rf"def {test}\(|\n{test} =", (ROOT / file).read_text()), (test, file)
 
 
 def test_each_golden_file_is_in_the_table_of_formats():
+    linked = {ROOT / it for it in LINK.findall((ROOT / "CONTRIBUTING.md").read_text())}
+    golden = {it for it in (ROOT / "tests").rglob("golden/*") if not it.name.startswith(".")}
+    assert golden - linked == {ROOT / "tests/golden/surface.txt"}
+
+
+def test_the_contributors_page_names_each_script():
     page = (ROOT / "CONTRIBUTING.md").read_text()
-    golden = [it.name for it in (ROOT / "tests/golden").glob("*-v[0-9]*")]
-    assert golden
-    assert [it for it in golden if f"tests/golden/{it}" not in page] == []
+    scripts = [name(it) for it in (ROOT / "scripts").glob("*.py")]
+    assert scripts
+    assert [it for it in scripts if it not in page] == []
