@@ -1,3 +1,5 @@
+import os
+import sys
 import venv
 
 import pytest
@@ -24,6 +26,10 @@ async def test_another_python_brings_its_packages_into_the_default_sandbox(tmp_p
     venv.create(tmp_path / "env", symlinks=True)
     (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
     (packages / "mine.py").write_text("answer = 42")
+    # As when the environment is made with a link such as ~/.local/bin/python3.
+    (tmp_path / "link").symlink_to(os.path.realpath(sys.executable))
+    (tmp_path / "env/bin/python").unlink()
+    (tmp_path / "env/bin/python").symlink_to(tmp_path / "link")
     async with coder(executor=PythonExecutor(python=tmp_path / "env/bin/python")) as agent:
         assert await run(agent, "import mine\nprint(mine.answer)") == "42"
 

@@ -53,10 +53,12 @@ class PythonExecutor:
         memory_bytes: int = 2**30,
     ) -> None:
         self._memory = checked_memory(memory_bytes)
-        self._python = os.fspath(python or sys.executable)
+        self._python = os.path.expanduser(python or sys.executable)
         if sandbox is None:
             self._python, prefix, base = _installation(self._python)
-            settings = SandboxSettings(workdir=base, allow_read=[prefix, base], allow_write=[])
+            # The program is listed for the links that lead to it, which may be in neither folder.
+            readable = [prefix, base, self._python]
+            settings = SandboxSettings(workdir=base, allow_read=readable, allow_write=[])
             sandbox = platform_sandbox(settings)
         elif not hasattr(sandbox, "confine"):
             raise ConfigError(f"PythonExecutor takes a sandbox, not {sandbox!r}.")
