@@ -32,6 +32,13 @@ def test_the_default_covers_the_rest():
     assert decide(strict, "a").rule == "default"
 
 
+def test_a_guard_names_a_tool_in_any_letter_case_and_an_allow_only_exactly():
+    guards = Policy(deny=["Bash", " grep "], ask=["WRITE_*"], default="allow")
+    effects = [decide(guards, it).effect for it in ("bash", "grep", "write_file", "glob")]
+    assert effects == ["deny", "deny", "ask", "allow"]
+    assert decide(Policy.strict(allow=["Bash"]), "bash").effect == "deny"
+
+
 UNSURE = None
 
 

@@ -41,7 +41,9 @@ class Rule:
             raise ConfigError("tool: the list is empty, so the rule could never apply.")
         self.id = id or _name(effect, self.tools, when)
         self.description = description
-        self._tool = re.compile("|".join(map(translate, self.tools)))
+        # A guard on "Bash" that left `bash` alone would fail open, and nobody would be told.
+        flags = re.NOFLAG if self.effect == "allow" else re.IGNORECASE
+        self._tool = re.compile("|".join(map(translate, self.tools)), flags)
         self._verdict = Verdict(effect, self.id, description)
         self._predicate = when if callable(when) else None
         self._conditions: list[Condition] = []
@@ -128,8 +130,8 @@ def globs(names: object, place: str) -> tuple[str, ...]:
     listed = (names,) if isinstance(names, str) else names
     if isinstance(listed, Iterable) and not isinstance(listed, Mapping):
         found = tuple(listed)
-        if all(isinstance(it, str) and it for it in found):
-            return found
+        if all(isinstance(it, str) and it.strip() for it in found):
+            return tuple(it.strip() for it in found)
     raise ConfigError(f"{place}: it takes tool names or globs, not {names!r}.")
 
 
