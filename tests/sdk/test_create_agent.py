@@ -89,6 +89,15 @@ def test_a_list_of_tools_to_bar_may_be_an_iterator(coder):
         ({"middleware": Background()}, "middleware= takes a list"),
         ({"disallowed_tools": [add]}, "take names"),
         ({"agents": ["reviewer.md"]}, "is no AgentDefinition"),
+        ({"retry": None}, "retry= is True, False or a layer"),
+        ({"context": None}, "context= is True, False or a layer"),
+        ({"named_models": "false"}, "named_models= is True or False"),
+        ({"models": ["anthropic:claude-haiku-4-5"]}, "models= takes a dict"),
+        ({"system": ["Be brief."]}, "system= takes text"),
+        ({"append_system": ["Be brief."]}, "append_system= takes text"),
+        ({"on_approval": True}, "on_approval= takes a handler"),
+        ({"on_question": "yes"}, "on_question= takes a handler"),
+        ({"permission": "allow"}, "permission= takes a policy"),
     ],
 )
 def test_an_option_of_the_wrong_kind_is_refused_by_name(coder, options, said):
@@ -216,7 +225,8 @@ async def test_a_broken_agent_file_is_a_diagnostic(work, coder):
     (work / ".lite-agent" / "agents").mkdir(parents=True)
     (work / ".lite-agent" / "agents" / "bad.md").write_text("no front matter")
     result, events = await watch(coder("ok"), "Go")
-    assert result.text == "ok" and "bad.md" in of_type(events, "diagnostic")[0].message
+    (told,) = of_type(events, "diagnostic")
+    assert (result.text, told.code) == ("ok", "agent_broken") and "bad.md" in told.message
 
 
 async def test_sessions_of_other_workspaces_are_neither_listed_nor_resumed_unasked(work, coder):

@@ -162,7 +162,7 @@ class _Delegation:
 
     def before_agent(self, ctx: Context[Any]) -> None:
         for problem in self.problems:
-            ctx.publish(Diagnostic("broken_agent", problem))
+            ctx.publish(Diagnostic("agent_broken", problem))
 
     async def aclose(self) -> None:
         await self.subagents.aclose()

@@ -5,13 +5,13 @@ from __future__ import annotations
 from math import isfinite
 
 from lite_agent.core import ConfigError
+from lite_agent.strategies.options import require_count
 
 
 def require_counts(least: int, **counts: object) -> None:
     """Each is a whole number, of `least` or more."""
     for name, count in counts.items():
-        if type(count) is not int or count < least:
-            raise ConfigError(f"{name} is a whole number from {least} up, not {count!r}.")
+        require_count(name, count, least)
 
 
 def require_seconds(**durations: object) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import NoneType, UnionType
 from typing import Any, Literal
 
 from lite_agent.core import (
@@ -25,10 +26,12 @@ from lite_agent.sdk.files import Files
 from lite_agent.sdk.skills import Skills
 from lite_agent.sdk.tasks.layer import Tasks
 from lite_agent.strategies import Rule, SandboxSettings
+from lite_agent.strategies.options import require_flag
 
 _LISTS = ("allowed_tools", "disallowed_tools", "rules", "middleware", "agents")
 _SWITCHES = ("shell", "background", "subagents", "ask_user")
 _BATTERIES = {"files": Files, "skills": Skills, "tasks": Tasks}
+_LAYERS = ("retry", "context")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,7 +82,29 @@ class Options:
         for name, kind in _BATTERIES.items():
             if not isinstance(given := getattr(self, name), bool | kind):
                 raise ConfigError(f"{name}= is True, False or {kind.__name__}(...), not {given!r}.")
+        for name in _LAYERS:
+            if getattr(self, name) is None:  # for other options that is the default, not "off"
+                raise ConfigError(f"{name}= is True, False or a layer of your own, not None.")
+        require_flag("named_models", self.named_models)
+        self._check_kinds()
         if self.rules and self.permission is not None:
             raise ConfigError(
                 "rules= adds to the default policy, so it cannot go with permission=."
             )
+
+    def _check_kinds(self) -> None:
+        """These would fail only in the middle of a run, or with a message that names no option."""
+        self._require("workdir", "a folder's path", str | os.PathLike)
+        self._require("system", "text, or a function that gives it", str | None, "__call__")
+        self._require("append_system", "text", str)
+        self._require("models", "a dict of models by tier", Mapping)
+        self._require("on_approval", "a handler or a function", NoneType, "approve", "__call__")
+        self._require("on_question", "a handler or a function", NoneType, "answer", "__call__")
+        if self.permission is not False:
+            self._require("permission", "a policy or False", Permission | None, "check")
+
+    def _require(self, name: str, wanted: str, kind: type | UnionType, *methods: str) -> None:
+        """The option is of this kind, or has one of these methods."""
+        given = getattr(self, name)
+        if not (isinstance(given, kind) or any(hasattr(given, it) for it in methods)):
+            raise ConfigError(f"{name}= takes {wanted}, not {given!r}.")
