@@ -52,6 +52,11 @@ async def test_the_golden_file_reads_however_it_was_saved(store, encoding):
     assert await store.read() == TASKS
 
 
+async def test_a_status_that_a_person_typed_reads_in_any_letter_case(store):
+    store.path.write_text(GOLDEN.replace('"completed"', '"Completed "'), "utf-8")
+    assert await store.read() == TASKS
+
+
 async def test_nothing_is_created_until_a_write_succeeds(tmp_path):
     store = FileTaskStore(tmp_path / "new/tasks.json")
     assert (await store.read(), await store.revision()) == ((), None)
@@ -97,7 +102,7 @@ DAMAGED = {
     "version is 2": GOLDEN.replace('"version": 1', '"version": 2'),
     "tasks.0.status": GOLDEN.replace("completed", "done"),
     "tasks.1.owner": GOLDEN.replace('"id": "2"', '"id": "2", "owner": "me"'),
-    "'id' twice": GOLDEN.replace('"id": "2"', '"id": "2", "id": "4"'),
+    "'id' is given twice": GOLDEN.replace('"id": "2"', '"id": "2", "id": "4"'),
     "two tasks have the id 2": GOLDEN.replace('"id": "3"', '"id": "2"'),
     "does not exist": GOLDEN.replace('["1"]', '["8"]'),
     "cycle": GOLDEN.replace('["1"]', '["3"]'),

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from lite_agent.sdk.tasks.rules import check_dependencies
 from lite_agent.sdk.tasks.store import Task, TaskError, TaskStatus
+from lite_agent.strategies.policies.rule_file import without_repeats
 
 VERSION = 1
 
@@ -29,6 +30,9 @@ _Id = Annotated[
     Field(pattern=r"^[\w.-]{1,64}$"),
     BeforeValidator(lambda it: str(it) if type(it) is int else it),
 ]
+_Status = Annotated[
+    TaskStatus, BeforeValidator(lambda it: it.strip().lower() if isinstance(it, str) else it)
+]
 
 
 class _Strict(BaseModel):
@@ -39,7 +43,7 @@ class _StoredTask(_Strict):
     id: _Id
     subject: str
     description: str = ""
-    status: TaskStatus = "pending"
+    status: _Status = "pending"
     blocked_by: tuple[_Id, ...] = ()
 
 
@@ -64,7 +68,7 @@ def encode(contents: Contents) -> bytes:
 def decode(data: bytes) -> Contents:
     """Read a file's bytes, or raise a `ValueError` that says what is wrong with them."""
     try:
-        raw = json.loads(data, object_pairs_hook=_without_repeats)
+        raw = json.loads(data, object_pairs_hook=without_repeats)
     except RecursionError:
         raise ValueError("it nests too deeply") from None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -89,12 +93,3 @@ def decode(data: bytes) -> Contents:
     except TaskError as error:
         raise ValueError(str(error).removesuffix(".")) from error
     return Contents(tasks, stored.revision, stored.last_id)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"an object has the key {key[:80]!r} twice")
-        found[key] = value
-    return found

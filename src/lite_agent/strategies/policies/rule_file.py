@@ -32,9 +32,10 @@ def read_bytes(path: Path) -> bytes:
 def parse_json(data: bytes, path: Path) -> Any:
     """JSON in any of its encodings, with no key given twice."""
     try:
-        return jsonable(json.loads(data, object_pairs_hook=_unique))
+        return jsonable(json.loads(data, object_pairs_hook=without_repeats))
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}:{error.lineno}:{error.colno}: {error.msg}.") from error
+        place = f"{path}:{error.lineno}:{error.colno}"
+        raise ConfigError(f"{place}: it is not valid JSON ({error.msg}).") from error
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path}: byte {error.start} is not UTF-8.") from error
     except RecursionError as error:
@@ -81,10 +82,11 @@ def _fields(value: Any, known: tuple[str, ...], place: str) -> dict[str, Any]:
     return fields
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook`: left alone, `json` keeps the last of two equal keys."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ValueError(f"the key {key!r} is given twice in one object")
+            raise ValueError(f"the key {key[:80]!r} is given twice in one object")
         found[key] = value
     return found
