@@ -6,12 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from lite_agent.core import (
-    AssistantPart,
-    ConfigError,
-    ModelResponse,
-    ProviderError,
-)
+from lite_agent.core import AssistantPart, ConfigError, ModelResponse, ProviderError
 from lite_agent.testing.loopback import Ending
 from lite_agent.testing.request_rules import JSON, WireFormat
 

@@ -8,11 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lite_agent.codemode.capabilities.chromium import Chromium, Launch, Location, Opened
 from lite_agent.codemode.capabilities.fetching import Guard, web_url
-from lite_agent.codemode.capabilities.parts import (
-    Workspace,
-    as_files,
-    in_workspace,
-)
+from lite_agent.codemode.capabilities.parts import Workspace, as_files, in_workspace
 from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.written import note_change
 from lite_agent.core import ConfigError, Image, ToolContext, ToolError

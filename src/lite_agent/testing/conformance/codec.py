@@ -7,14 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from lite_agent.agent import Agent
-from lite_agent.core import (
-    CodecError,
-    ConfigError,
-    Image,
-    Reasoning,
-    ToolCall,
-    repair_history,
-)
+from lite_agent.core import CodecError, ConfigError, Image, Reasoning, ToolCall, repair_history
 from lite_agent.testing.conformance.codec_exchange import (
     ANSWER,
     PROMPT,
@@ -35,12 +28,7 @@ from lite_agent.testing.conformance.codec_exchange import (
     written_call,
 )
 from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
-from lite_agent.testing.conformance.staging import (
-    AWKWARD_TEXT,
-    Prop,
-    add_close_rule,
-    method,
-)
+from lite_agent.testing.conformance.staging import AWKWARD_TEXT, Prop, add_close_rule, method
 from lite_agent.testing.fake import FakeProvider
 
 SUITE = Suite(

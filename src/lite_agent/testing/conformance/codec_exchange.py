@@ -33,10 +33,7 @@ from lite_agent.core import (
     jsonable,
 )
 from lite_agent.testing.conformance.kit import Case, show
-from lite_agent.testing.conformance.staging import (
-    Prop,
-    method,
-)
+from lite_agent.testing.conformance.staging import Prop, method
 
 PROMPT = "Where do herons nest?"
 ANSWER = "They nest in tall trees, near water."

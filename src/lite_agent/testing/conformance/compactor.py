@@ -25,11 +25,7 @@ from lite_agent.core import (
 )
 from lite_agent.core.state import spliced
 from lite_agent.strategies import MemoryCheckpointer, estimate_tokens
-from lite_agent.testing.conformance.cancelling import (
-    CANCEL_HINT,
-    cancel_midway,
-    check_cancel,
-)
+from lite_agent.testing.conformance.cancelling import CANCEL_HINT, cancel_midway, check_cancel
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.conformance.staging import Pulse, add_close_rule, awaited, method
 from lite_agent.testing.fake import FakeProvider

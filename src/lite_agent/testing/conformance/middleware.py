@@ -29,16 +29,10 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.core.hooks import Hooks
-from lite_agent.testing.conformance.cancelling import (
-    CANCEL_HINT,
-)
+from lite_agent.testing.conformance.cancelling import CANCEL_HINT
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.conformance.layer_scene import Scene
-from lite_agent.testing.conformance.staging import (
-    AWKWARD_ARGUMENTS,
-    AWKWARD_TEXT,
-    add_close_rule,
-)
+from lite_agent.testing.conformance.staging import AWKWARD_ARGUMENTS, AWKWARD_TEXT, add_close_rule
 from lite_agent.testing.fake import call
 
 SUITE = Suite("middleware", "`factory()` returns a layer. Option: `deps`.", options=("deps",))

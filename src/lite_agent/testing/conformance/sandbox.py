@@ -12,13 +12,7 @@ from typing import Any
 import anyio
 
 from lite_agent.core import Command, ConfigError
-from lite_agent.strategies import (
-    CommandResult,
-    NoSandbox,
-    SandboxError,
-    open_command,
-    run_command,
-)
+from lite_agent.strategies import CommandResult, NoSandbox, SandboxError, open_command, run_command
 from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
 from lite_agent.testing.conformance.staging import add_close_rule, method
 

@@ -12,17 +12,9 @@ from typing import Any
 
 import anyio
 
-from lite_agent.core import (
-    ConfigError,
-    Delta,
-    ModelRequest,
-    ModelResponse,
-    ProviderError,
-)
+from lite_agent.core import ConfigError, Delta, ModelRequest, ModelResponse, ProviderError
 from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
-from lite_agent.testing.conformance.provider.samples import (
-    asking,
-)
+from lite_agent.testing.conformance.provider.samples import asking
 from lite_agent.testing.loopback import HTTPReply
 from lite_agent.testing.reply_writer import Unsayable, Writer
 from lite_agent.testing.server import ScriptedServer

@@ -7,11 +7,7 @@ from typing import Any
 from lite_agent.core import ProviderError, ToolCall, ToolCallDelta
 from lite_agent.testing.conformance.provider import live
 from lite_agent.testing.conformance.provider.bench import Bench, rule
-from lite_agent.testing.conformance.provider.samples import (
-    outline,
-    reply,
-    weather,
-)
+from lite_agent.testing.conformance.provider.samples import outline, reply, weather
 
 _ARGUMENTS: dict[str, Any] = {
     "city": ' São "Paulo" \\ 🙂\n',

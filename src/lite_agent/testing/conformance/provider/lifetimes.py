@@ -16,12 +16,7 @@ from lite_agent.core import ModelResponse, ProviderError, Usage
 from lite_agent.testing.conformance.kit.case import Cancelling
 from lite_agent.testing.conformance.provider import live
 from lite_agent.testing.conformance.provider.bench import SUITE, Bench, Call, on_bench, rule
-from lite_agent.testing.conformance.provider.samples import (
-    asking,
-    outline,
-    reply,
-    weather,
-)
+from lite_agent.testing.conformance.provider.samples import asking, outline, reply, weather
 from lite_agent.testing.conformance.provider.sent import text_of
 from lite_agent.testing.server_script import Fault, ReceivedRequest, ServerItem
 

@@ -6,11 +6,7 @@ import anyio
 
 from lite_agent.core import Message, ModelRequest, ModelResponse, ModelSettings
 from lite_agent.testing.conformance.provider.bench import Bench, Call
-from lite_agent.testing.conformance.provider.samples import (
-    answered,
-    asking,
-    tools,
-)
+from lite_agent.testing.conformance.provider.samples import answered, asking, tools
 
 _BRIEF = ModelSettings(max_tokens=1024)
 _COUNT = "Count from 1 to 200, with commas between the numbers."

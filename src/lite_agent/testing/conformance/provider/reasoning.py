@@ -7,11 +7,7 @@ from dataclasses import replace
 
 from lite_agent.core import AssistantMessage, AssistantPart, Reasoning, Text, VendorBlock
 from lite_agent.testing.conformance.provider.bench import Bench, rule
-from lite_agent.testing.conformance.provider.samples import (
-    answered,
-    asking,
-    weather,
-)
+from lite_agent.testing.conformance.provider.samples import answered, asking, weather
 from lite_agent.testing.conformance.provider.sent import leaves, text_of
 
 _THOUGHT = "Paris is a city, so I look it up."

@@ -18,10 +18,7 @@ from lite_agent.core import (
 )
 from lite_agent.testing.conformance.provider import live
 from lite_agent.testing.conformance.provider.bench import Bench, Call, rule
-from lite_agent.testing.conformance.provider.samples import (
-    reply,
-    weather,
-)
+from lite_agent.testing.conformance.provider.samples import reply, weather
 from lite_agent.testing.server_script import Fault
 
 _TEXTS = (

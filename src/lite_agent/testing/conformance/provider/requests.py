@@ -24,13 +24,7 @@ from lite_agent.core import (
 )
 from lite_agent.testing.conformance.provider import live
 from lite_agent.testing.conformance.provider.bench import Bench, rule
-from lite_agent.testing.conformance.provider.samples import (
-    answered,
-    asking,
-    reply,
-    tools,
-    weather,
-)
+from lite_agent.testing.conformance.provider.samples import answered, asking, reply, tools, weather
 from lite_agent.testing.conformance.provider.sent import conversation, leaves, text_of
 from lite_agent.testing.recording import request_form
 

@@ -13,11 +13,7 @@ import anyio
 
 from lite_agent.core import ModelResponse, ProviderError, Usage
 from lite_agent.testing.conformance.provider.bench import Bench, Call, rule
-from lite_agent.testing.conformance.provider.samples import (
-    outline,
-    reply,
-    weather,
-)
+from lite_agent.testing.conformance.provider.samples import outline, reply, weather
 from lite_agent.testing.server_script import Fault, ServerItem
 
 _WHOLE = reply("One two three four.", weather("Paris"), weather("Rome"))
