@@ -10,6 +10,8 @@ from types import ModuleType
 
 import pytest
 
+from lite_agent import Agent, ConfigError
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
@@ -60,6 +62,19 @@ def test_each_promise_names_tests_that_exist():
         assert set(re.findall(r"`(test_\w+)`", section)) <= dict(named).keys()
         for test, file in named:
             assert re.search(rf"def {test}\(|\n{test} =", (ROOT / file).read_text()), (test, file)
+
+
+def test_the_readmes_comparison_says_of_us_what_is_so():
+    readme = (ROOT / "README.md").read_text()
+    ours = dict(re.findall(r"(?m)^\| ([^|]+) \| (?:Under )?(\d+)", readme))
+    loop = (ROOT / "src/lite_agent/core/loop.py").read_text()
+    assert loop.count("\n") < int(ours["Lines in the loop's file"])
+    roles = (ROOT / "docs/conformance-rules.md").read_text().count("\n## ")
+    assert roles == int(ours["Conformance suites for your parts"])
+    with pytest.raises(ConfigError) as refusal:
+        Agent("unknown:model")
+    providers = str(refusal.value).partition("The providers are ")[2].split(", ")
+    assert len(providers) == int(ours["Model providers by name"])
 
 
 def test_each_golden_file_is_in_the_table_of_formats():
