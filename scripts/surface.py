@@ -102,7 +102,7 @@ def _def(function: typing.Any, *, bound: bool = False) -> str:
         if options := re.match(r"Unpack\[(\w+)", str(parameter.annotation)):
             keys = inspect.unwrap(function).__globals__[options[1]].__annotations__
             words += [f"*{key}=..." for key in keys]
-        elif not name.startswith("_") and not (name in ("type", "role") and value):  # tags
+        elif not name.startswith("_") and not _is_tag(parameter):
             marks = {
                 parameter.POSITIONAL_ONLY: f"/{value}",
                 parameter.KEYWORD_ONLY: f"*{name}{value}",
@@ -111,6 +111,11 @@ def _def(function: typing.Any, *, bound: bool = False) -> str:
             }
             words.append(marks.get(parameter.kind, name + value))
     return f"{'async ' * inspect.iscoroutinefunction(function)}def ({', '.join(words)})"
+
+
+def _is_tag(parameter: inspect.Parameter) -> bool:
+    """Whether it only tells the members of a union apart, so that nobody passes it."""
+    return parameter.name in ("type", "role") and isinstance(parameter.default, str)
 
 
 def _commands() -> Iterator[tuple[str, str]]:

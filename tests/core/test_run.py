@@ -231,6 +231,11 @@ async def test_closing_the_agent_from_another_task_aborts_its_runs_and_closes_it
     assert ((await run.result()).stop_reason, closed) == ("aborted", [True, True])
 
 
+async def test_awaiting_a_run_points_to_send():
+    with pytest.raises(TypeError, match=r"await agent\.send"):
+        await scripted().run("Go")
+
+
 async def test_start_needs_an_open_agent():
     with pytest.raises(LiteAgentError, match="async with agent"):
         await scripted().start("Go")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from types import TracebackType
-from typing import Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self
 
 import anyio
 
@@ -117,6 +117,14 @@ class Run(Generic[Output]):
         await self.aclose()
         if error is None and isinstance(self._outcome, BaseException) and not self._outcome_seen:
             await self.result()
+
+    if not TYPE_CHECKING:  # which is to go on refusing it
+
+        def __await__(self) -> NoReturn:
+            raise TypeError(
+                "A run is not awaited. For its result, use `await agent.send(...)`; for its "
+                "events, `async with agent.run(...) as run`."
+            )
 
     async def _complete(self) -> RunResult[Output]:
         """Run to the end with no readers."""
