@@ -19,6 +19,7 @@ from tests import postgres, temporal
 HELP = {
     "kills": "SIGKILLs in all",
     "late": "an approval comes up to so many seconds after it is asked for",
+    "patience": "it fails, and shows who waits, if no session is answered for so many seconds",
 }
 
 
@@ -31,6 +32,8 @@ def main() -> int:
     plan = Plan(**vars(parser.parse_args()))
     if min(plan.sessions, plan.workers) < 1 or min(plan.kills, plan.late) < 0:
         parser.error("--sessions and --workers count from 1, and --kills and --late from 0")
+    if not plan.patience > 0:
+        parser.error("--patience is above 0")
     if reason := temporal.lacking() or postgres.lacking():
         parser.error(reason)
     load = os.getloadavg()[0]
@@ -39,7 +42,9 @@ def main() -> int:
         alone = asyncio.run(without_temporal(plan.sessions, db, Path(tmp)))
 
     print(f"{processor()}, {os.cpu_count()} cores, load {load:.1f} before; {plan}\n")
-    print(f"{found.seconds:.1f} s: {plan.sessions / found.seconds:.1f} sessions a second")
+    rate = found.counts["sessions finished"] / found.seconds
+    print(f"{found.seconds:.1f} s: {rate:.1f} sessions a second")
+    print(f"The longest time without an answer: {found.longest_silence:.1f} s")
     busy, idle = sum(found.cpu.values()) / found.seconds, found.idle / found.seconds
     print(f"Cores: {busy:.2f} for the processes below, {idle:.2f} idle, the rest for others")
     for name, count in found.counts.items():

@@ -13,6 +13,7 @@ from uuid import uuid4
 from temporalio.client import Client
 
 from benchmarks.fleet.processes import Worker, cpu_seconds, idle_seconds
+from benchmarks.fleet.progress import Progress
 from benchmarks.fleet.shop import EFFECTS, shop
 from lite_agent.integrations.temporal import Fleet
 from lite_agent.strategies import PostgresCheckpointer
@@ -25,12 +26,14 @@ class Plan:
     kills: int = 6
     late: float = 3.0
     seed: int = 0
+    patience: float = 120.0
 
 
 @dataclass
 class Findings:
     seconds: float = 0
     idle: float = 0
+    longest_silence: float = 0
     cpu: dict[str, float] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
@@ -54,10 +57,11 @@ async def trial(plan: Plan, temporal, postgres, folder: Path) -> Findings:
         }
 
     async def session(id: str) -> None:
-        waiting = await fleet.send("Order it.", session_id=id)
+        waiting = await progress.answer(id, fleet.send("Order it.", session_id=id))
         await asyncio.sleep(random.Random(f"{plan.seed} {id}").uniform(0, plan.late))
         approved_at[id] = time.time()
-        done = await fleet.decide(id, {it.id: True for it in waiting.pending})
+        approvals = {it.id: True for it in waiting.pending}
+        done = await progress.answer(id, fleet.decide(id, approvals))
         if (waiting.stop_reason, done.stop_reason, done.text) == ("suspended", "stop", "Ordered."):
             found.counts["sessions finished"] += 1
         else:
@@ -66,13 +70,19 @@ async def trial(plan: Plan, temporal, postgres, folder: Path) -> Findings:
     try:
         await asyncio.gather(*(it.start() for it in workers))
         before, idle, began = cpu(), idle_seconds(), time.monotonic()
-        async with asyncio.TaskGroup() as tasks:
-            killer = tasks.create_task(_kill(plan, workers, ledger, found))
-            await asyncio.gather(*(session(f"s{n}") for n in range(plan.sessions)))
-            killer.cancel()
+        progress = Progress(plan.patience)
+        try:
+            async with progress.deadline, asyncio.TaskGroup() as tasks:
+                killer = tasks.create_task(_kill(plan, workers, ledger, found))
+                await asyncio.gather(*(session(f"s{n}") for n in range(plan.sessions)))
+                killer.cancel()
+        except TimeoutError:
+            found.faults += await progress.stuck(client, fleet)
+        found.longest_silence = progress.longest_silence
         found.seconds, found.idle = time.monotonic() - began, idle_seconds() - idle
         found.cpu = {name: used - before[name] for name, used in cpu().items()}
-        await _audit(fleet, ledger, approved_at, found)
+        if not progress.deadline.expired():
+            await _audit(fleet, ledger, approved_at, found)
     finally:
         await asyncio.gather(*(it.kill() for it in workers))
         await store.aclose()
