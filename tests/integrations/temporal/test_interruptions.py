@@ -4,9 +4,11 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from lite_agent import Agent, LiteAgentError, ProviderError, tool
+from lite_agent.integrations.temporal import watching
 from lite_agent.middleware import Permission
 from lite_agent.strategies import Policy, PostgresCheckpointer
 from lite_agent.testing import FakeProvider, call
@@ -153,6 +155,31 @@ async def test_a_passing_error_is_retried_from_the_log(site):
     await site.fleet.steer("s", "Sure?")
     assert (await site.fleet.result("s")).text == "Yes."
     assert await site.said() == ["Add.", "", "3", "Three.", "Sure?", "Yes."]
+
+
+async def test_a_heartbeat_timeout_that_means_never_works(site):
+    await site.worker("Done.")
+    sent = site.another_fleet(heartbeat_timeout=2**63).send("Go.", session_id="s")
+    assert (await asyncio.wait_for(sent, 30)).text == "Done."
+
+
+async def test_a_caller_waits_through_an_outage_but_not_through_a_refusal(site, monkeypatch):
+    service = site.client.workflow_service
+    read, statuses = service.get_workflow_execution_history, [RPCStatusCode.UNAVAILABLE] * 2
+
+    async def failing(request, **options):
+        if statuses:
+            raise RPCError("No.", statuses.pop(), b"")
+        return await read(request, **options)
+
+    monkeypatch.setattr(service, "get_workflow_execution_history", failing)
+    monkeypatch.setattr(watching, "_PAUSE_SECONDS", 0)
+    await site.worker("Done.")
+    assert ((await site.fleet.send("Go.", session_id="s")).text, statuses) == ("Done.", [])
+    statuses += [RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.RESOURCE_EXHAUSTED]
+    with pytest.raises(RPCError) as raised:
+        await site.fleet.result("s")
+    assert raised.value.status == RPCStatusCode.PERMISSION_DENIED
 
 
 async def test_a_permanent_error_is_not_retried_and_attempts_run_out(site):

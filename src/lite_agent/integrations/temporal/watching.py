@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowHistoryEventFilterType
@@ -10,6 +14,18 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from lite_agent.core import LiteAgentError
 from lite_agent.integrations.temporal.payloads import Baton, Report
+
+T = TypeVar("T")
+
+# The SDK gives up on these after 10 seconds, and a run can outlast a restart of the server.
+_OUTAGES = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+)
+_PAUSE_SECONDS = 1.0
 
 _SIGNS_OF_WORK = (
     "workflow_execution_signaled_event_attributes",
@@ -47,7 +63,7 @@ class Watcher:
         run_id: str | None = description.run_id
         while True:
             handle = self._client.get_workflow_handle(self._id, run_id=run_id)
-            events = (await handle.fetch_history()).events
+            events = (await _through_outages(handle.fetch_history)).events
             given = await self._baton(events[0].workflow_execution_started_event_attributes.input)
             signs = any(it.WhichOneof("attributes") in _SIGNS_OF_WORK for it in events)
             if not (given.backlog or signs):
@@ -58,7 +74,7 @@ class Watcher:
 
     async def _end_of(self, run_id: str | None) -> tuple[Baton | None, str | None]:
         """What a run ends with, or None if it is cancelled; and the next run's id."""
-        event = await self._last_event(run_id)
+        event = await _through_outages(lambda: self._last_event(run_id))
         match event.WhichOneof("attributes"):
             case "workflow_execution_continued_as_new_event_attributes":
                 continued = event.workflow_execution_continued_as_new_event_attributes
@@ -88,3 +104,13 @@ class Watcher:
         converter = self._client.data_converter.with_context(context)
         baton: Baton = (await converter.decode(payloads.payloads, [Baton]))[0]
         return baton
+
+
+async def _through_outages(read: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await read()
+        except RPCError as error:
+            if error.status not in _OUTAGES:
+                raise
+        await asyncio.sleep(_PAUSE_SECONDS)

@@ -101,12 +101,13 @@ class SessionWorkflow:
         return Report(failure=failure, waiting=self._baton.waiting, wake_at=self._baton.wake_at)
 
     def _start(self, order: Order) -> workflow.ActivityHandle[Report]:
+        silence = min(self._baton.heartbeat_timeout, _LONGEST_RUN.total_seconds())
         return workflow.start_activity(
             payloads.ACTIVITY,
             Step(self._baton.session_id, order),
             result_type=Report,
             start_to_close_timeout=_LONGEST_RUN,
-            heartbeat_timeout=timedelta(seconds=self._baton.heartbeat_timeout),
+            heartbeat_timeout=timedelta(seconds=silence),
             retry_policy=RetryPolicy(
                 maximum_interval=timedelta(seconds=30), maximum_attempts=self._baton.attempts
             ),
