@@ -12,8 +12,9 @@ import anyio
 import pytest
 
 from lite_agent import Agent, ConfigError
+from lite_agent.sdk import Background, Subagents
 from lite_agent.strategies import SQLiteCheckpointer
-from lite_agent.testing import FakeProvider
+from lite_agent.testing import FakeProvider, call
 from lite_agent.testing.conformance import check_conformance
 from tests.codemode.running import Shop, approve, run, writer
 from tests.integrations.e2b.running import agent_with, code_in, until
@@ -66,6 +67,28 @@ async def test_subagents_share_a_sandbox_and_other_settings_sessions_and_forks_d
         told = await run(agent, look, await agent.sessions.fork("s"))
         assert "This is a new one" in told and told.endswith("[]")
         assert len(service.running) == 4
+    assert service.running == []
+
+
+@slow
+@one_loop
+async def test_a_background_subagent_has_a_sandbox_of_its_own(E2B, service):
+    def wait(request):
+        return call("bash_output", id=re.search(r"bg_\w+", request.messages[-1].text)[0], wait=30)
+
+    jobs, code = Background(), code_in(E2B())
+    children = Subagents(FakeProvider([writer] * 2), [code], background=jobs)
+    script = [
+        call("run_code", code="open('mine', 'w').close()"),
+        call("agent", prompt="import os\nprint('Files:', os.listdir())", background=True),
+        wait,
+        "Done.",
+    ]
+    tools = [code, *children.tools, *jobs.tools]
+    async with Agent(FakeProvider(script), tools=tools, middleware=[jobs]) as agent:
+        result = await agent.send("Go.")
+        assert any("Files: []" in it.text for it in result.messages)
+        assert len(service.running) == 2
     assert service.running == []
 
 

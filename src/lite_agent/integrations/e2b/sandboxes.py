@@ -22,6 +22,7 @@ from lite_agent.core import Context, ToolError
 from lite_agent.core.tasks import plain
 from lite_agent.integrations.e2b.command import MARK, Command, in_thread, owner
 from lite_agent.integrations.e2b.remote import Server
+from lite_agent.sdk.tree import root_of
 
 KIND = "e2b.sandbox"
 VERSION = 1
@@ -132,8 +133,8 @@ class Sandboxes:
 
     @asynccontextmanager
     async def of(self, ctx: Context[Any]) -> AsyncIterator[Box]:
-        """Use the sandbox of a call's session, which its subagents share."""
-        root: Context[Any] = ctx.scratch.get("root_context", ctx)
+        """Use the sandbox of a call's session, which its subagents in the foreground share."""
+        root = root_of(ctx)
         async with root.scratch.setdefault((KIND, "finding"), anyio.Lock()):
             box = await self._find(root)
         async with box.kept():
