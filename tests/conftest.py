@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -19,6 +20,17 @@ settings.load_profile("seeded")
 # A shell's background job has SIGINT ignored, and would hand that down to the tests' processes.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off what is imported: it would take a tenth of all the time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -23,25 +23,22 @@ def run(*command, cwd):
     return done.stdout
 
 
-def wheel(folder):
-    """Built from the source distribution, so that one is shown to be whole too."""
-    run(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT, cwd=folder)
-    [built] = (folder / "dist").glob("*.whl")
-    return built
+def test_a_clean_install_runs_the_readmes_first_example(tmp_path):
+    # The wheel is built from the source distribution, so that one is shown to be whole too.
+    run(sys.executable, "-m", "build", "--outdir", "dist", ROOT, cwd=tmp_path)
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    install_and_use(tmp_path, wheel)
 
-
-def git_url(folder):
     if not (ROOT / ".git").exists():
         missing("a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    install_and_use(tmp_path, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_a_clean_install_runs_the_readmes_first_example(source, tmp_path):
+def install_and_use(tmp_path, *source):
     programs = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
     python = programs / "python"
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    run(python, "-m", "pip", "install", "--no-compile", source(tmp_path), cwd=tmp_path)
+    run(python, "-m", "pip", "install", "--no-compile", *source, cwd=tmp_path)
 
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     code, expected = re.search(r"```python\n(.*?)```\s*```text\n(.*?)```", readme, re.S).groups()

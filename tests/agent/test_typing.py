@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -53,8 +54,9 @@ async def main() -> None:
 @pytest.mark.slow
 def test_mypy_sees_the_types_of_deps_events_and_output(tmp_path):
     (tmp_path / "user.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", "--strict", "user.py"]
-    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    # In the checkout, to use the cache that checking the source has filled.
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "user.py"]
+    checked = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 
 

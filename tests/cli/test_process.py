@@ -60,6 +60,7 @@ def test_a_terminal_gets_harmless_text_as_it_comes_and_ctrl_c_ends_the_run(serve
 
 
 @posix
+@pytest.mark.slow
 def test_a_terminal_gets_the_answer_once(server, served):
     server.script.append("Just once.")
     screen, terminal = os.openpty()
@@ -73,6 +74,7 @@ def test_a_terminal_gets_the_answer_once(server, served):
 
 
 @posix
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_a_sync_tool(server, served):
     server.script.append(call("block"))
     with started("run", "Go", *served, "--tool", "my_tools:block") as process:
@@ -82,6 +84,7 @@ def test_ctrl_c_does_not_wait_for_a_sync_tool(server, served):
 
 
 @posix
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_run_quietly(server, served):
     server.script.append(Fault("Unread.", "stall"))
     with started("run", "Go", *served, "--json") as process:

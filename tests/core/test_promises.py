@@ -140,7 +140,7 @@ async def check(script, at, how):
     return reached
 
 
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("backend", ["asyncio", pytest.param("trio", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("how", ["break", "abort", "cancel"])
 @settings(max_examples=12)
 @given(script=st.lists(replies, min_size=1, max_size=3))

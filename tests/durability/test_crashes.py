@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from lite_agent.strategies import FileCheckpointer
+from lite_agent.strategies import FileCheckpointer, SQLiteCheckpointer
 from tests.durability.crashes import Kill, moments, random_kills, survive
 
 
@@ -16,7 +16,9 @@ def test_a_killed_run_resumes_with_no_effect_repeated_and_no_entry_lost(connect,
 
 @pytest.mark.slow
 def test_it_does_so_wherever_the_kill_falls(connect, tmp_path):
-    for moment in range(len(moments(connect, tmp_path))):
+    # What differs by the moment is the kernel's doing, so one backend gets them all.
+    step = 1 if connect.func is SQLiteCheckpointer else 3
+    for moment in range(0, len(moments(connect, tmp_path)), step):
         assert survive(connect, tmp_path, f"s{moment}", [Kill(moment), Kill(moment % 5)])
 
 

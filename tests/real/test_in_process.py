@@ -37,6 +37,7 @@ def ask(provider, prompt, tools=(), **settings):
     return anyio.run(provider.complete, request(prompt, tools, **settings), ignore)
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])  # the next test has trio too
 async def test_a_run_with_parallel_calls(provider):
     agent = Agent(provider, tools=[get_weather])
     async with agent.run("What is the weather in Paris and in Rome?") as run:

@@ -41,8 +41,9 @@ async def test_an_overflow_is_recovered_from(llama_server, kind):
 
 async def test_the_engine_asks_for_the_window_and_has_the_model_summarise(llama_server):
     model = resolve_model("llama.cpp:granite", base_url=llama_server)
-    async with Agent(model, middleware=[ContextEngine(target=0.2)], settings=SHORT) as agent:
-        result, events = await watch(agent, QUESTION, history=small_talk(20))
+    engine = ContextEngine(trigger=0.3, target=0.2)  # early, as the model reads slowly
+    async with Agent(model, middleware=[engine], settings=SHORT) as agent:
+        result, events = await watch(agent, QUESTION, history=small_talk(8))
     assert [it.window for it in of_type(events, "context_status")] == [2048]
     assert not of_type(events, "diagnostic")
     assert result.messages[1].text.startswith("A summary of earlier turns")

@@ -171,6 +171,7 @@ def test_run_asks_a_person_who_is_there_and_esc_puts_it_off(terminal, server, pr
     assert [(project / name).exists() for name in "AB"] == [True, False]
 
 
+@pytest.mark.slow
 def test_always_grants_a_command_and_not_the_shell(terminal, server):
     server.script += [call("bash", command=it) for it in ("echo one", "echo one", "echo two")]
     repl = terminal()
