@@ -1,13 +1,19 @@
 """Whether a model call costs more among 1,000 runs, on 1,000 connections, than alone."""
 
+import gc
+
 from benchmarks import contestants
 from benchmarks.job import Job
 from benchmarks.workloads import Target, Trial, Workload
 
 TURNS = 5
+RARE_COLLECTIONS = "lite_agent_gc"
 
 
 def prepare(contestant: str, runs: int, url: str) -> Trial:
+    if contestant == RARE_COLLECTIONS:
+        gc.set_threshold(50_000)
+        contestant = "lite_agent"
     job = Job(calls=TURNS - 1, runs=runs)
     run = contestants.build(contestant, url, job.model)
 
@@ -19,9 +25,15 @@ def prepare(contestant: str, runs: int, url: str) -> Trial:
 
 WORKLOAD = Workload(
     title="Concurrent runs: µs of CPU a model call",
-    contestants={name: contestants.OURS[name] for name in ("lite_agent", "lite_agent_aiohttp")},
+    contestants={
+        **{name: contestants.OURS[name] for name in ("lite_agent", "lite_agent_aiohttp")},
+        RARE_COLLECTIONS: "lite-agent, after `gc.set_threshold(50_000)`",
+    },
     cases=(1, 1000),
     column="{:,} at once",
     prepare=prepare,
-    targets=[Target(("lite_agent", 1000), ("lite_agent", 1), 1.5)],
+    targets=[
+        Target(("lite_agent", 1000), ("lite_agent", 1), 1.5),
+        Target((RARE_COLLECTIONS, 1000), (RARE_COLLECTIONS, 1), 1.5),
+    ],
 )

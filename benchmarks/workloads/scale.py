@@ -100,6 +100,5 @@ WORKLOAD = Workload(
     contestants={name: label for name, (label, *_) in ROWS.items()},
     cases=(TENTH, WHOLE),
     prepare=prepare,
-    rounds=3,
     targets=[Target((name, WHOLE), (name, TENTH), 12) for name in ROWS],
 )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from typing import Any
 
 from lite_agent.agent.subagent_log import SubagentLog
@@ -24,9 +24,10 @@ from lite_agent.core import (
     Usage,
 )
 from lite_agent.core.events import ApprovalResolved, Done, ErrorEvent, InputResolved
+from lite_agent.core.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Escalation:
     """The child's outermost layer. The parent learns at once what waits, lest it be lost."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -26,13 +25,14 @@ from lite_agent.core import (
 )
 from lite_agent.core.context import spoken
 from lite_agent.core.entries import AbortRequested, Entry, Noted, Prompted, Queued, Rewound
+from lite_agent.core.frozen import frozen
 from lite_agent.core.holding import hold
 from lite_agent.core.replica import Replica, Replicas, random_id, storage_errors
 from lite_agent.core.results import snapshot
 from lite_agent.core.storedform import decode, encode
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Checkpoint:
     """The moment before a prompt. Give `entry` to `fork` or `rewind` to go back to it."""
 

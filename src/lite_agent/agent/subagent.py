@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -19,12 +18,13 @@ from lite_agent.core import (
     ToolError,
     Traits,
 )
+from lite_agent.core.frozen import frozen
 
 if TYPE_CHECKING:
     from lite_agent.agent.agent import Agent
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AgentTool:
     """Runs an agent on a prompt, in a conversation of its own."""
 

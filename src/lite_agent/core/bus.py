@@ -21,13 +21,14 @@ BACKLOG = 1000
 
 
 class _Link:
-    """The place after event number `seq`."""
+    """The place after event number `seq`. Once there is a `next`, `event` is what leads to it."""
 
-    __slots__ = ("next", "seq")
+    __slots__ = ("event", "next", "seq")
+    event: Event
 
     def __init__(self, seq: int) -> None:
         self.seq = seq
-        self.next: tuple[Event, _Link] | None = None
+        self.next: _Link | None = None
 
 
 class Bus:
@@ -80,9 +81,10 @@ class Bus:
 
     def _hand_on(self, event: Event) -> None:
         link = _Link(event.seq)
-        self._newest.next, self._newest = (event, link), link
+        self._newest.event, self._newest.next = event, link
+        self._newest = link
         if event.seq > BACKLOG and self._oldest.next:
-            self._oldest = self._oldest.next[1]
+            self._oldest = self._oldest.next
         if self._news is not None:
             self._news.set()
             self._news = None
@@ -120,7 +122,7 @@ class Reader:
             return Diagnostic("events_missed", message, seq=self._after, time=time.time())
         while True:
             if self._link.next is not None:
-                event, self._link = self._link.next
+                event, self._link = self._link.event, self._link.next
                 if event.seq > self._after:
                     self._after = event.seq
                     return event

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lite_agent.core.errors import ConfigError
+from lite_agent.core.frozen import frozen_by_keyword
 from lite_agent.core.model import ModelSettings
 from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from lite_agent.core.output import FinalAnswer
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Config:
     """An agent, checked and bound."""
 
@@ -67,7 +68,7 @@ def _require_count(name: str, value: object) -> None:
         raise ConfigError(f"{name}= takes a whole number from 1 up, not {value!r}.")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Order:
     """What a caller asks of one run."""
 

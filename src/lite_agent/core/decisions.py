@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.errors import DecisionError
-from lite_agent.core.frozen import frozen
+from lite_agent.core.frozen import frozen, frozen_by_keyword
 from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import ToolCall
 
@@ -26,7 +26,7 @@ class Pending:
     expires_at: float | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Approve:
     """Let the call run, with `arguments` in place of its own if they are given.
 
@@ -40,7 +40,7 @@ class Approve:
     type: Literal["approve"] = field(default="approve", repr=False)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Deny:
     """Refuse the call, or decline to answer. The model is told the reason."""
 

@@ -7,18 +7,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.decisions import Decision, Pending
 from lite_agent.core.errors import ErrorKind
-from lite_agent.core.frozen import frozen
+from lite_agent.core.frozen import frozen, frozen_by_keyword
 from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from lite_agent.core.model import NO_USAGE, FinishReason, StopReason, Usage
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class _Event:
     seq: int = 0
     """Counts from 1 in each run."""

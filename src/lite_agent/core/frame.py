@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from lite_agent.core.decisions import Approve
 from lite_agent.core.errors import ToolError
+from lite_agent.core.frozen import frozen
 from lite_agent.core.hooks import ToolOutcome
 from lite_agent.core.jsonform import digest, jsonable
 from lite_agent.core.messages import ToolCall
@@ -18,7 +18,7 @@ from lite_agent.core.state import CallRecord, State
 _ABSENT = object()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Validated:
     """Arguments as they were given, as the tool gets them, and as layers see them."""
 

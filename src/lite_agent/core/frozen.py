@@ -1,7 +1,7 @@
 """`@frozen`: a frozen, slotted dataclass that is quick to define.
 
 `dataclass` compiles six methods for each class, which for all the kernel's is most of its import.
-These classes share three of them.
+These classes share three of them. The few that are compared on every turn use `dataclass` itself.
 """
 
 from __future__ import annotations
@@ -17,7 +17,17 @@ T = TypeVar("T")
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(kind: type[T]) -> type[T]:
     """As `@dataclass(frozen=True, slots=True)`, with a slower `==`."""
-    made: Any = dataclass(frozen=True, slots=True, repr=False, eq=False)(kind)
+    return _define(kind, kw_only=False)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def frozen_by_keyword(kind: type[T]) -> type[T]:
+    """As `frozen`, with `kw_only=True`."""
+    return _define(kind, kw_only=True)
+
+
+def _define(kind: type[T], *, kw_only: bool) -> type[T]:
+    made: Any = dataclass(frozen=True, slots=True, repr=False, eq=False, kw_only=kw_only)(kind)
     made.__repr__, made.__eq__, made.__hash__ = _repr, _eq, _hash
     return made  # type: ignore[no-any-return]
 

@@ -18,12 +18,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from lite_agent.core.decisions import Pending
 from lite_agent.core.errors import ConfigError
+from lite_agent.core.frozen import frozen
 from lite_agent.core.messages import ToolCall, ToolResult
 from lite_agent.core.model import ModelResponse, StopReason, TurnRequest
 
@@ -43,7 +44,7 @@ Hook: TypeAlias = Callable[..., Any]
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hooks:
     """The bound methods of a list of middleware, found once."""
 

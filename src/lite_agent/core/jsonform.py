@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence, Set
-from hashlib import sha256
 from math import isfinite
 from typing import Any
 
@@ -70,4 +69,6 @@ def dumps(data: object) -> str:
 
 def digest(value: object) -> str:
     """Fingerprint JSON data, whatever the order of its keys."""
+    from hashlib import sha256  # loading OpenSSL would be a twentieth of the package's import
+
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

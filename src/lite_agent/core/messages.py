@@ -17,10 +17,11 @@ from math import isfinite
 from typing import Any, Literal, Self, TypeAlias
 
 from lite_agent.core.errors import ConfigError
+from lite_agent.core.frozen import frozen
 from lite_agent.core.jsonform import dumps, jsonable
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Text:
     """Words of the user, the model or a tool."""
 
@@ -29,7 +30,7 @@ class Text:
     type: Literal["text"] = field(default="text", repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reasoning:
     """The model's thinking. `text` is empty where the vendor hides it."""
 
@@ -38,7 +39,7 @@ class Reasoning:
     type: Literal["reasoning"] = field(default="reasoning", repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class VendorBlock:
     """A block that means something to its vendor alone, such as a server-side tool's work."""
 
@@ -46,7 +47,7 @@ class VendorBlock:
     type: Literal["vendor"] = field(default="vendor", repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Media:
     url: str
     name: str | None = None
@@ -76,14 +77,14 @@ class _Media:
         return (head.removeprefix("data:"), content) if separator else None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image(_Media):
     """A picture, by URL or inline."""
 
     type: Literal["image"] = field(default="image", repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Document(_Media):
     """A file such as a PDF, by URL or inline."""
 
@@ -143,7 +144,7 @@ class ToolCall:
         return ToolResult(self.id, self.name, (Text(message),), is_error=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     """What came of a call. `content` is empty if the tool returned nothing."""
 
@@ -173,7 +174,7 @@ AssistantPart: TypeAlias = Text | Reasoning | ToolCall | VendorBlock
 """What a model can say."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserMessage:
     """Input to the model. It is `synthetic` if the agent wrote it, not a person."""
 
@@ -201,7 +202,7 @@ class UserMessage:
         return _text_of(self.parts, "\n")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AssistantMessage:
     """A reply, with its parts in the model's order. `origin` names the service that wrote it."""
 
@@ -225,7 +226,7 @@ class AssistantMessage:
         return tuple([part for part in self.parts if isinstance(part, ToolCall)])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolMessage:
     """The results of all the calls of the message before, in the calls' order."""
 

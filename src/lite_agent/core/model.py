@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from lite_agent.core.frozen import frozen, frozen_by_keyword
 from lite_agent.core.history import History
 from lite_agent.core.messages import AssistantMessage
 
@@ -92,7 +93,7 @@ class ModelSettings:
         return replace(self, **changes)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class ModelRequest:
     """What a provider is asked. Change it with `dataclasses.replace`.
 
@@ -105,7 +106,7 @@ class ModelRequest:
     settings: ModelSettings = field(default_factory=ModelSettings)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class TurnRequest(ModelRequest):
     """What middleware sees: a request, who is to answer it, and where its deltas go."""
 
@@ -114,7 +115,7 @@ class TurnRequest(ModelRequest):
     sink: DeltaSink
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelResponse:
     """A whole reply. `vendor_reason` is the vendor's own word for `finish_reason`."""
 

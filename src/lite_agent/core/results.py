@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
 from lite_agent.core.decisions import Pending
 from lite_agent.core.errors import OutputError, ToolError
+from lite_agent.core.frozen import frozen_by_keyword
 from lite_agent.core.history import History
 from lite_agent.core.messages import UserMessage
 from lite_agent.core.model import NO_USAGE, StopReason, Usage
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 Output = TypeVar("Output", default=str, covariant=True)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class RunResult(Generic[Output]):
     """How a run ended."""
 
@@ -48,7 +49,7 @@ class RunResult(Generic[Output]):
         return output
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class SessionState:
     """A session, as its log has it."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, get_args
 
 from lite_agent.core.entries import Entry, Unknown
+from lite_agent.core.frozen import frozen
 from lite_agent.core.history import History
 from lite_agent.core.jsonform import jsonable
 
@@ -21,7 +22,7 @@ _TAGS = ("kind", "role", "type")
 _KINDS = {kind.__dataclass_fields__["kind"].default: kind for kind in get_args(Entry)}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stored:
     """An entry with its envelope: the id of its log, who wrote it, and the Unix time."""
 

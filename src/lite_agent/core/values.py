@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from lite_agent.core.frozen import frozen
+from lite_agent.core.frozen import frozen, frozen_by_keyword
 from lite_agent.core.messages import Message
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Security:
     """What a tool says that it can reach, for policies to judge. Nothing enforces it."""
 
@@ -20,7 +19,7 @@ class Security:
     effects: Literal["none", "workspace", "external"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Traits:
     """How the kernel may treat a tool."""
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import Parameter
 from types import SimpleNamespace, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from lite_agent.core import ConfigError, Context, ToolContext
+from lite_agent.core.frozen import frozen
 from lite_agent.core.schema import Shape
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def unwrapped(function: Any) -> Any:
     return function
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Analysis:
     shape: Shape
     fields: dict[str, str]  # by parameter name
