@@ -44,6 +44,7 @@ def test_an_unknown_option_exits_with_2():
 
 
 @posix
+@pytest.mark.slow
 def test_a_terminal_gets_harmless_text_as_it_comes_and_ctrl_c_ends_the_run(server, served):
     server.script.append(Fault("Once\x1b[2J upon a time.", "stall"))
     screen, terminal = os.openpty()
@@ -92,6 +93,7 @@ def test_a_closed_pipe_ends_the_run_quietly(server, served):
         assert (process.wait(60), process.stderr.read()) == (141, b"")
 
 
+@pytest.mark.slow
 def test_the_quickstarts_agent_uses_the_hosted_model_if_a_key_is_set(server, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "test-key")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)

@@ -113,6 +113,7 @@ def test_the_state_machine_shrinks_what_it_finds():
 
 
 @pytest.mark.parametrize("calls", [457, 561, 639])
+@slow
 def test_a_backend_so_slow_that_the_search_is_cut_short_conforms(calls, monkeypatch):
     """After so many calls, Hypothesis is repeating the start of an earlier sequence."""
     clock = count(step=machine._SECONDS / calls)

@@ -35,6 +35,7 @@ def need_bubblewrap():
         missing(str(error))
 
 
+@pytest.mark.slow
 def test_the_platforms_sandbox_conforms_and_confines():
     kind = SeatbeltSandbox if os.uname().sysname == "Darwin" else BubblewrapSandbox
     if kind is BubblewrapSandbox:

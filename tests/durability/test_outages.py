@@ -84,6 +84,7 @@ async def test_connections_that_were_cut_come_back_with_their_locks(postgres):
                 pass
 
 
+@pytest.mark.slow
 async def test_a_run_that_lost_its_lock_to_another_is_fenced(postgres):
     url, (effect, effects) = postgres.fresh_url(), recorder()
 

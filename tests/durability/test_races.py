@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 import anyio
+import pytest
 
 from lite_agent import ConflictError, SessionBusyError
 from lite_agent.testing import call
@@ -29,6 +30,7 @@ def talker(store):
     return scripted(*[call("add", a=1, b=2), "3"] * 2, tools=[add], checkpointer=store)
 
 
+@pytest.mark.slow
 def test_racing_appends_each_win_a_place_of_their_own(connect):
     async def append(number):
         store, won = connect(), {}
@@ -62,6 +64,7 @@ def test_racing_runs_on_one_session_leave_one_linear_log(connect):
     assert said[2::4] == said[3::4] == ["3"] * 8
 
 
+@pytest.mark.slow
 def test_runs_on_eight_sessions_of_one_store_see_no_error(connect):
     async def send(number):
         async with talker(connect()) as agent:
@@ -71,6 +74,7 @@ def test_runs_on_eight_sessions_of_one_store_see_no_error(connect):
     assert sorted(it.id for it in in_child(connect().sessions)) == [f"s{it}" for it in EIGHT]
 
 
+@pytest.mark.slow
 def test_a_lock_has_one_holder_however_it_is_fought_over(connect, tmp_path):
     async def fight(number):
         store, times = connect(), 0

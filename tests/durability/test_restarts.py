@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from examples.handoff import help_desk
 from lite_agent.testing import FakeProvider, call
 from tests.durability.processes import KILLED, die, in_child
@@ -22,6 +24,7 @@ anyio.run(agent.state, "s")
 """
 
 
+@pytest.mark.slow
 def test_a_handoff_and_a_request_id_hold_after_a_process_exits_without_closing(connect):
     command = [sys.executable, "-W", "error", "-c", FIRST_PROCESS, connect.func.__name__]
     root = Path(__file__).parents[2]

@@ -68,6 +68,7 @@ def test_talking(terminal, server, project):
     assert stat.S_IMODE((project / "home" / "history.jsonl").stat().st_mode) == 0o600
 
 
+@pytest.mark.slow
 def test_approving(terminal, server, project):
     (project / "a.txt").write_text("keep\nold\n")
     command = "echo start" + "\n" * 40 + "touch ran #\u202e\r\u3164" + "x" * 300 + "END"

@@ -39,6 +39,7 @@ async def life_of_two_tasks(store):
     return first.id, second.id
 
 
+@slow
 async def test_tasks_are_issues_and_their_text_stays_text(bd):
     _, second = await life_of_two_tasks(Beads())
     assert [it["id"] for it in bd("ready", "--json")] == [second]

@@ -51,6 +51,7 @@ async def test_a_missing_entry_is_named(row, number, url):
         await store.read(GOLDEN_ID)
 
 
+@pytest.mark.slow
 async def test_five_hundred_live_runs_share_a_few_connections(url):
     all_live, answers = anyio.Event(), []
     count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'crowd'"

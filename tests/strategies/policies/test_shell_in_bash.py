@@ -98,6 +98,7 @@ def test_the_stand_ins_record_what_is_not_allowed(run):
     assert run("ok; git status; git push; ok $(bad) > x") == ["git:push", "bad:", "x"]
 
 
+@pytest.mark.slow
 async def test_an_allowed_line_runs_only_allowed_programs_and_writes_no_file(run):
     patterns = ["ok*", "git status*", "A=*", *(f"{it} *" for it in WRAPPERS + BUILTINS)]
     allowing = Policy.strict(rules=[bash_command(it, "allow") for it in patterns])
