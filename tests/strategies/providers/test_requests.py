@@ -64,6 +64,13 @@ def test_only_what_is_set_is_sent(format, fields):
     assert body.keys() - {"model", "stream", "messages", "input"} == fields
 
 
+@every_format
+@pytest.mark.parametrize("system", ["", "Be brief."])
+def test_a_request_with_no_messages_is_still_json(format, system):
+    asked = replace(request(system=system), messages=History())
+    assert json.loads(encoded(format, asked).data)["stream"] is True
+
+
 @pytest.mark.parametrize(
     ("format", "fields"),
     [

@@ -73,9 +73,8 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     messages = list(filter(None, data_of(links)))
     if messages and not messages[0].startswith(_USER):
         messages.insert(0, _OPENING)
-    if marks:
-        _mark_messages(messages)
-    return Body(assemble(head, messages), links[-1].prefix if links else prefix)
+    data = assemble(head, _marked(messages) if marks else messages)
+    return Body(data, links[-1].prefix if links else prefix)
 
 
 def _head(request: ModelRequest, target: Target) -> tuple[bytes, str, bool]:
@@ -130,20 +129,22 @@ def _mark_head(fields: JSON) -> None:
         fields[key] = [*blocks[:-1], {**blocks[-1], **_MARKER}]
 
 
-def _mark_messages(messages: list[bytes]) -> None:
+def _marked(messages: list[bytes]) -> list[bytes | memoryview]:
     """Cache up to the end, and mark where the last request ended.
 
     The server looks only 20 blocks back from a marker, and one turn of parallel calls can be more.
     """
+    pieces: list[bytes | memoryview] = list(messages)
     wanted, marked = True, 0
     for index in reversed(range(len(messages))):
         if not messages[index].startswith(_USER):
             wanted = True
         elif wanted:
-            messages[index] = messages[index].removesuffix(_END) + _MARKED_END
+            pieces[index : index + 1] = memoryview(messages[index])[: -len(_END)], _MARKED_END
             wanted, marked = False, marked + 1
             if marked == 2:
-                return
+                break
+    return pieces
 
 
 class _ServerCalls(NamedTuple):
@@ -236,7 +237,9 @@ class _Linker:
 
 
 def _fingerprint(prefix: str, data: bytes) -> str:
-    return sha256(prefix.encode() + data).hexdigest()[:24]
+    hashed = sha256(prefix.encode())
+    hashed.update(data)
+    return hashed.hexdigest()[:24]
 
 
 def _message(role: str, blocks: Iterable[JSON]) -> bytes:

@@ -121,10 +121,12 @@ def opening(fields: JSON, key: str) -> bytes:
     return json_bytes(fields)[:-1] + b',"%s":[' % key.encode()
 
 
-def assemble(head: bytes, items: Iterable[bytes]) -> bytes:
+def assemble(head: bytes, items: Iterable[bytes | memoryview]) -> bytes:
     """Join a body from its `opening` and what `listed` wrote, in one copy."""
     pieces = [head, *filter(None, items)]
-    pieces[-1] = pieces[-1].removesuffix(b",") + b"]}"
+    if pieces[-1][-1:] == b",":
+        pieces[-1] = memoryview(pieces[-1])[:-1]
+    pieces.append(b"]}")
     return b"".join(pieces)
 
 
