@@ -68,7 +68,7 @@ def test_only_what_is_set_is_sent(format, fields):
 @pytest.mark.parametrize("system", ["", "Be brief."])
 def test_a_request_with_no_messages_is_still_json(format, system):
     asked = replace(request(system=system), messages=History())
-    assert json.loads(encoded(format, asked).data)["stream"] is True
+    assert json.loads(encoded(format, asked))["stream"] is True
 
 
 @pytest.mark.parametrize(
