@@ -17,20 +17,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# With this much imported, the default would spend a tenth of the suite's time on collections.
+gc.set_threshold(10_000)
+
 # A shell's background job has SIGINT ignored, and would hand that down to the tests' processes.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """Keep the garbage collector off what is imported: it would take a tenth of all the time."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

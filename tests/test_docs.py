@@ -31,6 +31,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LITE_AGENT_HOME", str(tmp_path / "home"))
     module = ModuleType("manual")
+    del module.__loader__, module.__spec__  # a traceback warns of these being None, from 3.15
     monkeypatch.setitem(sys.modules, "manual", module)
     text = page.read_text()
     with asyncio.Runner() as runner:

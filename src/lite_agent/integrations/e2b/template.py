@@ -25,7 +25,7 @@ RUNTIME = (
     "idna>=3.18",
     "pydantic>=2.12",
     "regex>=2024.11.6",
-    "typing-extensions>=4.14.1",
+    "typing-extensions>=4.16",
     "wcmatch>=10.1",
 )
 """What the capabilities import in a sandbox."""
