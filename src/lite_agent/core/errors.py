@@ -34,6 +34,7 @@ class ProviderError(LiteAgentError):
     """A model call failed.
 
     `retryable` follows from `kind` unless it is given. `retry_after` is in seconds.
+    `content_policy` marks a `bad_request` that was refused for what it says, not for its form.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class ProviderError(LiteAgentError):
         status: int | None = None,
         retryable: bool | None = None,
         retry_after: float | None = None,
+        content_policy: bool = False,
     ) -> None:
         if kind not in get_args(ErrorKind):
             raise ConfigError(f"{kind!r} is no error kind; use one of {get_args(ErrorKind)}.")
@@ -52,6 +54,7 @@ class ProviderError(LiteAgentError):
         self.status = status
         self.retryable = kind in _TRANSIENT if retryable is None else retryable
         self.retry_after = retry_after
+        self.content_policy = content_policy
 
 
 class CodecError(LiteAgentError):

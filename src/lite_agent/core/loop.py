@@ -15,6 +15,7 @@ from lite_agent.core.context import Context
 from lite_agent.core.entries import Finished, Replied
 from lite_agent.core.errors import CodecError, ProviderError
 from lite_agent.core.events import (
+    Diagnostic,
     MessageEvent,
     ModelCallEnd,
     ModelCallStart,
@@ -118,6 +119,10 @@ async def _attempt(rt: Runtime, request: TurnRequest) -> ModelResponse:
         raw = await model.complete(encoded, decoder.feed)
         usage = one_call(raw.usage)
         rt.spend(model.model, usage)
+        for adjustment in raw.adjustments:
+            if adjustment not in rt.adjustments:
+                rt.adjustments.add(adjustment)
+                rt.emit(Diagnostic("request_adjusted", adjustment))
         response = decoder.finish(raw)
     except BaseException as error:
         failed = isinstance(error, Exception)

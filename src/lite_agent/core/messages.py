@@ -23,10 +23,14 @@ from lite_agent.core.jsonform import dumps, jsonable
 
 @frozen
 class Text:
-    """Words of the user, the model or a tool."""
+    """Words of the user, the model or a tool.
+
+    `commentary` marks what a model says on its way to the answer, such as "I will look that up".
+    """
 
     text: str
     vendor: Mapping[str, Any] | None = None
+    commentary: bool = field(default=False, kw_only=True, repr=False)
     type: Literal["text"] = field(default="text", repr=False)
 
 
@@ -214,6 +218,12 @@ class AssistantMessage:
     def text(self) -> str:
         """The text parts, joined as they were streamed."""
         return _text_of(self.parts, "")
+
+    @property
+    def answer(self) -> str:
+        """The text without its commentary; or all of it, if the reply has nothing else."""
+        parts = [part for part in self.parts if isinstance(part, Text) and not part.commentary]
+        return _text_of(parts, "") or self.text
 
     @property
     def reasoning(self) -> str:

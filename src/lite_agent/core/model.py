@@ -123,3 +123,7 @@ class ModelResponse:
     finish_reason: FinishReason = "stop"
     usage: Usage = NO_USAGE
     vendor_reason: str | None = None
+    stop_details: Mapping[str, Any] | None = None
+    """What the vendor says of why the reply ended, such as the category of a refusal."""
+    adjustments: tuple[str, ...] = ()
+    """A sentence for each thing that the provider changed so that the vendor takes the request."""

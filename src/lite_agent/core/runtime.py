@@ -74,6 +74,7 @@ class Runtime:
         self.stopping: StopReason | None = None
         self.system: str | None = None
         self.output_failures = 0
+        self.adjustments: set[str] = set()  # those that have been announced
         self.rehearsing = False
         self.has_executed = False
 

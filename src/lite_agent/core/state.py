@@ -191,7 +191,7 @@ class State:
         message, calls = entry.message, entry.message.calls
         if not is_blank(message):
             self.messages = self.messages.appended(message)
-        self.text, self.final = message.text, None
+        self.text, self.final = message.answer, None
         self.replied_at, self.rejections, self.heard = number, 0, []
         if entry.finish == "pause" or (calls and entry.finish == "stop"):
             self.ending = None
@@ -267,7 +267,7 @@ class State:
         last = self.messages[-1] if self.messages else None
         answered = isinstance(last, AssistantMessage)
         self.ending = "stop" if answered else None
-        self.text = last.text if last and answered else ""
+        self.text = last.answer if isinstance(last, AssistantMessage) else ""
 
     def _learn_ids(self, messages: Iterable[Message]) -> None:
         for message in messages:
