@@ -42,7 +42,6 @@ from lite_agent.strategies.providers.wire.encoding import (
     left_out,
     listed,
     media_type,
-    object_schema,
     opening,
     result_content,
     said,
@@ -50,6 +49,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     with_extra,
 )
 from lite_agent.strategies.providers.wire.response_schema import anthropic_format
+from lite_agent.strategies.providers.wire.tool_schema import object_schema
 
 DEFAULT_MAX_TOKENS = 16_000
 """The API requires a limit. A thinking budget is added to this."""

@@ -33,7 +33,6 @@ from lite_agent.strategies.providers.wire.encoding import (
     json_text,
     left_out,
     listed,
-    object_schema,
     opening,
     said,
     sendable_parts,
@@ -41,6 +40,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     with_extra,
 )
 from lite_agent.strategies.providers.wire.response_schema import OPENAI_HOSTS, openai_format
+from lite_agent.strategies.providers.wire.tool_schema import object_schema
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,40}")
 _MISTRAL_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")

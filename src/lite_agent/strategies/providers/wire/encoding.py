@@ -31,7 +31,6 @@ from lite_agent.core import (
     ModelRequest,
     Reasoning,
     Text,
-    Tool,
     ToolCall,
     ToolResult,
     VendorBlock,
@@ -45,7 +44,6 @@ CHOICE_MODES = ("auto", "none", "required")
 REASONING_RESET = VendorBlock({"type": "lite_agent.reasoning_reset"})
 
 _HEADS_KEPT = 8
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _encode = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=jsonable
@@ -240,19 +238,3 @@ def left_out(part: Image | Document) -> str:
     kind = media_type(part)
     what = " ".join(filter(None, [part.type, part.name, f"({part.url if kind is None else kind})"]))
     return f"[The {what} is left out: this model cannot be sent it.]"
-
-
-def object_schema(tool: Tool) -> JSON:
-    """A tool's schema with a plain object at its root, which is all that vendors take there."""
-    schema = {"type": "object", **tool.schema}
-    properties = dict(tool.schema.get("properties") or {})
-    moved = {key: tool.schema[key] for key in _COMBINATORS if key in tool.schema}
-    for key, branches in moved.items():
-        del schema[key]
-        for branch in branches:
-            if isinstance(branch, Mapping):
-                properties = {**branch.get("properties", {}), **properties}
-    if moved:
-        rule = f"The arguments must also match this schema: {json_text(moved)}"
-        schema["description"] = f"{schema.get('description', '')} {rule}".lstrip()
-    return {**schema, "properties": properties}

@@ -39,7 +39,6 @@ from lite_agent.strategies.providers.wire.encoding import (
     is_blank,
     json_text,
     listed,
-    object_schema,
     opening,
     said,
     sendable_parts,
@@ -47,6 +46,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     with_extra,
 )
 from lite_agent.strategies.providers.wire.response_schema import openai_format
+from lite_agent.strategies.providers.wire.tool_schema import object_schema
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,40}")
 _NO_REASONER = re.compile(r"gpt-[34]|chatgpt|gpt-.*-chat")
