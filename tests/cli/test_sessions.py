@@ -70,6 +70,13 @@ def test_fork_rewind_and_undo(chat, cli):
     assert cli("sessions", "show", "a/b", "--json") == whole
 
 
+def test_a_message_is_left_out_by_its_number(chat, cli):
+    assert re.search(r"2 +tool +5\n", cli("sessions", "leave-out", "a/b"))
+    assert "no message 9" in cli("sessions", "leave-out", "a/b", "9", code=2)
+    assert "rewind to entry" in cli("sessions", "leave-out", "a/b", "2")
+    assert "result: [The call ran" in cli("sessions", "show", "a/b")
+
+
 def test_export_import_delete_and_prune(chat, cli):
     shown = cli("sessions", "show", "a/b")
     cli("sessions", "export", "a/b", "out.jsonl")

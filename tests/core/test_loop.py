@@ -213,34 +213,6 @@ async def test_a_prompt_that_the_vendor_refuses_fails_only_once():
     assert texts((await agent.send("b", session_id="s")).messages) == ["a", "one", "b", "two"]
 
 
-@pytest.mark.parametrize(
-    ("error", "kept"),
-    [
-        (ProviderError("too long", "context_overflow"), False),
-        (ProviderError("no such setting", status=400), True),
-        (ProviderError("no key", "auth"), True),
-    ],
-)
-async def test_a_result_is_withdrawn_only_if_it_is_the_likely_cause(error, kept):
-    agent = scripted(call("big"), error, "ok", tools=[tool(lambda: "x" * 9999, name="big")])
-    with pytest.raises(ProviderError):
-        await agent.send("Go", session_id="s")
-    result = await agent.send(session_id="s")
-    assert (results(result.messages)[0].text == "x" * 9999) is kept
-    assert_valid(agent.model.requests[-1])
-
-
-async def test_a_result_that_is_refused_twice_is_withdrawn():
-    def picky(request):
-        return ProviderError("filtered") if "poison" in texts(request.messages) else "ok"
-
-    agent = scripted(call("f"), picky, picky, picky, tools=[tool(lambda: "poison", name="f")])
-    for prompt in ("Go", "Again"):
-        with pytest.raises(ProviderError):
-            await agent.send(prompt, session_id="s")
-    assert (await agent.send("Once more", session_id="s")).text == "ok"
-
-
 async def test_a_prompt_outlives_an_error_that_may_pass():
     agent = scripted(ProviderError("down", "overloaded"), "ok")
     with pytest.raises(ProviderError):

@@ -1,8 +1,10 @@
+from io import BytesIO
 from itertools import pairwise
 
 import pytest
+from PIL import Image as Pillow
 
-from lite_agent import Agent, ProviderError, tool
+from lite_agent import Agent, Image, ProviderError, tool
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 
 pytestmark = pytest.mark.slow
@@ -56,6 +58,25 @@ async def test_a_change_of_vendor_between_turns(agent, first, second, anyio_back
     answers = [message.text for message in result.messages if message.role == "tool"]
     assert answers == ["Paris: 15 degrees", "Lisbon: 18 degrees"]
     assert "18" in result.text
+
+
+@each_wire_format
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_run_goes_on_when_a_tool_returns_an_image(llama_server, kind, anyio_backend):
+    png = BytesIO()
+    Pillow.new("RGB", (32, 32), "blue").save(png, "PNG")
+    sky = Image.from_bytes(png.getvalue(), "image/png")
+
+    @tool(name="get_weather")
+    def with_a_photo(city: str) -> list[str | Image]:
+        """Get the weather in a city."""
+        return [f"{city}: 15 degrees", sky]
+
+    provider = kind("granite", base_url=llama_server + PATHS[kind], api_key="none")
+    async with Agent(provider, tools=[with_a_photo], max_turns=4) as weather:
+        result = await weather.send("What is the weather in Paris?")
+    assert "15" in result.text
+    assert sky in result.messages[2].parts[0].content
 
 
 @each_wire_format

@@ -24,9 +24,10 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.core.context import spoken
-from lite_agent.core.entries import AbortRequested, Entry, Noted, Prompted, Queued, Rewound
+from lite_agent.core.entries import AbortRequested, Edited, Entry, Noted, Prompted, Queued, Rewound
 from lite_agent.core.frozen import frozen
 from lite_agent.core.holding import hold
+from lite_agent.core.omissions import leaving_out
 from lite_agent.core.replica import Replica, Replicas, random_id, storage_errors
 from lite_agent.core.results import snapshot
 from lite_agent.core.storedform import decode, encode
@@ -121,6 +122,20 @@ class Sessions:
                 running = replica.state.running is not None
                 await self._append(replica, [Rewound(cut), *fresh_start(running=running)])
                 return cut
+
+    async def leave_out(
+        self, session_id: str, *messages: int | str, take_over: bool = False
+    ) -> None:
+        """Put a note in place of messages that a model refuses. The log keeps what they said.
+
+        Name a message by its index in `messages`, or a single result by the id of its call.
+        """
+        async with self._held(session_id, take_over):
+            with self._replicas.borrow(session_id) as replica:
+                await self._refresh(replica)
+                state = replica.state
+                settled = state.messages[:-1] if state.turn else state.messages
+                await self._append(replica, [Edited(leaving_out(settled, messages), "left_out")])
 
     async def steer(self, session_id: str, prompt: Prompt, *, follow_up: bool = False) -> None:
         """Leave a message for the session's run, in whichever process, or for its next one.

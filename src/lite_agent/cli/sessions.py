@@ -28,7 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     def action(function: _Action, *, of_one: bool = True) -> Callable[..., object]:
         about = function.__doc__
-        sub = actions.add_parser(function.__name__.strip("_"), help=about, description=about)
+        name = function.__name__.strip("_").replace("_", "-")
+        sub = actions.add_parser(name, help=about, description=about)
         sub.set_defaults(action=function)
         add_store_option(sub)
         if of_one:
@@ -49,6 +50,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--at", metavar="ENTRY", type=_count, help="copy up to this entry; default: all")
     add = action(_rewind)
     add("to", metavar="ENTRY", type=_count, nargs="?", help="default: before the last prompt")
+    add = action(_leave_out)
+    add("messages", metavar="MESSAGE", nargs="*", help="a number or a call's id; none lists them")
     action(_delete)
     add = action(_export)
     add("file", metavar="FILE", nargs="?", default="-", help="a new file; default: standard output")
@@ -118,6 +121,20 @@ async def _rewind(sessions: Sessions, options: argparse.Namespace) -> None:
         to = checkpoints[-1].entry
     cut = await sessions.rewind(options.id, to)
     print(f"Rewound to entry {cut}. To undo this, rewind to entry {head}.")
+
+
+async def _leave_out(sessions: Sessions, options: argparse.Namespace) -> None:
+    """Put a note in place of messages that a model refuses. Nothing is destroyed."""
+    head = await _require(sessions, options.id)
+    messages = (await sessions.state(options.id)).messages
+    if not options.messages:
+        for number, message in enumerate(messages):
+            print(f"{number:>6}  {message.role:<9}  {one_line(message.text, 70)}")
+        return
+    ids = {call.id for it in messages if it.role == "assistant" for call in it.calls}
+    names = [int(it) if it.isdecimal() and it not in ids else it for it in options.messages]
+    await sessions.leave_out(options.id, *names)
+    print(f"Left out. To undo this, rewind to entry {head}.")
 
 
 async def _delete(sessions: Sessions, options: argparse.Namespace) -> None:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from lite_agent.core.entries import Finished, Replied, Withdrawn
-from lite_agent.core.errors import ProviderError
-from lite_agent.core.events import Diagnostic, MessageEvent, ToolRecovered, ToolResultEvent
-from lite_agent.core.messages import AssistantMessage, Text, ToolMessage, ToolResult
+from lite_agent.core.entries import Finished, Replied
+from lite_agent.core.events import MessageEvent, ToolRecovered, ToolResultEvent
+from lite_agent.core.messages import AssistantMessage, Text, ToolResult
 from lite_agent.core.runtime import Runtime
 from lite_agent.core.state import CallRecord
-from lite_agent.core.values import Splice
 
 INTERRUPTED = "The call was interrupted, outcome unknown: it may have had its effect."
 CRASHED = "The run died during this call; outcome unknown: it may have had its effect."
@@ -74,38 +72,3 @@ def _line_for(record: CallRecord) -> str:
     else:
         outcome = ("failed: " if record.result.is_error else "done: ") + record.result.text[:200]
     return f"- {record.call.name}({arguments[:200]}) {outcome}"
-
-
-async def withdraw_input(rt: Runtime, error: ProviderError) -> None:
-    """Take back the input that a vendor refused for good, so that it fails only once.
-
-    Prompts go at once: the caller has them. Results cannot be had again, so they go only if they
-    are the likely cause (too long, or media), or if the request fails a second time.
-    """
-    overflow = error.kind == "context_overflow"
-    if error.retryable or error.status == 404 or not (overflow or error.kind == "bad_request"):
-        return
-    messages = rt.state.messages
-    start = len(messages)
-    while start and messages[start - 1] in rt.state.heard:
-        start -= 1
-    if start and isinstance(messages[start - 1], ToolMessage):
-        start -= 1
-    new = messages[start:]
-    kept = tuple(message for message in new if isinstance(message, ToolMessage))
-    if kept and (len(new) == 1 or rt.state.rejections):
-        kept = (_without_causes(kept[0], error, every=overflow or rt.state.rejections > 0),)
-    await rt.log.append(Withdrawn(Splice(start, len(messages), kept)))
-    if new != kept:
-        rt.emit(Diagnostic("input_withdrawn", f"The model refused the last input: {error}"))
-
-
-def _without_causes(message: ToolMessage, error: ProviderError, *, every: bool) -> ToolMessage:
-    note = Text(f"The call ended, but the model's API refused its result: {str(error)[:300]}")
-    results = []
-    for result in message.parts:
-        has_media = not all(isinstance(part, Text) for part in result.content)
-        too_long = error.kind != "context_overflow" or len(result.text) > len(note.text)
-        withdrawn = has_media or (every and too_long)
-        results.append(replace(result, content=(note,), is_error=True) if withdrawn else result)
-    return ToolMessage(tuple(results))

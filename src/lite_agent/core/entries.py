@@ -90,6 +90,7 @@ class Replied:
     message: AssistantMessage
     finish: FinishReason | Literal["aborted"] = "stop"
     offered: tuple[str, ...] | None = None
+    stop_details: Mapping[str, Any] | None = None
     kind: Literal["replied"] = "replied"
 
 
@@ -163,10 +164,20 @@ class Edited:
 
 @frozen
 class Withdrawn:
-    """The vendor refused a request for good. `splice` takes its new input back."""
+    """A model refused a request for good, or declined to answer. `splice` takes the prompt back."""
 
     splice: Splice
     kind: Literal["withdrawn"] = "withdrawn"
+
+
+@frozen
+class Omitted:
+    """This model takes the conversation only without the parts that these keys name."""
+
+    model: str
+    keys: tuple[str, ...]
+    reason: str = ""
+    kind: Literal["omitted"] = "omitted"
 
 
 @frozen
@@ -219,6 +230,7 @@ Entry: TypeAlias = (
     | Finished
     | Edited
     | Withdrawn
+    | Omitted
     | Rewound
     | Reissued
     | Noted

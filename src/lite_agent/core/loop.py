@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from lite_agent.core import calls, closing, inbox
+from lite_agent.core import calls, inbox, recovery
 from lite_agent.core.context import Context
 from lite_agent.core.entries import Finished, Replied
 from lite_agent.core.errors import CodecError, ProviderError
@@ -25,6 +25,7 @@ from lite_agent.core.events import (
     TurnStart,
 )
 from lite_agent.core.hooks import resolved
+from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import AssistantMessage, Text, UserMessage
 from lite_agent.core.model import NO_USAGE, ModelResponse, StopReason, TurnRequest, one_call
 from lite_agent.core.output import check_output
@@ -75,11 +76,16 @@ async def _take_turn(rt: Runtime) -> None:
     try:
         response = await through_layers(rt, partial(_ask_model, rt))
     except ProviderError as error:
-        await closing.withdraw_input(rt, error)
-        raise
+        explained = await recovery.give_up(rt, error)
+        if explained is error:
+            raise
+        raise explained from error
     if rt.stopping and not response.message.parts:
         return
+    position = len(rt.state.messages)
     await _log_reply(rt, response)
+    if response.finish_reason == "refusal":
+        await recovery.after_refusal(rt, position)
     await rt.control.bus.let_readers_react()
 
     # Execute. The results feed back through the log: the reducer adds them to the conversation.
@@ -94,7 +100,7 @@ async def _ask_model(rt: Runtime, request: TurnRequest) -> ModelResponse:
         if rt.stopping:
             break
         try:
-            response = await _attempt(rt, request)
+            response = await recovery.ask_with_less(rt, request, partial(_attempt, rt))
         except CodecError as error:
             advice = request.codec.repair(error, failures)
             if advice is None:
@@ -151,7 +157,9 @@ async def _log_reply(rt: Runtime, response: ModelResponse) -> None:
     rt.asking.streamed.clear()
     # Readers get a copy of the calls, so that nothing they do to the arguments changes what runs.
     told = loggable(rt, response) if asked and rt.control.bus.is_heard else message
-    await rt.log.append(Replied(rt.reply_id(), message, finish, offered), *map(Finished, refused))
+    details = response.stop_details and jsonable(response.stop_details, fallback=str)
+    replied = Replied(rt.reply_id(), message, finish, offered, details)
+    await rt.log.append(replied, *map(Finished, refused))
     rt.emit(MessageEvent(told))
     for call in told.calls:
         rt.emit(ToolUse(call))

@@ -38,6 +38,8 @@ class RunResult(Generic[Output]):
     """The calls that wait for a decision."""
     queued: tuple[UserMessage, ...] = ()
     """Messages that the model has not seen yet. The session's next run delivers them."""
+    stop_details: Mapping[str, Any] | None = None
+    """What the vendor said of why the last reply ended, such as the category of a refusal."""
     _output: tuple[Any, ...] = field(default=(), repr=False)
 
     @property
@@ -86,6 +88,7 @@ def result_of(rt: Runtime, reason: StopReason, state: State | None = None) -> Ru
         session_id=rt.order.session_id,
         pending=state.pending,
         queued=_queued(state),
+        stop_details=state.stop_details,
         _output=_output_of(rt, state),
     )
 

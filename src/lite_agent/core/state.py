@@ -59,6 +59,7 @@ class State:
         self.entries: list[e.Entry] = []
         self.usage: dict[str, Usage] = {}
         self.running: str | None = None
+        self.last_model: str | None = None
         self._begin()
         for entry in entries:
             self.fold(entry)
@@ -77,6 +78,8 @@ class State:
         self.ending: Literal["stop", "max_tokens", "refusal", "aborted"] | None = None
         self.text = ""
         self.final: e.Finished | None = None
+        self.stop_details: Mapping[str, Any] | None = None
+        self.omitted: dict[str, frozenset[str]] = {}  # by model, the keys of what it refuses
         self.replied_at = 0
         self.rejections = 0
         self.heard: list[Message] = []  # the prompts and steers that no model has accepted yet
@@ -123,6 +126,7 @@ class State:
         match entry:
             case e.Spent(model, usage):
                 self.usage[model] = self.usage.get(model, NO_USAGE) + usage
+                self.last_model = model
             case e.RunStarted(run):
                 self.running = run
             case e.RunEnded():
@@ -173,6 +177,8 @@ class State:
                 self._learn_ids(message for splice in splices for message in splice.messages)
             case e.Withdrawn(splice):
                 self._withdraw(splice)
+            case e.Omitted(model, keys):
+                self.omitted[model] = self.omitted.get(model, frozenset()).union(keys)
             case e.Reissued(salt):
                 self._reissue(salt)
 
@@ -180,7 +186,7 @@ class State:
         self._require_no_turn()
         self.messages = self.messages.appended(message)
         self.heard.append(message)
-        self.ending, self.text, self.final = None, "", None
+        self.ending, self.text, self.final, self.stop_details = None, "", None, None
 
     def _take(self, request_id: str | None, number: int) -> None:
         if request_id is not None:
@@ -192,7 +198,9 @@ class State:
         if not is_blank(message):
             self.messages = self.messages.appended(message)
         self.text, self.final = message.answer, None
-        self.replied_at, self.rejections, self.heard = number, 0, []
+        self.replied_at, self.stop_details = number, entry.stop_details
+        if entry.finish != "refusal":
+            self.rejections, self.heard = 0, []
         if entry.finish == "pause" or (calls and entry.finish == "stop"):
             self.ending = None
         else:
@@ -248,7 +256,8 @@ class State:
         self.requests = {
             id: at for id, at in self.requests.items() if at < self.replied_at or at in waiting
         }
-        self._settle()
+        if self.ending != "refusal":  # the caller is still to hear of that
+            self._settle()
 
     def _rewind(self, to: int) -> None:
         if not 0 <= to <= self.head:
