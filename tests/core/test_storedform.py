@@ -37,7 +37,7 @@ async def test_a_version_1_session_opens_whole_and_goes_on():
 
 def test_the_golden_file_has_every_kind_of_entry():
     kinds = {type(storedform.decode(line).entry) for line in LINES}
-    assert kinds == set(get_args(entries.Entry)) - {entries.Unknown}
+    assert kinds == set(get_args(entries.Entry)) - {entries.Unknown, entries.Omitted}
 
 
 def test_entries_are_still_written_as_in_the_golden_file():

@@ -28,6 +28,7 @@ if not WIRE.is_dir():
 NOTES = {
     f"{path.parent.name}/{path.stem}": json.loads(path.read_bytes())
     for path in sorted(WIRE.glob("*/*.json"))
+    if path.parent.name in (ANTHROPIC, CHAT, RESPONSES)
 }
 STREAMS = [name for name, note in NOTES.items() if "expect" in note]
 FOLLOWED = [name for name, note in NOTES.items() if "accepted_next_request" in note]
