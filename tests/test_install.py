@@ -8,19 +8,24 @@ from pathlib import Path
 
 import pytest
 
+from lite_agent.testing import ScriptedServer
 from tests.components import missing
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
+PROGRAMS = Path("env", "Scripts" if os.name == "nt" else "bin")
 
 
-def run(*command, cwd):
+def run(*command, cwd, status=0):
     hidden = ("PYTHONPATH", "VIRTUAL_ENV", "ANTHROPIC_", "OPENAI_", "LITE_AGENT_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    env["LITE_AGENT_HOME"] = str(cwd / "home")
+    done = subprocess.run(
+        command, cwd=cwd, env=env, input="", capture_output=True, text=True, check=False
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
 
 
 def test_a_clean_install_runs_the_readmes_first_example(tmp_path):
@@ -29,6 +34,7 @@ def test_a_clean_install_runs_the_readmes_first_example(tmp_path):
     [wheel] = (tmp_path / "dist").glob("*.whl")
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     install_and_use(tmp_path, wheel)
+    use_without_extras(tmp_path)
 
     if not (ROOT / ".git").exists():
         missing("a git checkout")
@@ -36,7 +42,7 @@ def test_a_clean_install_runs_the_readmes_first_example(tmp_path):
 
 
 def install_and_use(tmp_path, *source):
-    programs = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    programs = tmp_path / PROGRAMS
     python = programs / "python"
     run(python, "-m", "pip", "install", "--no-compile", *source, cwd=tmp_path)
 
@@ -50,3 +56,19 @@ def install_and_use(tmp_path, *source):
     assert package.is_relative_to(tmp_path.resolve())
     assert (package / "py.typed").exists()
     assert run(programs / "lite-agent", "--version", cwd=tmp_path).startswith("lite-agent ")
+
+
+def use_without_extras(tmp_path):
+    python, command = tmp_path / PROGRAMS / "python", tmp_path / PROGRAMS / "lite-agent"
+    with ScriptedServer(["It is 5."]) as server:
+        model = ["--model", "openai:m", "--base-url", server.url]
+        assert run(command, "run", "2 + 3?", *model, cwd=tmp_path) == "It is 5.\n"
+
+    for extra, code in {
+        "codemode": "from lite_agent.codemode import CodeMode; CodeMode([])",
+        "testing": "import lite_agent.testing.generators",
+    }.items():
+        assert f"`{extra}` extra" in run(python, "-c", code, cwd=tmp_path, status=1)
+
+    store = ["checkpointer", "lite_agent.strategies:MemoryCheckpointer", "--rule", "*.model"]
+    assert "`testing` extra" in run(command, "conformance", *store, cwd=tmp_path)

@@ -118,7 +118,8 @@ def execute(options: argparse.Namespace) -> Exit:
     if kept:
         print("Nothing was overwritten. For the whole example, name an empty folder.")
     else:
-        print(one_line(f"Run it, with no key: python {shlex.quote(str(folder / 'main.py'))}", 1000))
+        command = f"python {shlex.quote(str(folder / 'main.py'))}"
+        print(one_line(f"Run it, with the `codemode` extra and no key: {command}", 1000))
     return Exit.OK
 
 

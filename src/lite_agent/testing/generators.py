@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from lite_agent.strategies.extras import require_extra
+
+require_extra("testing", "hypothesis")
+
 from hypothesis import strategies as st
 
 from lite_agent.core import (

@@ -15,6 +15,7 @@ import anyio
 from lite_agent.codemode.executor import Interpreter, Program, Reply, Step
 from lite_agent.core import ConfigError
 from lite_agent.sdk.reach import NOTHING
+from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.lane import Lane
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class MontyExecutor:
     security = NOTHING
 
     def __post_init__(self) -> None:
+        require_extra("codemode", "pydantic_monty")
         if type(self.memory_bytes) is not int or self.memory_bytes < 2**20:
             raise ConfigError(f"memory_bytes is at least 1,048,576, not {self.memory_bytes!r}.")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import anyio
 
+from lite_agent.strategies.extras import MissingExtraError, require_extra
 from lite_agent.testing.conformance.checkpointer.storage import rule
 from lite_agent.testing.conformance.kit import Case
 
@@ -14,6 +15,11 @@ from lite_agent.testing.conformance.kit import Case
     hint="The reproduction has only the calls that are needed. The last one goes wrong.",
 )
 async def _model(case: Case) -> None:
+    try:
+        require_extra("testing", "hypothesis")
+    except MissingExtraError as error:
+        case.skip(str(error))
+
     def search() -> None:
         from lite_agent.testing.conformance.checkpointer.machine import Search
 
