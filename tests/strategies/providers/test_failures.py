@@ -83,8 +83,15 @@ WRAPPED = json.dumps({"type": "error", "error": {"type": "overloaded_error", "me
 @pytest.mark.parametrize(
     ("sent", "kind"),
     [
-        (refusal(429, TPM), "rate_limit"),
-        (refusal(413, TPM, code="rate_limit_exceeded"), "rate_limit"),
+        (refusal(429, TPM), "context_overflow"),
+        (refusal(413, TPM, code="rate_limit_exceeded"), "context_overflow"),
+        (refusal(429, TPM.replace("Requested 31000", "Used 29000, Requested 2000")), "rate_limit"),
+        (refusal(429, TPM.replace("on tokens", "on output tokens")), "bad_request"),
+        (refusal(429, TPM.replace("30000", "0")), "quota"),
+        (refusal(503, "The vision model is overloaded: failed to process image"), "overloaded"),
+        (refusal(500, "Failed to load model"), "overloaded"),
+        (refusal(500, "Failed to parse tool call arguments as JSON"), "overloaded"),
+        (refusal(500, "The contents are not filtered", code="content_filter_error"), "overloaded"),
         (refusal(429, "Too many tokens, please wait before trying again."), "rate_limit"),
         (refusal(429, "You exceeded your current quota. Please retry in 21.5s."), "rate_limit"),
         (
@@ -111,6 +118,55 @@ async def test_errors_that_look_alike_are_told_apart(sent, kind):
     assert (await error_from(CHAT, sent)).kind == kind
 
 
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (404, "No endpoints found that support image input"),
+        (404, "No endpoints found matching your data policy"),
+        (500, "image input is not supported - hint: you may need to provide the mmproj"),
+        (500, "Failed to load image or audio file"),
+        (500, "this model is missing data required for image input"),
+        (500, "image: unknown format"),
+        (500, "cannot identify image file <_io.BytesIO object>"),
+        (500, "Error: Jinja Exception: Conversation roles must alternate user/assistant"),
+        (500, "Failed to parse messages: Unsupported content part type"),
+        (501, "Qwen is not a multimodal model"),
+        (502, "litellm.BadRequestError: no such field"),
+    ],
+)
+async def test_a_refusal_of_the_form_is_not_retried_under_any_status(status, message):
+    error = await error_from(CHAT, refusal(status, message, type="server_error"))
+    assert (error.kind, error.retryable, error.content_policy) == ("bad_request", False, False)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        refusal(400, "Output blocked by content filtering policy"),
+        refusal(400, "The response was filtered.", code="content_filter"),
+        refusal(400, "Invalid prompt: we've limited access to this content for safety reasons."),
+        refusal(400, "Your prompt was flagged as potentially violating our usage policy."),
+        refusal(400, "InternalError.Algo.DataInspectionFailed"),
+        refusal(403, "a/b requires moderation on OpenAI. Your input was flagged for violence."),
+        refusal(403, "Content violates usage guidelines."),
+        stream({"error": {"code": "image_content_policy_violation", "message": "No."}}),
+        stream({"error": {"code": "bio_policy", "message": "No."}}),
+    ],
+)
+async def test_a_refusal_of_the_content_is_marked(sent):
+    error = await error_from(CHAT, sent)
+    assert (error.kind, error.retryable, error.content_policy) == ("bad_request", False, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "told", "retryable"),
+    [(409, "", True), (409, "false", False), (503, "false", False), (400, "true", True)],
+)
+async def test_what_the_official_clients_retry_is_retryable(status, told, retryable):
+    error = await error_from(CHAT, refusal(status, "No.", {"x-should-retry": told}))
+    assert error.retryable is retryable
+
+
 async def test_a_failed_response_has_its_errors_kind():
     failed = {"error": {"code": "rate_limit_exceeded", "message": "Slow down."}}
     error = await error_from(RESPONSES, stream({"type": "response.failed", "response": failed}))
@@ -124,11 +180,45 @@ async def test_a_failed_response_has_its_errors_kind():
         ({"Retry-After": "3600"}, 3600),
         ({"Retry-After": "2", "retry-after-ms": "1500"}, 1.5),
         ({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"x-ms-retry-after-ms": "250"}, 0.25),
+        ({"x-ratelimit-reset-tokens": "1m3s", "x-ratelimit-remaining-tokens": "0"}, 63),
+        ({"x-ratelimit-reset-requests": "9h", "x-ratelimit-remaining-requests": "7"}, None),
+        ({"Retry-After": "2", "x-ratelimit-reset-tokens": "40s"}, 2),
         *[({"Retry-After": word}, None) for word in ("soon", "nan", "inf", "-1", "")],
     ],
 )
 async def test_retry_after(headers, seconds):
     assert (await error_from(CHAT, refusal(429, "Wait.", headers))).retry_after == seconds
+
+
+@pytest.mark.parametrize(
+    ("message", "fields", "seconds"),
+    [
+        ("Please try again in 9.5s.", {}, 9.5),
+        ("Please try again in 250ms. Visit us.", {}, 0.25),
+        ("Please try again in 1m2.5s.", {}, 62.5),
+        ("Please retry after 2 minutes.", {}, 120),
+        ("Please wait 7 seconds before retrying.", {}, 7),
+        ("Try again in 3 different ways.", {}, None),
+        ("Slow down.", {"details": [{"@type": "google.rpc.RetryInfo", "retryDelay": "21s"}]}, 21),
+        ("Slow down.", {"metadata": {"retry_after_seconds": 4}}, 4),
+        ("Slow down.", {"metadata": {"raw": '{"retry_after_ms": 500}'}}, 0.5),
+    ],
+)
+async def test_a_wait_that_the_body_asks_for(message, fields, seconds):
+    for sent in refusal(429, message, **fields), stream({"error": {"message": message, **fields}}):
+        assert (await error_from(CHAT, sent)).retry_after == seconds
+
+
+async def test_a_wait_until_a_limit_starts_anew():
+    then = time.time() + 1000
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(then))
+    for sent in (
+        refusal(429, "No.", {"anthropic-ratelimit-tokens-reset": stamp}),
+        refusal(429, "No.", {"x-ratelimit-reset": str(int(then))}),
+        refusal(429, "No.", metadata={"headers": {"X-RateLimit-Reset": str(int(then * 1000))}}),
+    ):
+        assert 900 < (await error_from(CHAT, sent)).retry_after <= 1000
 
 
 @every_format

@@ -2,7 +2,8 @@
 
 Sizes are in *estimated* tokens, as compactors count them; `scale` turns them into the model's.
 The scale, and a window that an error stated, are kept in the session's log. What was only guessed
-from a refusal, which may have been about bytes or pictures, lasts for the run.
+from a refusal, which may have been about bytes or pictures, lasts for the run. So does a rate
+limit that is below the window, since an account's limits change.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from lite_agent.core import (
     VendorBlock,
 )
 from lite_agent.core.events import Diagnostic
-from lite_agent.middleware.context.overflow import stated
+from lite_agent.middleware.context.overflow import allowance, stated
 from lite_agent.strategies.compactors.job import cause
 from lite_agent.strategies.compactors.tokens import estimate_tokens, json_tokens, text_tokens
 
@@ -137,6 +138,8 @@ class Gauge:
         if window and window != self.window:
             self.window, self._questions_left = min(window, self.window or window), 0
             self._store(ctx, window=window)
+        if allowed := allowance(complaint):
+            self.window, self._questions_left = min(allowed, self.window or allowed), 0
         self.floor = 0
         if self.room is None or self.room >= size:
             self._ceiling = self.overhead + size * 4 // 5

@@ -22,6 +22,13 @@ _USED = (
     rf"(?:request|token count) \({_N}",
     rf"\({_N} in the messages",
 )
+_ALLOWANCE = re.compile(rf"tokens per .{{0,24}}limit:? {_N}", re.IGNORECASE)
+
+
+def allowance(message: str) -> int | None:
+    """The tokens that a rate limit allows in all, and so in one request."""
+    found = _ALLOWANCE.search(message)
+    return int(found[1].replace(",", "")) if found else None
 
 
 def stated(message: str) -> tuple[int | None, int | None]:

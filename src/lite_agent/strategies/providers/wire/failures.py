@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-import time
 from collections.abc import Mapping
-from math import isfinite
 from typing import Any
 
 from lite_agent.core import ErrorKind, ProviderError
+from lite_agent.strategies.providers.wire.waits import wait_asked
 
 _SHOWN = 2000
 _QUOTA = re.compile(
@@ -36,6 +35,28 @@ _AUTH = re.compile(
 _INVALID = re.compile(
     r"invalid|not_found|bad_?request|validation|policy|content_filter|image_|_image|data_residency"
 )
+_ALLOWANCE = re.compile(
+    r"(output )?tokens per \w+.{0,12}limit:? (\d{1,12}),.{0,24}requested:? ~?(\d{1,12})"
+)
+_POLICY = re.compile(
+    r"content[ _]?(management |filtering )?policy|content_filter(?!_error)|responsibleaipolicy"
+    r"|(bio|cyber)_policy|policy_violation|moderation_blocked|requires moderation"
+    r"|(input|prompt|content|request) (was|is|has been) flagged|for safety reasons|safety system"
+    r"|violat.{0,30}(usage|safety) (polic|guideline)|prohibited_content|data_?inspection_?failed"
+    r"|(inappropriate|unsafe or sensitive) content|content exists risk"
+)
+_MEDIA = r"\b(images?|image_url|audio|video|vision|multi-?modal|pdf)\b"
+_MISSHAPEN = re.compile(
+    rf"{_MEDIA}.{{0,40}}(not supported|unsupported|unknown format|invalid format)"
+    rf"|(not support|n't support|unsupported|invalid|not a|missing data required for"
+    rf"|(failed to|cannot|could not|unable to) (load|decode|identify|process|download))"
+    rf".{{0,30}}{_MEDIA}"
+    r"|jinja|raise_exception|templateerror|roles must alternate|json\.exception\.type_error"
+    r"|failed to (parse (messages|tools)|tokenize)|invalid (url (format|value)|tool_choice)"
+    r"|unsupported ?(param|content|tool)|json schema conversion failed"
+    r"|does not support (tools|thinking)|badrequesterror|validationexception"
+)
+"""Refusals of a request's form that local servers and gateways send under a status of 5xx."""
 _BUSY = re.compile(r"overloaded|capacity.{0,10}exceeded")
 _STALE_REASONING = re.compile(
     r"invalid .?(signature|data).? in .?(redacted_)?thinking|thinking.{0,40}cannot be modified"
@@ -54,13 +75,17 @@ def failure(
     words = f"{' '.join(codes)} {message}".lower()
     # The model wrote a call that the server could not read: another try may do better.
     bad_call = "tool_use_failed" in codes
+    kind = "bad_request" if bad_call else _kind(status, words)
+    headers = headers or {}
+    told_to_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     labels = ", ".join(([f"status {status}"] if status else []) + codes)
     return ProviderError(
         f"{message or 'The server gave no reason.'}{f' ({labels})' if labels else ''}",
-        "bad_request" if bad_call else _kind(status, words),
+        kind,
         status=status,
-        retryable=bad_call or None,
-        retry_after=_retry_after(headers or {}),
+        retryable=False if kind == "context_overflow" else bad_call or told_to_retry,
+        retry_after=wait_asked(headers, body, rate_limited=kind == "rate_limit"),
+        content_policy=kind == "bad_request" and bool(_POLICY.search(words)),
     )
 
 
@@ -76,6 +101,10 @@ def excerpt(text: str, length: int = 300) -> str:
 
 
 def _kind(status: int | None, words: str) -> ErrorKind:
+    if kind := _above_whole_allowance(words):
+        return kind
+    if status not in (401, 429) and _POLICY.search(words):
+        return "bad_request"
     passing = _PASSING.search(words)
     if status == 402 or (_QUOTA.search(words) and not passing):
         return "quota"
@@ -87,7 +116,9 @@ def _kind(status: int | None, words: str) -> ErrorKind:
         return "context_overflow"
     if status == 408:
         return "network"
-    if status is not None and status >= 500:
+    if _MISSHAPEN.search(words) and not _BUSY.search(words):
+        return "bad_request"
+    if status is not None and (status >= 500 or status == 409):
         return "overloaded"
     if _AUTH.search(words):
         return "auth"
@@ -97,6 +128,16 @@ def _kind(status: int | None, words: str) -> ErrorKind:
         return "overloaded"
     refused = (status is not None and status >= 300) or _INVALID.search(words)
     return "bad_request" if refused else "overloaded"
+
+
+def _above_whole_allowance(words: str) -> ErrorKind | None:
+    """No wait helps a request that has more tokens than a whole minute or day allows."""
+    found = _ALLOWANCE.search(words)
+    if not found or int(found[3]) <= int(found[2]):
+        return None
+    if int(found[2]) == 0:
+        return "quota"
+    return "bad_request" if found[1] else "context_overflow"  # the first is about `max_tokens`
 
 
 def _unwrap(body: Any, depth: int = 0) -> tuple[str, list[str], int | None]:
@@ -126,22 +167,3 @@ def _unwrap(body: Any, depth: int = 0) -> tuple[str, list[str], int | None]:
         statuses += [inner_status] if inner_status else []
     message = ": ".join(messages) or ("" if codes else excerpt(json.dumps(body), _SHOWN))
     return message, list(dict.fromkeys(filter(None, codes))), next(iter(statuses), None)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            seconds = float(headers.get(name, "")) * unit
-        except ValueError:
-            continue
-        if isfinite(seconds) and seconds >= 0:
-            return seconds
-
-    from calendar import timegm
-    from email.utils import parsedate_to_datetime
-
-    try:
-        date = parsedate_to_datetime(headers.get("retry-after", ""))
-        return max(0.0, timegm(date.utctimetuple()) - time.time())
-    except (ValueError, OverflowError):
-        return None
