@@ -217,7 +217,6 @@ async def test_layers_see_no_secret_and_the_tool_still_gets_it():
         (Point(1), '{"x": 1}'),
         ({"at": datetime(2026, 1, 2), 1: {3}}, '{"at": "2026-01-02T00:00:00", "1": [3]}'),
         (float("nan"), "NaN"),
-        (b"\xff", "/w=="),
     ],
 )
 async def test_results_become_json(value, text):

@@ -10,15 +10,16 @@ from __future__ import annotations
 import json
 import os
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from math import isfinite
+from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeAlias
 
 from lite_agent.core.errors import ConfigError
 from lite_agent.core.frozen import frozen
-from lite_agent.core.jsonform import dumps, jsonable
+from lite_agent.core.jsonform import dumps, jsonable, no_json_form
 
 
 @frozen
@@ -134,14 +135,17 @@ class ToolCall:
         return cls(id, name, malformed=text, vendor=vendor)
 
     def result(self, value: object) -> ToolResult:
-        """Answer this call. Text, images and documents stay as they are; the rest becomes JSON."""
+        """Answer this call. Text, images and documents stay as they are; the rest becomes JSON.
+
+        A value that cannot be written whole raises `ValueError`.
+        """
         if isinstance(value, ToolResult):
             content = tuple(value.content)
             return ToolResult(self.id, self.name, content, value.is_error, value.is_json)
         if (parts := _content_of(value)) is not None:
             return ToolResult(self.id, self.name, parts)
-        text, is_json = _written(value)
-        return ToolResult(self.id, self.name, (Text(text),), is_json=is_json)
+        parts, is_json = _written(value)
+        return ToolResult(self.id, self.name, parts, is_json=is_json)
 
     def error(self, message: str) -> ToolResult:
         """Answer this call with an error that the model can act on."""
@@ -278,13 +282,69 @@ def _content_of(value: object) -> tuple[Content, ...] | None:
         return (value,)
     if isinstance(value, list | tuple) and any(isinstance(item, Content) for item in value):
         items = [item for item in value if item is not None and item != ""]
-        return tuple(part for it in items for part in _content_of(it) or [Text(_written(it)[0])])
+        return tuple(part for it in items for part in _content_of(it) or _written(it)[0])
     return None
 
 
-def _written(value: object) -> tuple[str, bool]:
-    data = jsonable(value, fallback=str)
-    return (data, False) if isinstance(data, str) else (dumps(data), True)
+def _written(value: object) -> tuple[tuple[Content, ...], bool]:
+    """A value's text, then the media that were inside it; and whether the text is JSON."""
+    if isinstance(value, Iterator):
+        value = list(value)  # it may be read twice
+    data = jsonable(value, _whole_text)
+    if isinstance(data, str):
+        return (Text(data),), False
+    text = dumps(data)
+    if '"type": "image"' not in text and '"type": "document"' not in text:
+        return (Text(text),), True
+    # Pydantic writes a model's images as it does any dataclass, so they are taken out afterwards.
+    media = {(it.type, it.url, it.name): it for it in _media_in(value, {})}
+    attached: dict[Image | Document, str] = {}
+
+    def without_media(node: Any) -> Any:
+        if isinstance(node, list):
+            return [without_media(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        match node:
+            case {"type": str(kind), "url": str(url), "name": str() | None as name} if (
+                len(node) == len(fields(Image)) and (kind, url, name) in media
+            ):
+                note = f"[attachment {len(attached) + 1}: {name or kind}]"
+                return attached.setdefault(media[kind, url, name], note)
+        return {key: without_media(item) for key, item in node.items()}
+
+    return (Text(dumps(without_media(data))), *attached), True
+
+
+def _media_in(value: Any, seen: dict[int, object]) -> Iterator[Image | Document]:
+    if isinstance(value, Image | Document):
+        yield value
+        return
+    if isinstance(value, str | bytes) or id(value) in seen:
+        return
+    seen[id(value)] = value
+    inner: Iterable[object] = ()
+    if isinstance(value, Mapping):
+        inner = value.values()
+    elif isinstance(value, Sequence | Set | ValuesView):
+        inner = value
+    elif is_dataclass(value):
+        inner = [getattr(value, it.name) for it in fields(value)]
+    elif hasattr(value, "__pydantic_fields__") or isinstance(value, SimpleNamespace):
+        inner = [*vars(value).values(), getattr(value, "__pydantic_extra__", None)]
+    for item in inner:
+        yield from _media_in(item, seen)
+
+
+def _whole_text(value: object) -> str:
+    """The text of an object that has no JSON form, unless that text leaves its content out."""
+    if isinstance(value, bytes | bytearray) or hasattr(type(value), "shape"):
+        raise no_json_form(value)
+    text = str(value)
+    is_repr = type(value).__str__ is object.__str__
+    if is_repr and (text.startswith("<") or " at 0x" in text or "..." in text):
+        raise no_json_form(value)
+    return text
 
 
 def _finite(text: str) -> float:

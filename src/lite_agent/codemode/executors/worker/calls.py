@@ -1,7 +1,6 @@
 """The host's functions, as a program has them. Calls go out together, when every task waits."""
 
 import asyncio
-import base64
 import dataclasses
 import datetime
 import itertools
@@ -96,7 +95,7 @@ def plain(value: Any) -> object:
         try:
             return value.decode()
         except UnicodeDecodeError:
-            return base64.b64encode(value).decode()
+            raise TypeError("Bytes that are not UTF-8 are no JSON data: use base64.") from None
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
     if isinstance(value, os.PathLike | uuid.UUID) or type(value).__name__ == "Decimal":
