@@ -21,6 +21,7 @@ from lite_agent.codemode.notes import Journal, Status
 from lite_agent.codemode.shelf import Shelf, Variables
 from lite_agent.core import Pending, Text, ToolContext, ToolError, ToolMessage, ToolOutcome
 from lite_agent.strategies.sandboxes.output import OutputBuffer
+from lite_agent.strategies.threads import run_in_thread
 
 _LOST = "[The variables of earlier programs were lost.]"
 _NOW_LOST = "[All variables were lost.]"
@@ -181,7 +182,7 @@ class Entry:
         return variables.interpreter
 
     async def _note_saved(self, saved: bytes) -> None:
-        if state := await anyio.to_thread.run_sync(notes.packed, saved):
+        if state := await run_in_thread(notes.packed, saved, abandon=False):
             variables = self._variables
             names = {"names": sorted(variables.names), "defined": sorted(variables.defined)}
             self._journal.add("saved", state=state, has_files=variables.has_files, **names)

@@ -10,6 +10,7 @@ from lite_agent.codemode.executor import MAX_FILE_BYTES, File
 from lite_agent.core import ToolContext
 from lite_agent.sdk.files import FileError, Files, disk
 from lite_agent.sdk.files.workspace import Workspace
+from lite_agent.strategies.threads import run_in_thread
 
 
 async def note_change(ctx: ToolContext[Any], files: Files, path: str) -> None:
@@ -18,7 +19,7 @@ async def note_change(ctx: ToolContext[Any], files: Files, path: str) -> None:
         return
     room = MAX_FILE_BYTES - _kept(ctx, id)
     try:
-        name, file = await disk.in_thread(lambda: _look(files, path, room))
+        name, file = await run_in_thread(lambda: _look(files, path, room), abandon=False)
     except (FileError, OSError):  # something else has had a hand in it; the tool did succeed
         return
     kept = _kept(ctx, id)  # a gathered call may have added to it

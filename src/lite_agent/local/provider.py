@@ -7,8 +7,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import anyio
-
 from lite_agent.core import DeltaSink, History, ModelRequest, ModelResponse, ModelSettings
 from lite_agent.local.checks import broken
 from lite_agent.local.loopback import openai_client
@@ -18,6 +16,7 @@ from lite_agent.strategies.providers.probe.trials import EndpointReport
 from lite_agent.strategies.providers.services import address
 from lite_agent.strategies.providers.wire import chat_request
 from lite_agent.strategies.providers.wire.encoding import Target
+from lite_agent.strategies.threads import run_in_thread
 
 Tokenizer: TypeAlias = Callable[[Endpoint, dict[str, Any]], Awaitable[object]]
 """Has a server count the tokens of a Chat Completions body."""
@@ -42,7 +41,7 @@ class PinnedProvider:
         check_settings(request.settings)
         if self._chat is None:
             url, key = self._endpoint.url, self._endpoint.api_key
-            client = await anyio.to_thread.run_sync(openai_client, url, key, abandon_on_cancel=True)
+            client = await run_in_thread(openai_client, url, key)
             self._chat = OpenAIProvider(self.model, client=client)
         if self._needs:
             request = replace(request, settings=self._needs | request.settings)

@@ -19,6 +19,7 @@ from lite_agent.strategies import SandboxSettings, SQLiteCheckpointer
 from lite_agent.strategies.home import home
 from lite_agent.strategies.policies.path_names import resolve
 from lite_agent.strategies.sandboxes.settings import StrPath
+from lite_agent.strategies.threads import run_in_thread
 
 MOVE = (
     "Work in another folder, or keep the records in a folder of their own outside the workspace: "
@@ -69,7 +70,7 @@ async def sound_database(path: Path, found: Findings) -> SQLiteCheckpointer:
 async def sound_log(path: Path, key: str | bytes | None, found: Findings) -> Audit:
     """The layer, once the log has been verified and has taken a record."""
     audit = Audit(path, key=key)
-    await anyio.to_thread.run_sync(_check_log, path, key)
+    await run_in_thread(_check_log, path, key, abandon=False)
     found.holds("audit", f"{path} is intact, and is chained {'with' if key else 'without'} a key.")
     return audit
 

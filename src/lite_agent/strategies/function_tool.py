@@ -8,10 +8,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
-import anyio
-
 from lite_agent.core import ConfigError, Security, ToolContext, Traits
 from lite_agent.strategies.signature import Signature, unwrapped
+from lite_agent.strategies.threads import run_in_thread
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -77,14 +76,7 @@ class FunctionTool(Generic[P, R]):
     async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
         """Call the function with what `validate` gave. A sync one runs in a worker thread."""
         call = self._signature.bind(ctx, arguments)
-        if self._is_async:
-            value = call()
-        else:
-            # The run limits its calls itself; anyio's shared limit would let one run starve all.
-            limiter = anyio.CapacityLimiter(1)
-            (value,) = await anyio.to_thread.run_sync(
-                _in_thread, call, abandon_on_cancel=True, limiter=limiter
-            )
+        value = call() if self._is_async else await run_in_thread(call)
         return await value if inspect.isawaitable(value) else value
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -114,13 +106,6 @@ class FunctionTool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-
-def _in_thread(call: Callable[[], object]) -> tuple[object]:
-    try:
-        return (call(),)  # boxed, as trio refuses the coroutine that a decorator may pass on
-    except StopIteration as error:  # which a future cannot carry
-        raise RuntimeError("the function raised StopIteration") from error
 
 
 @overload

@@ -13,8 +13,9 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-import anyio
 from anyio.lowlevel import checkpoint
+
+from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
 
@@ -76,10 +77,7 @@ class Lane:
         self._last = weakref.ref(job)
         self._jobs.put(job)
         if not job.undone.acquire(timeout=PATIENCE_SECONDS):
-            # With anyio's shared limit, long calls would starve every other use of threads.
-            await anyio.to_thread.run_sync(
-                job.undone.acquire, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-            )
+            await run_in_thread(job.undone.acquire)
         if job.error is not None:
             raise job.error
         return job.value

@@ -16,6 +16,7 @@ from lite_agent.cli.repl.keyboard import Keyboard
 from lite_agent.cli.repl.preview import preview, quoted, visible
 from lite_agent.cli.repl.view import plain_console
 from lite_agent.core import Answer, Approve, Decision, Deny, Pending
+from lite_agent.strategies.threads import run_in_thread
 
 _NO = re.compile(r"no?(?:[\s,:.]+(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -37,7 +38,7 @@ class Dialogue:
 
     async def _approval(self) -> Decision | None:
         call = self.pending.call
-        body = await asyncio.to_thread(preview, call, Path.cwd().resolve())
+        body = await run_in_thread(preview, call, Path.cwd().resolve())
         self._print(visible(f"Approve {call.name}?", "bold yellow"))
         self._print(visible(f"  {self.pending.prompt}", "dim"), *body)
         rows = sum(len(it.plain.expandtabs().encode()) // self.console.width + 1 for it in body)

@@ -23,6 +23,7 @@ from anyio.abc import SocketAttribute, SocketListener
 from lite_agent.codemode.capabilities.fetching import Guard
 from lite_agent.core import ToolError
 from lite_agent.strategies.sandboxes.proxy import Proxy
+from lite_agent.strategies.threads import run_in_thread
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Page
@@ -118,9 +119,7 @@ async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> 
     # An empty context, or anyio would take the browser's loop for the caller's kind.
     future = Context().run(asyncio.run_coroutine_threadsafe, work, loop)
     try:
-        return await anyio.to_thread.run_sync(
-            future.result, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-        )
+        return await run_in_thread(future.result)
     except CancelledError:
         raise ToolError("The browser was closed.") from None
     finally:

@@ -26,6 +26,7 @@ from lite_agent.core import ConfigError, Security, ToolContext, ToolError
 from lite_agent.middleware.permission import hidden_paths
 from lite_agent.sdk.files import Files, disk, workspace
 from lite_agent.strategies.function_tool import tool
+from lite_agent.strategies.threads import run_in_thread
 
 MAX_RECIPIENTS = 50
 MAX_BYTES = 18_000_000  # 25 MB as base64
@@ -168,10 +169,8 @@ class _Outgoing:
                 raise ToolError(f"The body and the attachments are over {MAX_BYTES:,} bytes.")
             return compose(headers, subject, body, attachments)
 
-        message = await anyio.to_thread.run_sync(build)
-        refused = await anyio.to_thread.run_sync(
-            self.server.deliver, self.origin, recipients, message, abandon_on_cancel=True
-        )
+        message = await run_in_thread(build, abandon=False)
+        refused = await run_in_thread(self.server.deliver, self.origin, recipients, message)
         return Sent(id, refused)
 
     def _checked(self, texts: Iterable[str]) -> list[str]:

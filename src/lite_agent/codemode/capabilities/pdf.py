@@ -17,6 +17,7 @@ from lite_agent.core import ConfigError, ToolContext, ToolError
 from lite_agent.sdk.reach import CHANGES
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
+from lite_agent.strategies.threads import run_in_thread
 
 MAX_CHARACTERS = 500_000
 
@@ -53,9 +54,7 @@ def pdf_capability(
         if len(markdown) > MAX_CHARACTERS:
             raise ToolError(f"The Markdown is over {MAX_CHARACTERS:,} characters.")
         check = anyio.from_thread.check_cancelled
-        data, pages = await anyio.to_thread.run_sync(
-            typeset, markdown, title, given, paper, check, abandon_on_cancel=True
-        )
+        data, pages = await run_in_thread(typeset, markdown, title, given, paper, check)
         await files.operations.write(ctx, path, data)
         await note_change(ctx, files, path)
         return Pdf(path, pages, len(data))

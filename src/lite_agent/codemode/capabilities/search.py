@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import anyio
 import httpx
 
 from lite_agent.codemode.capabilities.fetching import read_body, web_url
 from lite_agent.core import ConfigError, ToolError
+from lite_agent.strategies.threads import run_in_thread
 
 _MAX_BYTES = 5_000_000
 
@@ -48,7 +48,7 @@ class SearXNG:
     async def search(self, query: str, limit: int, /) -> Sequence[SearchHit]:
         """The first page of the server's results."""
         url = self._url.copy_merge_params({"q": query, "format": "json"})
-        client = await anyio.to_thread.run_sync(lambda: httpx.AsyncClient(timeout=None))
+        client = await run_in_thread(lambda: httpx.AsyncClient(timeout=None), abandon=False)
         try:
             async with client, client.stream("GET", url, headers={"Accept-Encoding": "gzip"}) as it:
                 if not it.is_success:

@@ -12,12 +12,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import anyio
-
 from lite_agent.codemode.capabilities.db_backend import DbRequest
 from lite_agent.core import ToolError
 from lite_agent.sdk.numbers import require_counts, require_seconds
 from lite_agent.sdk.reach import CHANGES
+from lite_agent.strategies.threads import run_in_thread
 
 VERSION = 1
 MAX_ROWS = 10_000
@@ -85,7 +84,7 @@ class SQLiteBackend:
                 return {"changed": db.total_changes, "last_id": cursor.lastrowid, "rows": rows}
 
         try:
-            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+            return await run_in_thread(work)
         except (sqlite3.Error, OverflowError, ValueError) as error:
             raise ToolError(f"SQLite: {error}. {self._advice(error)}".rstrip()) from error
         finally:

@@ -19,6 +19,7 @@ from lite_agent.sdk.reach import EXTERNAL
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
+from lite_agent.strategies.threads import run_in_thread
 
 _log = logging.getLogger("lite_agent.codemode")
 
@@ -59,9 +60,7 @@ def web_capability(
         from lite_agent.codemode.capabilities.scraping import readable
 
         page = await fetcher.get(url)
-        title, markdown = await anyio.to_thread.run_sync(
-            readable, page, anyio.from_thread.check_cancelled, abandon_on_cancel=True
-        )
+        title, markdown = await run_in_thread(readable, page, anyio.from_thread.check_cancelled)
         return WebPage(page.url, title, markdown)
 
     @tool(name="web_search", idempotent=True, security=EXTERNAL, timeout=timeout)

@@ -17,6 +17,7 @@ from lite_agent.core import ConfigError
 from lite_agent.sdk.reach import NOTHING
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.lane import Lane
+from lite_agent.strategies.threads import run_in_thread
 
 if TYPE_CHECKING:
     from lite_agent.codemode.executors.monty_session import Session
@@ -55,7 +56,7 @@ class MontyExecutor:
                 return session
 
         with anyio.CancelScope(shield=True):  # a process that has started must get an owner
-            session = await anyio.to_thread.run_sync(begin, limiter=anyio.CapacityLimiter(1))
+            session = await run_in_thread(begin, abandon=False)
         return _Interpreter(session)
 
 

@@ -24,6 +24,7 @@ from lite_agent.codemode.gateway.service import GatewayError, Service, ServiceRe
 from lite_agent.codemode.outbox import Outbox
 from lite_agent.core import ConfigError, ToolError, jsonable
 from lite_agent.strategies.signature import unwrapped
+from lite_agent.strategies.threads import call_sync_or_async
 
 _log = logging.getLogger("lite_agent.codemode")
 
@@ -131,7 +132,9 @@ class Gateway:
         )
         try:
             with anyio.move_on_after(self._timeout):
-                return self._redact(jsonable(await _called(service, request)))
+                threads = anyio.to_thread.current_default_thread_limiter()
+                result = await call_sync_or_async(service, request, limiter=threads)
+                return self._redact(jsonable(result))
         except ToolError as error:
             code = error.code if isinstance(error, GatewayError) else "failed"
             failure = GatewayError(self._redact(str(error)), code)
@@ -141,11 +144,3 @@ class Gateway:
             name = type(error).__name__
             failure = GatewayError(f"{request.path} failed ({name}). The host's log has more.")
         raise failure  # out here, it does not carry the original along
-
-
-async def _called(service: Service, request: ServiceRequest) -> object:
-    if inspect.iscoroutinefunction(service):
-        return await service(request)
-    # Boxed, since trio refuses the coroutine that a lambda or a callable object may give.
-    (value,) = await anyio.to_thread.run_sync(lambda: (service(request),), abandon_on_cancel=True)
-    return await value if inspect.isawaitable(value) else value

@@ -16,13 +16,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import anyio.to_thread
 from pydantic import TypeAdapter, ValidationError
 
 from lite_agent.core import ConfigError, StorageError
 from lite_agent.integrations.beads.issues import Issue, Record, as_tasks, check_text, is_blocked
 from lite_agent.integrations.beads.program import Program, locate
 from lite_agent.sdk.tasks import Task, TaskChange, changed_task, new_task
+from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
 
@@ -95,8 +95,7 @@ class Beads:
                 return work()
 
         self._used = True
-        own_thread = anyio.CapacityLimiter(1)  # a queue here must not starve the checkpointer
-        return await anyio.to_thread.run_sync(locked, abandon_on_cancel=True, limiter=own_thread)
+        return await run_in_thread(locked)
 
     def _read(self) -> Sequence[Task]:
         tasks = self._tasks()

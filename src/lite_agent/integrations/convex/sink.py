@@ -15,6 +15,7 @@ from lite_agent.core.events import Delta, Steer
 from lite_agent.integrations.convex.deployment import Convex, checked_deployment, is_function
 from lite_agent.integrations.convex.forwarder import Forwarder, log
 from lite_agent.integrations.convex.values import to_arguments
+from lite_agent.strategies.threads import run_in_thread
 
 _VERSION = 1
 _LARGEST_EVENT = 512 * 1024  # a document of Convex's holds 1 MiB
@@ -82,11 +83,7 @@ class ConvexSink:
         """Send what is queued, and drop what cannot be sent in time. It can be used again."""
         if not self._forwarder.is_idle:
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(
-                    self._forwarder.flush,
-                    self._flush_timeout,
-                    limiter=anyio.CapacityLimiter(1),  # tools can fill the default one
-                )
+                await run_in_thread(self._forwarder.flush, self._flush_timeout, abandon=False)
 
     def _forward(self, ctx: Context[Any], event: Event, kind: str) -> None:
         root = ctx.scratch.get("root_context")

@@ -10,17 +10,15 @@ import queue
 import secrets
 import shlex
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import anyio
 import e2b
 
 from lite_agent.codemode.executors.python_session import ENVIRONMENT, MAX_LINE_BYTES
 from lite_agent.strategies.sandboxes.output import OutputBuffer
-
-T = TypeVar("T")
+from lite_agent.strategies.threads import run_in_thread
 
 MARK = "LITE_AGENT_COMMAND"
 """A variable with a command's `owner`, and the line that ends what a login script prints."""
@@ -44,12 +42,6 @@ export LITE_AGENT_ROOT=$$
 def owner() -> str:
     """What tells this process's commands from those that another has left."""
     return f"{_HOST}-{os.getpid()}"
-
-
-async def in_thread(work: Callable[[], T], *, abandon: bool = True) -> T:
-    """Wait for blocking work. What makes something that must be ended is not to be abandoned."""
-    limiter = anyio.CapacityLimiter(1)  # these waits are long, and would starve the shared one
-    return await anyio.to_thread.run_sync(work, abandon_on_cancel=abandon, limiter=limiter)
 
 
 class Command:
@@ -80,7 +72,7 @@ class Command:
 
     async def send(self, line: bytes, /) -> None:
         """Write all of a line, even if the caller is cancelled."""
-        await in_thread(lambda: self.write(line))
+        await run_in_thread(lambda: self.write(line))
 
     def write(self, line: bytes) -> None:
         """As `send`, blocking."""
@@ -94,7 +86,7 @@ class Command:
 
     async def receive(self) -> bytes:
         """The next line. One that is cancelled may lose it."""
-        return await in_thread(self.read)
+        return await run_in_thread(self.read)
 
     def read(self) -> bytes:
         """As `receive`, blocking."""
@@ -113,13 +105,13 @@ class Command:
             self._read_out.wait(2)
             return f"{self._why} {self._errors.text()}".strip()
 
-        return await in_thread(explain)
+        return await run_in_thread(explain)
 
     async def aclose(self) -> None:
         """Kill it."""
         if self.alive:
             with anyio.CancelScope(shield=True):
-                await in_thread(self.kill)
+                await run_in_thread(self.kill)
 
     def kill(self) -> None:
         """Blocking. If the sandbox cannot be reached, the command ends with its lifetime."""

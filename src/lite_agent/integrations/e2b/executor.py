@@ -10,10 +10,10 @@ from typing import Any
 from lite_agent.codemode.executor import Executor, Interpreter
 from lite_agent.codemode.executors.python_session import Session, worker_source
 from lite_agent.core import Security, Text, ToolContext, ToolError, ToolOutcome, ToolResult
-from lite_agent.integrations.e2b.command import in_thread
 from lite_agent.integrations.e2b.sandboxes import REPLACED, Box, Sandboxes
 from lite_agent.integrations.e2b.tools import PROGRAM_BOX
 from lite_agent.strategies import SandboxError
+from lite_agent.strategies.threads import run_in_thread
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ class E2BExecutor:
         """Start the worker, and wait until it is ready."""
         box = self.box or await self.sandboxes.new()
         async with AsyncExitStack() as stack:
-            command = await in_thread(lambda: box.start(["-c", worker_source()]), abandon=False)
+            command = await run_in_thread(lambda: box.start(["-c", worker_source()]), abandon=False)
             session = Session(command)
             stack.push_async_callback(session.aclose)
             try:

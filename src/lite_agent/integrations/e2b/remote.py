@@ -18,7 +18,8 @@ from typing import Any
 import anyio
 
 from lite_agent.core import Image, Text, ToolError, ToolResult
-from lite_agent.integrations.e2b.command import Command, in_thread
+from lite_agent.integrations.e2b.command import Command
+from lite_agent.strategies.threads import run_in_thread
 
 _HOST_ONLY = ("cli", "integrations", "local", "testing")
 _PNG = ("image/png", "screenshot.png")  # the one kind of picture that these functions give
@@ -44,7 +45,7 @@ class Server:
 
     async def call(self, request: Mapping[str, object]) -> ToolResult:
         """Have a function called, once."""
-        return await (await in_thread(self._connected)).call(request)
+        return await (await run_in_thread(self._connected)).call(request)
 
     def _connected(self) -> _Line:
         with self._starting:
@@ -71,8 +72,8 @@ class _Line:
             with suppress(anyio.BrokenResourceError):
                 if self.command.alive:
                     line = _encoded({"id": number, **request})
-                    await in_thread(lambda: self.command.write(line), abandon=False)
-                    if result := await in_thread(answer.result):
+                    await run_in_thread(lambda: self.command.write(line), abandon=False)
+                    if result := await run_in_thread(answer.result):
                         return result
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(5, shield=True), suppress(anyio.BrokenResourceError):

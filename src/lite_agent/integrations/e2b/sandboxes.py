@@ -20,9 +20,10 @@ import e2b
 
 from lite_agent.core import Context, ToolError
 from lite_agent.core.tasks import plain
-from lite_agent.integrations.e2b.command import MARK, Command, in_thread, owner
+from lite_agent.integrations.e2b.command import MARK, Command, owner
 from lite_agent.integrations.e2b.remote import Server
 from lite_agent.sdk.tree import root_of
+from lite_agent.strategies.threads import run_in_thread
 
 KIND = "e2b.sandbox"
 VERSION = 1
@@ -109,14 +110,14 @@ class Box:
     async def _renew_if_due(self) -> None:
         if time.monotonic() > self._renewed + self._lifetime / 20:
             with suppress(Exception):  # there are more tries before it expires
-                await in_thread(self.renew)
+                await run_in_thread(self.renew)
 
     async def aclose(self) -> None:
         """Kill it. If E2B cannot be reached, its lifetime does."""
         if not self.is_gone:
             self._forget()
             with anyio.CancelScope(shield=True), suppress(Exception):
-                await in_thread(self._sandbox.kill)
+                await run_in_thread(self._sandbox.kill)
 
     def _forget(self) -> None:
         self.is_gone = True
@@ -157,7 +158,7 @@ class Sandboxes:
 
     async def _ask(self, id: str) -> Box | None:
         try:
-            return await in_thread(lambda: self._reach(id), abandon=False)
+            return await run_in_thread(lambda: self._reach(id), abandon=False)
         except Exception as error:
             raise ToolError(f"E2B could not reach the session's sandbox: {error}") from error
 
@@ -178,7 +179,7 @@ class Sandboxes:
     async def new(self) -> Box:
         """Start a sandbox."""
         try:
-            return await in_thread(self._create, abandon=False)
+            return await run_in_thread(self._create, abandon=False)
         except Exception as error:
             raise ToolError(f"E2B could not start a sandbox: {error}") from error
 

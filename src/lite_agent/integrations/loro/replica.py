@@ -13,9 +13,9 @@ from lite_agent.integrations.loro.documents import dump, load, plain_errors
 from lite_agent.integrations.loro.folder import Folder
 from lite_agent.integrations.loro.report import MergeError, Report, Skipped
 from lite_agent.integrations.loro.tasks import ReplicaTasks, TaskList, merge_tasks
-from lite_agent.sdk.files.disk import in_thread
 from lite_agent.sdk.files.workspace import StrPath, Workspace
 from lite_agent.sdk.tasks import TaskStore
+from lite_agent.strategies.threads import run_in_thread
 
 
 class Replica:
@@ -42,7 +42,7 @@ class Replica:
 
     async def record(self) -> Report:
         """Note the folder as it is. Copies of a folder do this before the work on them begins."""
-        return (await in_thread(self._record))[1]
+        return (await run_in_thread(self._record, abandon=False))[1]
 
     async def export(self) -> bytes:
         """Record the folder, and give all that this replica knows, for another's `merge`."""
@@ -54,13 +54,13 @@ class Replica:
                 Bundle(files=state.files, tasks=self._tasks.read().tasks, skipped=skipped)
             )
 
-        return await in_thread(export)
+        return await run_in_thread(export, abandon=False)
 
     async def merge(self, *exports: bytes) -> Report:
         """Add others' work to this folder's and this list's. Any order, and repeats, will do."""
-        bundles = await in_thread(lambda: [_checked(it) for it in exports])
+        bundles = await run_in_thread(lambda: [_checked(it) for it in exports], abandon=False)
         with anyio.CancelScope(shield=True):  # a conflict is reported once, so the report must come
-            report = await in_thread(lambda: self._merge(bundles))
+            report = await run_in_thread(lambda: self._merge(bundles), abandon=False)
         return report  # noqa: RET504 - mypy takes the scope to swallow errors
 
     def _record(self) -> tuple[Bundle, Report]:

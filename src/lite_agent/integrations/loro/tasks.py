@@ -19,8 +19,8 @@ from loro import LoroDoc
 from lite_agent.integrations.loro.bundle import Bundle, StateFile
 from lite_agent.integrations.loro.documents import dump, entries, load
 from lite_agent.integrations.loro.report import Conflict
-from lite_agent.sdk.files.disk import in_thread
 from lite_agent.sdk.tasks import Task, TaskChange, TaskError, TaskStatus, changed_task, new_task
+from lite_agent.strategies.threads import run_in_thread
 
 _FIELDS = ("subject", "description", "status")
 _PRECEDENCE: tuple[TaskStatus, ...] = ("completed", "in_progress", "pending", "cancelled")
@@ -131,7 +131,7 @@ class ReplicaTasks:
 
     async def read(self) -> Sequence[Task]:
         """Every task, oldest first."""
-        return tuple((await in_thread(self._load)).tasks.values())
+        return tuple((await run_in_thread(self._load, abandon=False)).tasks.values())
 
     async def create(
         self, subject: str, description: str = "", blocked_by: Sequence[str] = (), /
@@ -171,7 +171,7 @@ class ReplicaTasks:
                     self._file.write(Bundle(tasks=dump(listed.doc)))
             return task
 
-        return await in_thread(write)
+        return await run_in_thread(write, abandon=False)
 
 
 def merge_tasks(file: StateFile, snapshots: Sequence[bytes]) -> list[Conflict]:

@@ -16,6 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from lite_agent.core import LiteAgentError, ToolError
 from lite_agent.core.resources import close_all
 from lite_agent.integrations.mcp.connection import Connection, Endpoint, UnreachableError
+from lite_agent.strategies.threads import run_in_thread
 
 MAX_PAGES = 1000
 
@@ -112,7 +113,7 @@ class Remote:
             if not connection.ended and getattr(loop.native_token, "is_running", lambda: True)():
                 close = partial(anyio.from_thread.run, connection.aclose, token=loop)
                 with anyio.CancelScope(shield=True), suppress(anyio.RunFinishedError):
-                    await anyio.to_thread.run_sync(close)
+                    await run_in_thread(close, abandon=False)
             self._connections.pop(connection, None)
 
 

@@ -11,8 +11,6 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-import anyio
-
 from lite_agent.core import (
     ConfigError,
     Context,
@@ -27,6 +25,7 @@ from lite_agent.middleware.audit import chain, files
 from lite_agent.middleware.audit.redaction import Redactor
 from lite_agent.middleware.audit.writer import Account, Writer
 from lite_agent.strategies.options import require_count
+from lite_agent.strategies.threads import run_in_thread
 
 _DELTAS = ("text_delta", "reasoning_delta", "tool_call_delta")
 
@@ -110,10 +109,4 @@ class Audit:
     async def _written(self, ctx: Context[Any]) -> None:
         account = self._account(ctx)
         if account.unwritten or account.failure:
-            await anyio.to_thread.run_sync(
-                self._writer.wait,
-                account,
-                self._timeout,
-                abandon_on_cancel=True,
-                limiter=anyio.CapacityLimiter(1),  # tools can fill the default one
-            )
+            await run_in_thread(self._writer.wait, account, self._timeout)

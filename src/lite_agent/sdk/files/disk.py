@@ -9,24 +9,13 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
-from typing import TypeVar
-
-import anyio
 
 from lite_agent.sdk.files.errors import FileError
 
-T = TypeVar("T")
-
 _CHUNK = 1 << 20
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """Run blocking work, which stops at its next `check_cancelled` if the caller is cancelled."""
-    # With anyio's shared limit, changes that wait their turn could starve the checkpointer.
-    return await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
 from lite_agent.sdk.files.undo import undo
 from lite_agent.sdk.files.workspace import Workspace
 from lite_agent.sdk.tree import root_of
+from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
 
@@ -166,7 +167,7 @@ class Operations:
             with self._changing:
                 return undo(self._workspace, records, force)
 
-        return await disk.in_thread(work)
+        return await run_in_thread(work, abandon=False)
 
     def _stat(self, name: str) -> Stat | None:
         if (found := disk.status(self._root, name)) is None:
@@ -201,7 +202,7 @@ def _require_positive(**numbers: int) -> None:
 
 async def _attempt(path: str, work: Callable[[], T]) -> T:
     with _explained(path):
-        return await disk.in_thread(work)
+        return await run_in_thread(work, abandon=False)
 
 
 @contextmanager

@@ -15,14 +15,13 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-import anyio.to_thread
-
 from lite_agent.core import ConfigError, StorageError
 from lite_agent.sdk.tasks.fileform import Contents, decode, encode
 from lite_agent.sdk.tasks.rules import changed_task, new_task
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError
 from lite_agent.strategies.checkpointers.disk import LockFile, private, sync, sync_folder
 from lite_agent.strategies.home import home
+from lite_agent.strategies.threads import run_in_thread
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -46,7 +45,7 @@ class FileTaskStore:
 
     async def read(self) -> Sequence[Task]:
         """Every task, oldest first."""
-        return tuple((await anyio.to_thread.run_sync(self._load)).tasks.values())
+        return tuple((await run_in_thread(self._load, abandon=False)).tasks.values())
 
     async def create(
         self, subject: str, description: str = "", blocked_by: Sequence[str] = (), /
@@ -57,7 +56,7 @@ class FileTaskStore:
             number = next(it for it in count(contents.last_id + 1) if str(it) not in contents.tasks)
             return new_task(contents.tasks, str(number), subject, description, blocked_by), number
 
-        return await anyio.to_thread.run_sync(self._write, add)
+        return await run_in_thread(self._write, add, abandon=False)
 
     async def update(self, id: str, change: TaskChange, /) -> Task:
         """Change a task, and return it as it now is."""
@@ -65,7 +64,7 @@ class FileTaskStore:
         def edit(contents: Contents) -> tuple[Task, int]:
             return changed_task(contents.tasks, id, change), contents.last_id
 
-        return await anyio.to_thread.run_sync(self._write, edit)
+        return await run_in_thread(self._write, edit, abandon=False)
 
     async def revision(self) -> Hashable:
         """The file's times and size, and its first line, which counts the writes.

@@ -18,6 +18,7 @@ import anyio
 from anyio.lowlevel import checkpoint_if_cancelled, current_token
 
 from lite_agent.strategies.lane import Lane
+from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -58,15 +59,11 @@ class Workers:
                 if not lane.busy:
                     await checkpoint_if_cancelled()
                     return await lane.run(job)
-            return await anyio.to_thread.run_sync(
-                job, abandon_on_cancel=True, limiter=self._limiter()
-            )
+            return await run_in_thread(job, limiter=self._limiter())
         except anyio.get_cancelled_exc_class():
             if not claim.acquire(blocking=False):
                 with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(
-                        claim.acquire, True, _SETTLE_SECONDS, limiter=anyio.CapacityLimiter(1)
-                    )
+                    await run_in_thread(claim.acquire, True, _SETTLE_SECONDS, abandon=False)
             raise
 
     @asynccontextmanager
@@ -103,7 +100,7 @@ class Workers:
         return self._lane
 
     def close(self) -> None:
-        """End the lane's thread. The others are anyio's, and end by themselves."""
+        """End the lane's thread. The others end by themselves."""
         self._lane = None
 
     def _limiter(self) -> anyio.CapacityLimiter:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-import anyio
-
 from lite_agent.core import Answer, Deny, Pending, ToolContext
+from lite_agent.strategies.threads import call_sync_or_async
 
 
 class CallbackHandler:
@@ -23,12 +21,7 @@ class CallbackHandler:
 
     async def approve(self, ctx: ToolContext[Any], pending: Pending, /) -> Any:
         """What the function returns. The kernel takes only True and `Approve` for a yes."""
-        if inspect.iscoroutinefunction(self._function):
-            return await self._function(ctx, pending)
-        (value,) = await anyio.to_thread.run_sync(
-            lambda: (self._function(ctx, pending),), abandon_on_cancel=True
-        )
-        return await value if inspect.isawaitable(value) else value
+        return await call_sync_or_async(self._function, ctx, pending)
 
     async def answer(self, ctx: ToolContext[Any], pending: Pending, /) -> Answer | Deny | None:
         """What the function returns, as an answer."""

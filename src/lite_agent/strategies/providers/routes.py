@@ -12,8 +12,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import anyio
-
 from lite_agent.strategies.providers.clients import (
     NO_KEY,
     Official,
@@ -24,6 +22,7 @@ from lite_agent.strategies.providers.clients import (
 from lite_agent.strategies.providers.connections import ConnectionsByLoop
 from lite_agent.strategies.providers.redirects import follow_redirects
 from lite_agent.strategies.providers.services import Service
+from lite_agent.strategies.threads import run_in_thread
 
 
 class Endpoint(NamedTuple):
@@ -106,7 +105,7 @@ class Direct:
         """Have the offline client make a request, which the real ones copy but for the body."""
         official = self._official
         if official is None:
-            official = await anyio.to_thread.run_sync(self._set_up, abandon_on_cancel=True)
+            official = await run_in_thread(self._set_up)
             self._official = official
         client, body = official.offline, b"{}" if endpoint.method == "POST" else None
         with setting_up(self._service):

@@ -16,8 +16,6 @@ from queue import SimpleQueue
 from threading import Event, Lock
 from typing import Any, TypeVar
 
-import anyio
-
 from lite_agent.core import (
     AssistantMessage,
     DeltaSink,
@@ -30,6 +28,7 @@ from lite_agent.core import (
 from lite_agent.strategies.plaintext.marks import CALL, END_CALL, END_THINK, THINK, Marks
 from lite_agent.strategies.providers.chat_template import ORIGIN, ChatPrompt, ChatTemplate
 from lite_agent.strategies.providers.guard import check_model_call
+from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
 
@@ -60,7 +59,9 @@ class TransformersProvider:
         job.add_done_callback(lambda job: tokens.queue.put(None))
         try:
             decode = engine.decoder()
-            while not reply.stopped and (token := await _wait(tokens.queue.get)) is not None:
+            while (
+                not reply.stopped and (token := await run_in_thread(tokens.queue.get)) is not None
+            ):
                 reply.add(decode(token), last=token in engine.end_tokens)
         finally:
             tokens.unwanted.set()
@@ -81,17 +82,11 @@ class TransformersProvider:
 
     async def _in_thread(self, failure: str, function: Callable[..., T], *arguments: object) -> T:
         try:
-            return await _wait(partial(function, *arguments))
+            return await run_in_thread(partial(function, *arguments))
         except ProviderError:
             raise
         except Exception as error:
             raise _provider_error(f"{self.model} {failure}", error) from error
-
-
-async def _wait(function: Callable[[], T]) -> T:
-    # A limiter of its own, so that calls which wait their turn do not starve sync tools of threads.
-    limiter = anyio.CapacityLimiter(1)
-    return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
 
 
 def _provider_error(what: str, error: Exception) -> ProviderError:

@@ -8,13 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-import anyio.to_thread
-
 from lite_agent.strategies.sandboxes.base import BaseSandbox
 from lite_agent.strategies.sandboxes.domains import Domains
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.proxy import Proxy, Resolver
 from lite_agent.strategies.sandboxes.settings import SandboxSettings, StrPath
+from lite_agent.strategies.threads import run_in_thread
 
 _PROBE_SECONDS = 20
 
@@ -48,7 +47,7 @@ class NativeSandbox(BaseSandbox, ABC):
 
     async def _check_in_thread(self) -> None:
         if not self._works:
-            await anyio.to_thread.run_sync(self.check)
+            await run_in_thread(self.check, abandon=False)
 
     def _proxy(self) -> Proxy:
         domains = Domains(self.settings.allow_domains, self.settings.deny_domains)

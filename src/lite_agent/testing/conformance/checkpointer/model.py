@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import anyio
-
 from lite_agent.strategies.extras import MissingExtraError, require_extra
+from lite_agent.strategies.threads import run_in_thread
 from lite_agent.testing.conformance.checkpointer.storage import rule
 from lite_agent.testing.conformance.kit import Case
 
@@ -25,4 +24,4 @@ async def _model(case: Case) -> None:
 
         Search(case).run()
 
-    await anyio.to_thread.run_sync(search, abandon_on_cancel=True)
+    await run_in_thread(search)

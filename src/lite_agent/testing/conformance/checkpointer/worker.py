@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from lite_agent.core import ConflictError
+from lite_agent.strategies.threads import run_in_thread
 from lite_agent.testing.conformance.checkpointer.interleaving import own_code
 from lite_agent.testing.conformance.kit.running import describe
 
@@ -92,7 +93,7 @@ class _Server:
         self._channel.send("result", os.getpid())
         while True:
             # In a thread, so that the backend's own tasks go on meanwhile.
-            method, arguments = await anyio.to_thread.run_sync(self._channel.receive)
+            method, arguments = await run_in_thread(self._channel.receive, abandon=False)
             self._channel.send("started")
             try:
                 own = getattr(self, f"_do_{method}", None)
