@@ -25,7 +25,7 @@ async def serve():
         "time__convert_time", source_timezone="UTC", time="12:00", target_timezone="Asia/Tokyo"
     )
     clock = Agent(
-        FakeProvider([convert, read_the_clock]),  # or "anthropic:claude-sonnet-4-6"
+        FakeProvider([convert, read_the_clock]),  # or "anthropic:claude-sonnet-5-6"
         middleware=[
             MCPTools("time", [sys.executable, "-m", "mcp_server_time", "--local-timezone=UTC"]),
             Permission(Policy(allow=["time__*"], default="deny")),

@@ -19,9 +19,9 @@ def choose_model() -> str:
     if model := os.environ.get("LITE_AGENT_MODEL"):
         return model
     if os.environ.get("ANTHROPIC_API_KEY"):
-        return "anthropic:claude-sonnet-4-6"
+        return "anthropic:claude-sonnet-5-6"
     if os.environ.get("OPENAI_API_KEY"):
-        return "openai:gpt-5.5"
+        return "openai:gpt-6.2-sol"
     return "transformers:ibm-granite/granite-4.0-350m"
 
 

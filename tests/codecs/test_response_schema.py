@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from lite_agent import ModelRequest, ModelSettings, ProviderError, Text, UserMessage
+from lite_agent import ModelRequest, ModelSettings, Text, UserMessage
 from lite_agent.codecs import JSONCodec
 from lite_agent.core import History
 from lite_agent.strategies.providers.wire import anthropic_request, chat_request, responses_request
@@ -54,9 +54,3 @@ def test_a_choice_at_the_root_becomes_one_object_for_the_vendors_alone():
         check = jsonschema.Draft202012Validator(schema).is_valid
         replies = [Text("Hi"), call("add", a=1, b=2), call("add", a=1)]
         assert [check(json.loads(written(codec, it))) for it in replies] == [True, True, False]
-
-
-def test_a_schema_that_anthropic_cannot_take_is_an_error():
-    schema = {"type": "object", "properties": {"anything": {}}}
-    with pytest.raises(ProviderError, match="cannot hold a reply to this schema"):
-        body(anthropic_request, request(response_schema=schema))

@@ -95,6 +95,23 @@ async def test_an_overflow_under_any_status_is_compacted_and_not_retried_unchang
     assert accepted < refused * 0.8
 
 
+@pytest.mark.parametrize("status", [413, 429])
+async def test_a_request_above_a_minutes_tokens_is_compacted_to_fit(status):
+    class Limited(WindowedServer):
+        def answer(self, request):
+            item = super().answer(request)
+            if not isinstance(item, ProviderError):
+                return item
+            words = "Request too large for m on tokens per min (TPM): Limit 3000, Requested 3294"
+            return RawReply(json.dumps({"error": {"message": words}}).encode(), status)
+
+    with Limited([*fetching(30), "Done."], 3000) as server:
+        model = OpenAIProvider("small", base_url=server.url, api_key="none")
+        async with agent_on(model, ContextEngine(window=128_000), Retry()) as agent:
+            assert (await agent.send("Fetch.")).text == "Done."
+    assert server.overflows == 1
+
+
 async def test_no_summary_is_asked_for_in_a_room_too_small_for_one():
     overflow = ProviderError("too long: 213462 tokens > 200000 maximum", "context_overflow")
     model = FakeProvider([*fetching(5), overflow, "Done."])

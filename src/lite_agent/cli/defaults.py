@@ -7,9 +7,18 @@ from importlib.util import find_spec
 
 from lite_agent.core import ConfigError
 
+MODELS = {
+    "fast": "anthropic:claude-haiku-5-5",
+    "balanced": "anthropic:claude-sonnet-5-6",
+    "capable": "anthropic:claude-opus-5-6",
+    "openai": "openai:gpt-6.2-sol",
+}
+"""The current hosted models. No other module names one."""
+
 _HOSTED = {
-    "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-4-6",
-    "OPENAI_API_KEY": "openai:gpt-5.5",
+    "ANTHROPIC_API_KEY": MODELS["balanced"],
+    "OPENAI_API_KEY": MODELS["openai"],
+    "ANTHROPIC_PROFILE": MODELS["balanced"],
 }
 _IN_PROCESS = "transformers:ibm-granite/granite-4.0-350m"
 

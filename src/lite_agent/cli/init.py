@@ -7,21 +7,22 @@ import os
 import shlex
 from pathlib import Path
 
+from lite_agent.cli.defaults import MODELS
 from lite_agent.cli.terminal import Exit, one_line
 from lite_agent.core import ConfigError
 from lite_agent.strategies.home import PROJECT_FOLDER
 
-_CONFIG = """\
+_CONFIG = f"""\
 version = 1
 
 # Each preset is "provider:model", or a table for a server of your own:
-#   fast = { model = "llama.cpp:granite", base_url = "http://localhost:8080" }
+#   fast = {{ model = "llama.cpp:granite", base_url = "http://localhost:8080" }}
 # If that needs a key, add key_variable = "NAME". Keys never go in this file.
 [models]
-fast = "anthropic:claude-haiku-4-5"
-balanced = "anthropic:claude-sonnet-4-6"
-capable = "anthropic:claude-opus-4-6"
-vision = "anthropic:claude-sonnet-4-6"
+fast = "{MODELS["fast"]}"
+balanced = "{MODELS["balanced"]}"
+capable = "{MODELS["capable"]}"
+vision = "{MODELS["balanced"]}"
 
 # The paths of the host's services that programs may call. * stands for any text.
 [gateway]

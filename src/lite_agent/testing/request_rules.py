@@ -20,6 +20,8 @@ _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _ANTHROPIC_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _THINKING = ("thinking", "redacted_thinking")
+_NO_SAMPLING = re.compile(r"claude-[a-z]+-(4-[7-9](?!\d)|[5-9])")
+_NO_FORCING = re.compile(r"claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9])(?!\d)")
 
 
 def check_request(format: WireFormat, body: bytes | JSON) -> None:
@@ -100,6 +102,12 @@ def _blocks(content: Any) -> Sequence[JSON]:
 def _anthropic(body: JSON) -> Iterator[str]:
     if body["max_tokens"] <= (body.get("thinking") or {}).get("budget_tokens", 0):
         yield "max_tokens: must be greater than thinking.budget_tokens"
+    for key in body.keys() & {"temperature", "top_p", "top_k"}:
+        if _NO_SAMPLING.search(body["model"]):
+            yield f"{key}: Extra inputs are not permitted"
+    forced = (body.get("tool_choice") or {}).get("type") in ("any", "tool")
+    if forced and _NO_FORCING.search(body["model"]):
+        yield 'tool_choice: type "tool" and "any" are not supported for this model.'
     blocks = [*_blocks(body.get("system") or None)]
     yield from _anthropic_content("system", blocks)
     for index, message in enumerate(body["messages"]):
@@ -220,6 +228,10 @@ def _chat(body: JSON) -> Iterator[str]:
             yield f"{place}: tool_calls must not be empty, or repeat an id"
         for call in calls or ():
             yield from _call(place, call["id"], call["function"], longest_id=40)
+        if calls and body["model"].startswith("deepseek-v4") and "reasoning_content" not in message:
+            yield f"{place}: the `reasoning_content` in the thinking mode must be passed back"
+        if calls and body["model"].startswith("gemini-3") and "extra_content" not in calls[0]:
+            yield f"{place}: a function call is missing a thought_signature"
     if awaited:
         yield f"messages: the calls {awaited} must be followed by 'tool' messages"
 

@@ -81,7 +81,7 @@ async def test_an_attempt_has_its_settings_and_tokens(otel):
         "gen_ai.usage.input_tokens": 100,
         "gen_ai.usage.output_tokens": 20,
         "gen_ai.usage.cache_read.input_tokens": 60,
-        "gen_ai.usage.cache_creation.input_tokens": 30,
+        "gen_ai.usage.cache_write.input_tokens": 30,
         "gen_ai.usage.reasoning.output_tokens": 7,
         "lite_agent.attempt": 1,
     }
@@ -259,6 +259,7 @@ async def test_every_name_is_one_that_the_conventions_define(otel):
     points = [point for it in otel.metrics().values() for point in it.data.data_points]
     used = {key for it in (*otel.spans, *points) for key in it.attributes}
     defined = {it for key, it in vars(names).items() if key.startswith("GEN_AI")}
+    defined.add("gen_ai.usage.cache_write.input_tokens")  # newer than the package
     assert {it for it in used - defined if not it.startswith("lite_agent.")} == {"error.type"}
     operations = {it.attributes["gen_ai.operation.name"] for it in otel.spans}
     assert operations < {it.value for it in names.GenAiOperationNameValues}

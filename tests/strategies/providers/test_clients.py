@@ -19,7 +19,15 @@ from lite_agent.strategies.providers import services
 from lite_agent.testing import wire_replies
 from lite_agent.testing.server import ScriptedServer
 from tests.components import missing
-from tests.strategies.providers.exchange import ANTHROPIC, CHAT, PROVIDERS, ask, every_format, reply
+from tests.strategies.providers.exchange import (
+    ANTHROPIC,
+    CHAT,
+    PROVIDERS,
+    ask,
+    every_format,
+    reply,
+    request,
+)
 
 VENDORS = {format: "ANTHROPIC" if format == ANTHROPIC else "OPENAI" for format in PROVIDERS}
 
@@ -186,6 +194,36 @@ async def test_bedrocks_binary_stream_is_read(throttled):
         else:
             assert (await ask(provider)).message.text == "Hi you"
     assert requests[0].url.path == "/model/claude/invoke-with-response-stream"
+
+
+@pytest.mark.parametrize(
+    ("model", "is_old"),
+    [
+        ("global.anthropic.claude-opus-4-6-v1", True),
+        ("us.anthropic.claude-sonnet-4-20250514-v1:0", True),
+        ("anthropic.claude-3-7-sonnet-20250219-v1:0", True),
+        ("arn:aws:bedrock:us-east-1:1:application-inference-profile/abc", True),
+        ("us.anthropic.claude-opus-4-7", False),
+        ("us.anthropic.claude-sonnet-5", False),
+    ],
+)
+async def test_bedrocks_older_models_get_the_version_that_they_know(model, is_old):
+    requests = []
+    options = mocked(b"".join(FRAMES), "text/event-stream", requests)
+    async with anthropic.AsyncAnthropicBedrock(api_key="k", aws_region="r", **options) as client:
+        await ask(AnthropicProvider(model, client=client), request(temperature=0))
+    body = json.loads(requests[0].content)
+    assert (body["anthropic_version"] == "bedrock-2023-05-31") is is_old
+    assert ("temperature" in body) is is_old
+
+
+async def test_a_client_of_the_older_api_keeps_the_temperature():
+    requests = []
+    options = mocked(b"".join(FRAMES), "text/event-stream", requests)
+    headers = {"anthropic-version": "2023-06-01"}
+    async with anthropic.AsyncAnthropic(api_key="k", default_headers=headers, **options) as client:
+        await ask(AnthropicProvider("claude-sonnet-4-6", client=client), request(temperature=0))
+    assert json.loads(requests[0].content)["temperature"] == 0
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from lite_agent.strategies.providers import services
     ("text", "kind", "model", "address"),
     [
         ("anthropic:claude", AnthropicProvider, "claude", "api.anthropic.com"),
-        (" OpenAI: gpt-5 ", OpenAIProvider, "gpt-5", "api.openai.com"),
+        (" OpenAI: gpt-5 ", OpenAIResponsesProvider, "gpt-5", "api.openai.com"),
+        ("openai-chat:gpt-5", OpenAIProvider, "gpt-5", "api.openai.com"),
         ("openai-responses:gpt-5", OpenAIResponsesProvider, "gpt-5", "api.openai.com"),
         ("openrouter:a/b:free", OpenAIProvider, "a/b:free", "openrouter.ai"),
         ("ollama:qwen3:8b", OpenAIProvider, "qwen3:8b", "localhost:11434"),
@@ -37,6 +38,20 @@ def test_a_string_names_a_provider(text, kind, model, address, monkeypatch):
     assert isinstance(provider, kind)
     assert provider.model == model
     assert address in repr(provider)
+
+
+@pytest.mark.parametrize(
+    ("url", "kind"),
+    [
+        ("https://eu.api.openai.com/v1", OpenAIResponsesProvider),
+        ("https://api.openai.com.example.test/v1", OpenAIProvider),
+        ("http://localhost:8000/v1", OpenAIProvider),
+    ],
+)
+def test_openai_speaks_responses_at_its_own_host_alone(url, kind, monkeypatch):
+    assert type(resolve_model("openai:m", base_url=url)) is kind
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    assert type(resolve_model("openai:m")) is kind
 
 
 def test_a_local_servers_bare_address_gets_its_path():

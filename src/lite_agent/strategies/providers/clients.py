@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from lite_agent.core import ConfigError, ProviderError
 from lite_agent.strategies.providers.services import Service
+from lite_agent.strategies.providers.wire.model_names import claude
 
 NO_KEY = "no-key"
 """The clients insist on a key, and would otherwise take one from the environment."""
@@ -115,6 +116,17 @@ def check_http_client(client: object) -> None:
     ):
         kind = f"{type(client).__module__}.{type(client).__name__}"
         raise ConfigError(f"http_client= takes an httpx2.AsyncClient, not {kind}.")
+
+
+def old_api_version(client: Any, model: str) -> str:
+    """The version of 2023 in which a client speaks to Anthropic's models, if it does or must."""
+    if any(kind.__name__ == "AsyncAnthropicBedrock" for kind in type(client).__mro__):
+        # Older models refuse the client's own version. Every model takes this one, so an
+        # inference profile, whose name tells nothing, gets it too.
+        known = claude(model)
+        return "" if known and known.version > (4, 6) else "bedrock-2023-05-31"
+    version = str(getattr(client, "default_headers", {}).get("anthropic-version"))
+    return version if version.startswith("2023") else ""
 
 
 def takes_bytes(client: object) -> bool:

@@ -18,6 +18,7 @@ from lite_agent.core import (
     ProviderError,
 )
 from lite_agent.strategies.providers import measuring
+from lite_agent.strategies.providers.clients import old_api_version
 from lite_agent.strategies.providers.guard import check_model_call
 from lite_agent.strategies.providers.services import ANTHROPIC, OPENAI, Service
 from lite_agent.strategies.providers.transport import Transport
@@ -59,7 +60,7 @@ class _RemoteProvider:
         # Behind a gateway, "vendor/model" names another vendor at the same address.
         vendor = model.rpartition("/")[0]
         origin = f"{self._format}:{self._transport.authority}/{vendor}".removesuffix("/")
-        self._target = Target(model, self._transport.host, origin)
+        self._target = Target(model, self._transport.host, origin, old_api_version(client, model))
         self._window: int | None = None
 
     @property
@@ -70,6 +71,12 @@ class _RemoteProvider:
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
         await check_model_call(self.model, self._transport.url)
+        if not request.settings.stop or self._takes_stop():
+            return await self._complete(request, sink)
+        stops = StopFilter(request.settings.stop, sink)
+        return stops.finish(await self._complete(request, stops))
+
+    async def _complete(self, request: ModelRequest, sink: DeltaSink) -> ModelResponse:
         body = self._body(request)
         try:
             return await self._ask(body, sink)
@@ -115,7 +122,14 @@ class _RemoteProvider:
 
     async def _ask(self, body: Body, sink: DeltaSink) -> ModelResponse:
         reader = ReplyReader(lambda sink: self._parser(sink, body), sink)
-        return await self._transport.exchange(self._path, body.data, reader, self._beta)
+        response = await self._transport.exchange(self._path, body.data, reader, self._beta)
+        if not body.adjustments:
+            return response
+        return replace(response, adjustments=(*body.adjustments, *response.adjustments))
+
+    def _takes_stop(self) -> bool:
+        """Whether the server stops at `settings.stop`. If not, the reply is cut here."""
+        return True
 
     def _parser(self, sink: DeltaSink, body: Body) -> Parser:
         raise NotImplementedError
@@ -185,6 +199,9 @@ class OpenAIProvider(_RemoteProvider):
     _path = "/chat/completions"
     _encode = staticmethod(chat_request.encode)
 
+    def _takes_stop(self) -> bool:
+        return chat_request.takes_stop(self.model)
+
     def _parser(self, sink: DeltaSink, body: Body) -> Parser:
         return ChatParser(sink, self._target.origin)
 
@@ -197,12 +214,8 @@ class OpenAIResponsesProvider(_RemoteProvider):
     _path = "/responses"
     _encode = staticmethod(responses_request.encode)
 
-    async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
-        """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
-        if not request.settings.stop:
-            return await super().complete(request, sink)
-        stops = StopFilter(request.settings.stop, sink)
-        return stops.finish(await super().complete(request, stops))
+    def _takes_stop(self) -> bool:
+        return False
 
     def _parser(self, sink: DeltaSink, body: Body) -> Parser:
         return ResponsesParser(sink, self._target.origin)

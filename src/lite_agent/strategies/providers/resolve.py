@@ -12,7 +12,7 @@ from lite_agent.strategies.providers.remote import (
     OpenAIProvider,
     OpenAIResponsesProvider,
 )
-from lite_agent.strategies.providers.services import COMPATIBLE
+from lite_agent.strategies.providers.services import COMPATIBLE, OPENAI, address
 from lite_agent.strategies.providers.transformers import TransformersProvider
 
 ENTRY_POINT_GROUP = "lite_agent.providers"
@@ -25,9 +25,17 @@ def _in_process(model: str, **options: str) -> ModelProvider:
     return TransformersProvider(model)
 
 
+def _openai(model: str, base_url: str | None = None, api_key: str | None = None) -> ModelProvider:
+    """OpenAI's newer models use tools only over Responses, which most other servers lack."""
+    host = address(OPENAI.locate(base_url))[1]
+    kind = OpenAIResponsesProvider if f".{host}".endswith(".api.openai.com") else OpenAIProvider
+    return kind(model, base_url=base_url, api_key=api_key)
+
+
 _BUILT_IN: dict[str, Callable[..., ModelProvider]] = {
     "anthropic": AnthropicProvider,
-    "openai": OpenAIProvider,
+    "openai": _openai,
+    "openai-chat": OpenAIProvider,
     "openai-responses": OpenAIResponsesProvider,
     **{name: partial(CompatibleProvider, service) for name, service in COMPATIBLE.items()},
     "transformers": _in_process,
@@ -37,7 +45,7 @@ _BUILT_IN: dict[str, Callable[..., ModelProvider]] = {
 def resolve_model(
     model: str, /, *, base_url: str | None = None, api_key: str | None = None
 ) -> ModelProvider:
-    """Build the provider that a string such as "anthropic:claude-sonnet-4-6" names.
+    """Build the provider that a string such as "anthropic:MODEL" names.
 
     Other packages add names in the entry-point group `lite_agent.providers`. Such an entry is
     called with the model's name, and with `base_url` and `api_key` if they are given.
@@ -46,7 +54,7 @@ def resolve_model(
     prefix, name = prefix.strip().lower(), name.strip()
     if not prefix or not name:
         raise ConfigError(
-            f'{model!r} does not have the form "provider:model", as "openai:gpt-5.5" has. '
+            f'{model!r} does not have the form "provider:model", as "ollama:qwen3" has. '
             f"The providers are {', '.join(_names())}."
         )
     factory = _BUILT_IN.get(prefix) or _third_party(prefix, model)

@@ -20,6 +20,7 @@ from lite_agent.core import (
     Document,
     Message,
     ModelRequest,
+    ModelSettings,
     Reasoning,
     Text,
     ToolCall,
@@ -48,11 +49,15 @@ from lite_agent.strategies.providers.wire.encoding import (
     sendable_parts,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.model_names import claude
 from lite_agent.strategies.providers.wire.response_schema import anthropic_format
+from lite_agent.strategies.providers.wire.settings import fit_settings
 from lite_agent.strategies.providers.wire.tool_schema import object_schema
 
 DEFAULT_MAX_TOKENS = 16_000
 """The API requires a limit. A thinking budget is added to this."""
+THINKING_MAX_TOKENS = 64_000
+"""What Anthropic advises for a model that decides for itself how long to think."""
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -65,7 +70,7 @@ _OPENING = listed([{"role": "user", "content": [{"type": "text", "text": "(conti
 
 def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     """Build the body. Thinking before position `reasoning_start` is left out."""
-    head, prefix, marks = target.head(request, _head)
+    head, prefix, marks, adjustments = target.head(request, _head)
     history = request.messages
     unpaired = history.scan(_pair_server_calls)[-1].unpaired if history else frozenset()
     forms = history.scan(_Encoder(target.origin, unpaired))
@@ -74,30 +79,32 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     if messages and not messages[0].startswith(_USER):
         messages.insert(0, _OPENING)
     data = assemble(head, _marked(messages) if marks else messages)
-    return Body(data, links[-1].prefix if links else prefix)
+    return Body(data, links[-1].prefix if links else prefix, adjustments)
 
 
-def _head(request: ModelRequest, target: Target) -> tuple[bytes, str, bool]:
-    """The body's opening, its fingerprint, and whether the cache markers are ours to set."""
+def _head(request: ModelRequest, target: Target) -> tuple[bytes, str, bool, tuple[str, ...]]:
+    """The body's opening, its fingerprint, whether we set the cache markers, and what changed."""
+    request, adjustments = fit_settings(request, target, anthropic=True)
     extra = request.settings.extra
     fields = with_extra(_fields(request, target), extra)
     prefix = _fingerprint("", json_bytes([fields.get("system"), fields.get("tools")]))
     if marks := not extra or '"cache_control"' not in json_text(extra):
         _mark_head(fields)
-    return opening(fields, "messages"), prefix, marks
+    return opening(fields, "messages"), prefix, marks, adjustments
 
 
 def _fields(request: ModelRequest, target: Target) -> JSON:
     settings = request.settings
-    budget = (settings.extra.get("thinking") or {}).get("budget_tokens") or 0
+    on_bedrock = target.old_api_version.startswith("bedrock")
     output = {
         "effort": settings.reasoning_effort,
         "format": anthropic_format(settings.response_schema),
     }
     return {
         "model": target.model,
+        "anthropic_version": target.old_api_version if on_bedrock else None,
         "stream": True,
-        "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS + budget,
+        "max_tokens": settings.max_tokens or _default_max_tokens(settings, target),
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "stop_sequences": settings.stop or None,
@@ -113,6 +120,19 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         ],
         "system": None if is_blank(request.system) else [_text(request.system)],
     }
+
+
+def _default_max_tokens(settings: ModelSettings, target: Target) -> int:
+    """Room to think and to answer, within what the model can write."""
+    tokens = DEFAULT_MAX_TOKENS + ((settings.extra.get("thinking") or {}).get("budget_tokens") or 0)
+    model = claude(target.model)
+    if settings.reasoning_effort in ("high", "xhigh", "max") or (model and model.version >= (4, 5)):
+        tokens = max(tokens, THINKING_MAX_TOKENS)
+    if model is None:
+        return tokens
+    if model.version >= (4, 6):
+        return min(tokens, 128_000)
+    return min(tokens, 32_000 if model.family == "opus" and model.version < (4, 5) else 64_000)
 
 
 def _tool_choice(choice: str | None) -> JSON | None:

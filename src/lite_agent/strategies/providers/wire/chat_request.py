@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from lite_agent.core import (
@@ -40,33 +41,65 @@ from lite_agent.strategies.providers.wire.encoding import (
     with_extra,
 )
 from lite_agent.strategies.providers.wire.response_schema import OPENAI_HOSTS, openai_format
+from lite_agent.strategies.providers.wire.settings import fit_settings
 from lite_agent.strategies.providers.wire.tool_schema import object_schema
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,40}")
 _MISTRAL_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _MISTRAL = re.compile(r"(mi[sx]|codes|devs|magis|minis|pix)tral", re.IGNORECASE)
 _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")
+_WANTS_REASONING = re.compile(r"deepseek(?!.*(r1|coder))|moonshot\.|kimi-k(2[.-][5-9t]|[3-9])")
+_WANTS_SIGNATURE = re.compile(r"gemini-([3-9]|[a-z-]+-latest)")
+_PLACEHOLDER_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+"""What Google documents for a call that Gemini did not make."""
 
 
 def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     """Build the body. Reasoning before position `reasoning_start` is left out."""
-    mistral = bool(_MISTRAL.search(f"{target.host} {target.model}"))
-    alternate = mistral or "gemma" in target.model.lower()
-    messages = request.messages.scan(_Encoder(target.origin, reasoning_start, mistral, alternate))
-    return Body(assemble(target.head(request, _head), data_of(messages)))
+    encoder = _Encoder(target.origin, reasoning_start, _dialect(target.host, target.model))
+    head, adjustments = target.head(request, _head)
+    return Body(assemble(head, data_of(request.messages.scan(encoder))), adjustments=adjustments)
 
 
-def _head(request: ModelRequest, target: Target) -> bytes:
+def takes_stop(model: str) -> bool:
+    """Whether the model takes `stop`, which OpenAI's reasoning models refuse."""
+    return not _OPENAI_REASONER.match(model)
+
+
+class _Dialect(NamedTuple):
+    """What a family of models demands of the history."""
+
+    mistral: bool
+    alternate: bool
+    """Whether the chat template refuses two messages of the user in a row."""
+    wants_reasoning: bool
+    wants_signature: bool
+
+
+@lru_cache(maxsize=64)
+def _dialect(host: str, model: str) -> _Dialect:
+    name = f"{host} {model}".lower()
+    mistral = bool(_MISTRAL.search(name))
+    return _Dialect(
+        mistral,
+        alternate=mistral or "gemma" in model.lower(),
+        wants_reasoning=bool(_WANTS_REASONING.search(name)),
+        wants_signature=bool(_WANTS_SIGNATURE.search(name)),
+    )
+
+
+def _head(request: ModelRequest, target: Target) -> tuple[bytes, tuple[str, ...]]:
+    request, adjustments = fit_settings(request, target)
     system = [] if is_blank(request.system) else [{"role": "system", "content": request.system}]
     fields = with_extra(_fields(request, target), request.settings.extra)
-    return opening(fields, "messages") + listed(system)
+    return opening(fields, "messages") + listed(system), adjustments
 
 
 def _fields(request: ModelRequest, target: Target) -> JSON:
     settings = request.settings
     openai = target.host.endswith(OPENAI_HOSTS) or _OPENAI_REASONER.match(target.model)
     # Of the models behind OpenRouter, only Anthropic's must be asked to cache.
-    claude = target.host == "openrouter.ai" and target.model.startswith("anthropic/")
+    claude = target.host == "openrouter.ai" and target.model.lstrip("~").startswith("anthropic/")
     shape = openai_format(settings.response_schema, target.host)
     return {
         "model": target.model,
@@ -75,7 +108,7 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         "max_completion_tokens" if openai else "max_tokens": settings.max_tokens,
         "temperature": settings.temperature,
         "top_p": settings.top_p,
-        "stop": settings.stop or None,
+        "stop": settings.stop if settings.stop and takes_stop(target.model) else None,
         "reasoning_effort": settings.reasoning_effort,
         "response_format": shape and {"type": "json_schema", "json_schema": shape},
         "cache_control": {"type": "ephemeral"} if claude else None,
@@ -106,18 +139,17 @@ class _Encoded(NamedTuple):
 class _Encoder:
     origin: str
     reasoning_start: int
-    mistral: bool
-    alternate: bool
-    """Whether the chat template refuses two messages of the user in a row."""
+    dialect: _Dialect
 
     def __call__(self, message: Message, before: _Encoded | None) -> _Encoded:
         before = before or _Encoded()
-        position, ids = before.position + 1, None
+        position, ids, dialect = before.position + 1, None, self.dialect
         if isinstance(message, AssistantMessage):
             own = message.origin == self.origin
-            accepts = (_MISTRAL_CALL_ID if self.mistral else _CALL_ID).fullmatch
+            accepts = (_MISTRAL_CALL_ID if dialect.mistral else _CALL_ID).fullmatch
             ids = map_call_ids(message.calls, accepts, own=own)
             wanted = _reply(message, ids, own=own and position >= self.reasoning_start)
+            wanted = [_with_placeholders(item, dialect) for item in wanted]
         elif isinstance(message, ToolMessage):
             wanted = _results(message, before.ids or {})
         else:
@@ -125,7 +157,7 @@ class _Encoder:
 
         items, role = [], before.last_role
         for item in wanted:
-            refused = (self.mistral and role == "tool") or (self.alternate and role == "user")
+            refused = (dialect.mistral and role == "tool") or (dialect.alternate and role == "user")
             if refused and item["role"] == "user":
                 items.append({"role": "assistant", "content": "OK."})
             items.append(item)
@@ -149,6 +181,18 @@ def _reply(message: AssistantMessage, ids: dict[str, str], *, own: bool) -> list
     if calls:
         item["tool_calls"] = calls
     return [item]
+
+
+def _with_placeholders(reply: JSON, dialect: _Dialect) -> JSON:
+    """Some models refuse a reply that lacks their own reasoning, as another model's does."""
+    if dialect.wants_reasoning and not reply.keys() & {"reasoning", "reasoning_details"}:
+        reply = {"reasoning_content": "", **reply}
+    calls = reply.get("tool_calls", ())
+    is_signed = "reasoning_details" in reply or any("extra_content" in call for call in calls)
+    if dialect.wants_signature and calls and not is_signed:
+        signed = [{**call, "extra_content": _PLACEHOLDER_SIGNATURE} for call in calls]
+        reply = {**reply, "tool_calls": signed}
+    return reply
 
 
 def _call(call: ToolCall, id: str) -> JSON:

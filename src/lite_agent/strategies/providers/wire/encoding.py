@@ -52,11 +52,15 @@ _encode = json.JSONEncoder(
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Who is asked. `origin` is what its replies are labelled with."""
+    """Who is asked. `origin` is what its replies are labelled with.
+
+    `old_api_version` is set where Anthropic's format is spoken in a version of 2023.
+    """
 
     model: str
     host: str
     origin: str
+    old_api_version: str = ""
     heads: deque[tuple[object, object, Any]] = field(
         default_factory=lambda: deque(maxlen=_HEADS_KEPT), compare=False, repr=False
     )
@@ -85,6 +89,7 @@ class Body(NamedTuple):
 
     data: bytes
     prefix: str = ""
+    adjustments: tuple[str, ...] = ()
 
 
 def json_text(value: object) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from lite_agent.core import ProviderError
 from lite_agent.strategies.providers.wire.encoding import JSON
 
 OPENAI_HOSTS = ("api.openai.com", ".azure.com")
@@ -25,10 +24,28 @@ def anthropic_format(schema: Mapping[str, Any] | None) -> JSON | None:
         return None
     from anthropic import transform_schema
 
+    return {"type": "json_schema", "schema": transform_schema(_one_object(schema))}
+
+
+def anthropic_can_hold(schema: Mapping[str, Any]) -> bool:
+    """Whether Anthropic's form of a schema admits what it does. A closed map admits only `{}`."""
     try:
-        return {"type": "json_schema", "schema": transform_schema(_one_object(schema))}
-    except (ValueError, TypeError) as error:
-        raise ProviderError(f"Anthropic cannot hold a reply to this schema: {error}") from error
+        anthropic_format(schema)
+    except (ValueError, TypeError):
+        return False
+    return not _has_free_keys(schema)
+
+
+def _has_free_keys(schema: Any) -> bool:
+    if not isinstance(schema, Mapping):
+        return False
+    is_bare = "object" in schema.get("type", "") and "properties" not in schema
+    if schema.get("additionalProperties", is_bare) is not False or "patternProperties" in schema:
+        return True
+    inner = [schema.get("items")]
+    inner += [it for key in ("properties", "$defs") for it in schema.get(key, {}).values()]
+    inner += [it for key in ("anyOf", "oneOf", "allOf") for it in schema.get(key, ())]
+    return any(map(_has_free_keys, inner))
 
 
 def _one_object(schema: Mapping[str, Any]) -> JSON:

@@ -46,6 +46,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     with_extra,
 )
 from lite_agent.strategies.providers.wire.response_schema import openai_format
+from lite_agent.strategies.providers.wire.settings import fit_settings
 from lite_agent.strategies.providers.wire.tool_schema import object_schema
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,40}")
@@ -56,11 +57,14 @@ _NO_REASONER = re.compile(r"gpt-[34]|chatgpt|gpt-.*-chat")
 def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
     """Build the body. Reasoning before position `reasoning_start` is left out."""
     items = request.messages.scan(_Encoder(target.origin, reasoning_start))
-    return Body(assemble(target.head(request, _head), data_of(items)))
+    head, adjustments = target.head(request, _head)
+    return Body(assemble(head, data_of(items)), adjustments=adjustments)
 
 
-def _head(request: ModelRequest, target: Target) -> bytes:
-    return opening(with_extra(_fields(request, target), request.settings.extra), "input")
+def _head(request: ModelRequest, target: Target) -> tuple[bytes, tuple[str, ...]]:
+    request, adjustments = fit_settings(request, target)
+    fields = with_extra(_fields(request, target), request.settings.extra)
+    return opening(fields, "input"), adjustments
 
 
 def _fields(request: ModelRequest, target: Target) -> JSON:

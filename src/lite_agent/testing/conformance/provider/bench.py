@@ -210,7 +210,9 @@ class Bench:
         refused = isinstance(call.raised, ProviderError | ConfigError | NotImplementedError)
         if optional and refused and len(self.server.requests) == before:
             self.case.not_offered(f"it refuses {optional}")
-        self.response(call)
+        adjustments = self.response(call).adjustments
+        if optional and any(optional.partition("=")[0] in it for it in adjustments):
+            self.case.not_offered(f"it leaves out {optional}, and says so")
         if len(self.server.requests) == before:
             self.case.fail("a request to the server", "none came")
         return self.received.body

@@ -1,0 +1,28 @@
+"""What a model's name tells, also behind a gateway's or a cloud's prefix."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d)(?:[-.](\d)(?!\d))?(?:-([a-z]+))?")
+_GPT = re.compile(r"(?:^|[/.])(?:gpt-([5-9])(?:\.(\d+))?(?!\d)(?!.*-chat)|o\d(?:-|$))")
+
+
+class Claude(NamedTuple):
+    """`family` is "opus", "sonnet" and so on."""
+
+    family: str
+    version: tuple[int, int]
+
+
+def claude(model: str) -> Claude | None:
+    """Read "claude-opus-5-5", "anthropic/claude-3.7-sonnet" or a cloud's id for either."""
+    found = _CLAUDE.search(model.lower())
+    return found and Claude(found[1] or found[4] or "", (int(found[2]), int(found[3] or 0)))
+
+
+def openai_reasoner(model: str) -> tuple[int, int] | None:
+    """The version of a reasoning model of OpenAI's. The o series counts as 5.0."""
+    found = _GPT.search(model.lower())
+    return found and (int(found[1] or 5), int(found[2] or 0))
