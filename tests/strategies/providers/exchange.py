@@ -57,6 +57,15 @@ def stream(*events):
     return RawReply([f"data: {line}\n\n".encode() for line in lines])
 
 
+def chunk(finish=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def fragment(index=None, id=None, name=None, arguments=None):
+    call = {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
+    return chunk(tool_calls=[{key: value for key, value in call.items() if value is not None}])
+
+
 @asynccontextmanager
 async def serving(format, *script, timeout=None, **options):
     with ScriptedServer(script, **options) as server:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lite_agent import Agent
 from lite_agent.core import (
     ModelResponse,
     ProviderError,
@@ -15,15 +16,17 @@ from lite_agent.core import (
     Usage,
     VendorBlock,
 )
-from lite_agent.strategies.providers.wire import sse
+from lite_agent.strategies.providers.wire import reading, sse
 from lite_agent.testing.server_script import Fault, RawReply
 from tests.strategies.providers.exchange import (
     ANTHROPIC,
     CHAT,
     RESPONSES,
     ask,
+    chunk,
     error_from,
     every_format,
+    fragment,
     reply,
     request,
     response_to,
@@ -38,15 +41,6 @@ ADD = ToolCall("call_1", "add", {"a": 1, "b": "x y"})
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
-
-
-def chunk(finish=None, **delta):
-    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-
-
-def fragment(index=None, id=None, name=None, arguments=None):
-    call = {"index": index, "id": id, "function": {"name": name, "arguments": arguments}}
-    return chunk(tool_calls=[{key: value for key, value in call.items() if value is not None}])
 
 
 @every_format
@@ -213,6 +207,41 @@ def test_events_do_not_depend_on_the_reads(tokens, data):
 async def test_an_endless_event_is_refused(monkeypatch):
     monkeypatch.setattr(sse, "MAX_EVENT_BYTES", 1000)
     assert "an event of over" in str(await error_from(CHAT, RawReply([b"data: ", b"x" * 2000])))
+
+
+@every_format
+@pytest.mark.parametrize(
+    "part", [Text("x " * 600), Reasoning("x " * 600), ToolCall("a", "f", {"a": "x " * 600})]
+)
+@pytest.mark.parametrize("limit", ["MAX_STREAM_BYTES", "MAX_REPLY_CHARACTERS"])
+async def test_an_endless_reply_is_refused(format, part, limit, monkeypatch):
+    monkeypatch.setattr(reading, limit, 1000)
+    error = await error_from(format, [part])
+    assert ("of over" in str(error), error.retryable) == (True, False)
+
+
+@every_format
+@pytest.mark.parametrize("depth", [90, 150, 300])
+async def test_a_vendors_field_may_nest_as_deeply_as_stored_data(format, depth):
+    deep = json.loads("[" * depth + "]" * depth)
+    sent = [VendorBlock({"type": "new", "deep": deep}), "Hi"]
+    if format == CHAT:
+        sent = stream(chunk("stop", content="Hi", reasoning_details=[{"deep": deep}]))
+    async with serving(format, sent) as (provider, _):
+        if depth < 100:
+            assert (await Agent(provider).send("Hi")).output == "Hi"
+        else:
+            with pytest.raises(ProviderError, match="100 levels"):
+                await Agent(provider).send("Hi")
+
+
+async def test_a_name_may_come_with_each_piece_of_the_arguments():
+    pieces = ['{"rows": [{}', *[", {}"] * 10_000, "]}"]
+    sent = b"".join(
+        b"data: %s\n\n" % json.dumps(fragment(0, "a", "f", it)).encode() for it in pieces
+    )
+    [call] = (await response_to(CHAT, RawReply(sent + b"data: [DONE]"))).message.calls
+    assert call.arguments == {"rows": [{}] * 10_001}
 
 
 async def test_content_may_be_a_list_of_parts():

@@ -2,44 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import replace
 
 from lite_agent.core import (
     AssistantMessage,
     AssistantPart,
     DeltaSink,
-    FinishReason,
     ModelResponse,
-    ProviderError,
     Reasoning,
     ReasoningDelta,
     Text,
     TextDelta,
     ToolCall,
-    ToolCallDelta,
     Usage,
     VendorBlock,
 )
 from lite_agent.strategies.providers.wire.encoding import JSON
+from lite_agent.strategies.providers.wire.endings import finish_reason
 from lite_agent.strategies.providers.wire.failures import failure
-from lite_agent.strategies.providers.wire.reading import arguments_text, count
+from lite_agent.strategies.providers.wire.reading import GrowingFields, arguments_text, count
+from lite_agent.strategies.providers.wire.streamed_calls import StreamedCall, StreamedCalls
 
-_FINISH: dict[str | None, FinishReason] = {
-    "max_tokens": "max_tokens",
-    "model_context_window_exceeded": "max_tokens",
-    "server_timeout": "max_tokens",
-    "refusal": "refusal",
-    "pause_turn": "pause",
-    "compaction": "pause",
-}
+_PAUSES = ("pause_turn", "compaction")
 
 
-@dataclass(slots=True)
-class _Block:
-    fields: JSON
-    pieces: list[str] = field(default_factory=list)  # of its text, thinking or input
-    call_index: int | None = None
-    incomplete: bool = False
+class _Block(GrowingFields):
+    def __init__(self, fields: JSON) -> None:
+        super().__init__(fields)
+        self.pieces: list[str] = []  # of its text, its thinking or a server tool's input
+        self.call: StreamedCall | None = None
+        self.incomplete = False
 
 
 class AnthropicParser:
@@ -52,9 +45,10 @@ class AnthropicParser:
         self._prefix = prefix
         self._blocks: list[_Block] = []
         self._by_index: dict[object, _Block] = {}
-        self._calls = 0
+        self._calls = StreamedCalls(sink)
         self._usage: JSON = {}
         self._reason: str | None = None
+        self._details: JSON | None = None
 
     def event(self, event: JSON, /) -> None:
         """Take the next event."""
@@ -62,7 +56,7 @@ class AnthropicParser:
         if kind == "content_block_delta":
             self._extend(self._by_index[event.get("index")], event["delta"])
         elif kind == "content_block_start":
-            self._by_index[event.get("index")] = self._open(event["content_block"])
+            self._start(event.get("index"), event["content_block"])
         elif kind == "content_block_stop" and event.get("incomplete"):
             self._by_index[event.get("index")].incomplete = True
         elif kind == "message_start":
@@ -89,10 +83,7 @@ class AnthropicParser:
         """The reply, or None if its end has not come."""
         if not self.ended:
             return None
-        if self._reason == "schema_enforcement_failed":
-            message = f"The model's reply did not fit its schema ({self._reason})."
-            raise ProviderError(message, retryable=True)
-        parts = tuple(filter(None, map(self._part, self._blocks)))
+        message = AssistantMessage(tuple(self._parts()), self._origin)
         cached = count(self._usage, "cache_read_input_tokens")
         written = count(self._usage, "cache_creation_input_tokens")
         usage = Usage(
@@ -102,24 +93,38 @@ class AnthropicParser:
             cache_write_tokens=written,
             reasoning_tokens=count(self._usage, "output_tokens_details", "thinking_tokens"),
         )
-        finish = _FINISH.get(self._reason, "stop")
-        return ModelResponse(AssistantMessage(parts, self._origin), finish, usage, self._reason)
+        finish = "pause" if self._reason in _PAUSES else finish_reason(message, self._reason)
+        return ModelResponse(message, finish, usage, self._reason, self._details)
 
     def _take_message(self, message: JSON) -> None:
         for block in message.get("content") or ():
             self._open(block)
         self._reason = message.get("stop_reason") or self._reason
+        if isinstance(details := message.get("stop_details"), dict):
+            self._details = details
         usage = message.get("usage") or {}
         self._usage |= {key: value for key, value in usage.items() if value is not None}
+
+    def _start(self, index: object, fields: JSON) -> None:
+        block = self._by_index.get(index)
+        is_repeat = block and all(
+            block.fields.get(key) == fields.get(key) for key in ("id", "name")
+        )
+        if block and block.call and block.call.id and is_repeat and not block.incomplete:
+            self._take_given_input(block)
+            block.fields = fields
+            block.call.begin_again()
+        else:
+            self._by_index[index] = self._open(fields)
 
     def _open(self, fields: JSON) -> _Block:
         block = _Block(fields)
         self._blocks.append(block)
         kind = fields.get("type")
         if kind == "tool_use":
-            block.call_index = self._calls
-            self._calls += 1
-            self._sink(ToolCallDelta(block.call_index, fields.get("name") or "", ""))
+            block.call = self._calls.begin(fields.get("id"), fields.get("name"))
+            block.call.vendor = _call_extras(fields)
+            self._calls.extend(block.call)
         elif kind in ("text", "thinking"):
             self._extend(block, {"type": f"{kind}_delta", kind: fields.get(kind)})
         return block
@@ -135,61 +140,86 @@ class AnthropicParser:
                 block.pieces.append(text)
                 self._sink(ReasoningDelta(text))
         elif kind == "input_json_delta":
-            self._add_input(block, delta["partial_json"])
+            if not (text := delta["partial_json"]):
+                return
+            if block.call:
+                self._calls.extend(block.call, text)
+            else:
+                block.pieces.append(text)
         elif kind == "citations_delta":
-            block.fields["citations"] = [*(block.fields.get("citations") or ()), delta["citation"]]
+            block.fields["citations"] = block.fields.get("citations") or []
+            block.fields["citations"].append(delta["citation"])
         else:  # a signature, a compaction's content, or a field of a block that is new to us
             for key, value in delta.items():
-                if key != "type" and value is not None:
-                    before = block.fields.get(key)
-                    joins = isinstance(before, str) and isinstance(value, str)
-                    block.fields[key] = before + value if joins else value
+                if key == "type" or value is None:
+                    continue
+                if isinstance(value, str) and isinstance(block.fields.get(key), str):
+                    block.extend(key, value)
+                else:
+                    block.fields[key] = value
 
-    def _add_input(self, block: _Block, text: str) -> None:
-        if text:
-            block.pieces.append(text)
-            if block.call_index is not None:
-                self._sink(ToolCallDelta(block.call_index, block.fields.get("name") or "", text))
+    def _take_given_input(self, block: _Block) -> None:
+        """The input with which a call's block began counts if none was streamed."""
+        call, given = block.call, block.fields.get("input")
+        if call and given and not call.pieces[call.start :]:
+            self._calls.extend(call, arguments_text(given))
 
     def _end(self) -> None:
         self.ended = True
         for block in self._blocks:
-            if block.call_index is not None and not block.pieces and block.fields.get("input"):
-                self._add_input(block, arguments_text(block.fields["input"]))
+            self._take_given_input(block)
+
+    def _parts(self) -> list[AssistantPart]:
+        calls = self._calls.finish()
+        parts: list[AssistantPart] = []
+        handover = 0
+        for block in self._blocks:
+            if block.fields.get("type") == "fallback":
+                handover = len(parts)
+            if (call := block.call) and block.incomplete:  # the server broke it off
+                parts.append(ToolCall(call.id, call.name, malformed="".join(call.pieces)))
+            elif call:
+                parts += calls[call.number]
+            elif part := self._part(block):
+                parts.append(part)
+        return _left_by_declining_model(parts[:handover]) + parts[handover:]
 
     def _part(self, block: _Block) -> AssistantPart | None:
-        fields, text = block.fields, "".join(block.pieces)
-        if block.incomplete:
-            return _incomplete_part(fields, text)
+        fields, text = block.joined(), "".join(block.pieces)
         match fields.get("type"):
             case "text":
                 citations = fields.get("citations")
                 return Text(text, {"citations": citations} if citations else None) if text else None
+            case "thinking" if block.incomplete:
+                return Reasoning(text) if text else None
+            case _ if block.incomplete:
+                return None
             case "thinking":
                 signed = {"signature": fields.get("signature"), "prefix": self._prefix}
                 return Reasoning(text, signed if signed["signature"] else None)
             case "redacted_thinking":
                 return Reasoning("", {"data": fields.get("data"), "prefix": self._prefix})
-            case "tool_use":
-                id, name = fields.get("id") or "", fields.get("name") or ""
-                return ToolCall.parse(str(id), str(name), text, _call_extras(fields))
-        if not text:
-            return VendorBlock(fields)
-        call = ToolCall.parse("", "", text)
-        return VendorBlock(fields | {"input": call.arguments}) if call.malformed is None else None
+        try:
+            return VendorBlock(fields | {"input": json.loads(text)} if text.strip() else fields)
+        except ValueError:  # the reply was cut inside a server tool's input
+            return None
 
 
-def _incomplete_part(fields: JSON, text: str) -> AssistantPart | None:
-    """What was streamed of a block that the server broke off. It is never run or signed."""
-    match fields.get("type"):
-        case "text" if text:
-            return Text(text)
-        case "thinking" if text:
-            return Reasoning(text)
-        case "tool_use":
-            id, name = fields.get("id") or "", fields.get("name") or ""
-            return ToolCall(str(id), str(name), malformed=text)
-    return None
+def _left_by_declining_model(parts: list[AssistantPart]) -> list[AssistantPart]:
+    """What counts of the parts before a `fallback` block, where another model took over.
+
+    Their calls must not run, and the server refuses their thinking and their unanswered tool uses.
+    """
+    answered = {part.vendor.get("tool_use_id") for part in parts if isinstance(part, VendorBlock)}
+    kept: list[AssistantPart] = []
+    for part in parts:
+        if isinstance(part, VendorBlock):
+            kind = str(part.vendor.get("type"))
+            is_open = kind.endswith("tool_use") and part.vendor.get("id") not in answered
+            kept += [] if is_open or kind == "connector_text" else [part]
+        elif not isinstance(part, ToolCall) and part.text:
+            kept.append(replace(part, vendor=None) if isinstance(part, Reasoning) else part)
+    return kept
 
 
 def _call_extras(fields: JSON) -> JSON | None:

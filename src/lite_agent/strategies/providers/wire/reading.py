@@ -1,6 +1,7 @@
 """Reads the body of a reply: a stream of events, or one JSON object.
 
-Invariant: a response comes only from a body that reached its format's end, with no event lost.
+Invariant: a response comes only from a body that reached its format's end, with no event lost,
+and it is small and shallow enough to be stored.
 """
 
 from __future__ import annotations
@@ -9,12 +10,15 @@ import json
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from lite_agent.core import Delta, DeltaSink, ModelResponse, ProviderError
+from lite_agent.core import Delta, DeltaSink, ModelResponse, ProviderError, ToolCallDelta, jsonable
 from lite_agent.strategies.providers.wire.encoding import JSON
 from lite_agent.strategies.providers.wire.failures import excerpt, failure
 from lite_agent.strategies.providers.wire.sse import MAX_EVENT_BYTES, EventSplitter, too_long
 
 T = TypeVar("T")
+
+MAX_STREAM_BYTES = 256 * 2**20
+MAX_REPLY_CHARACTERS = 64_000_000
 
 _MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 _EVENT_STARTS = (b":", b"data", b"event", b"id:", b"retry:")
@@ -49,13 +53,17 @@ class ReplyReader:
         # Deltas wait here for a moment, so that what the sink raises is not blamed on the server.
         self._deltas: list[Delta] = []
         self._sink = sink
-        self.parser = parser(self._deltas.append)
+        self.parser = parser(self._hold)
         self._from_json = from_json
         self._splitter = EventSplitter()
         self._start: bytearray | None = bytearray()  # all that came, until an event does
+        self._bytes = self._characters = 0
 
     def feed(self, chunk: bytes) -> None:
         """Take more of the body."""
+        self._bytes += len(chunk)
+        if self._bytes > MAX_STREAM_BYTES:
+            raise too_long(f"a stream of over {MAX_STREAM_BYTES >> 20} MiB")
         self._guarded(self._feed, chunk)
 
     def finish(self, status: int, broken: ProviderError | None = None) -> ModelResponse:
@@ -63,14 +71,24 @@ class ReplyReader:
         try:
             self.feed(b"\n\n")  # the last event may lack its blank line
         except ProviderError as error:
-            if error.kind != "cut_stream":
+            if error.kind != "cut_stream" or not error.retryable:
                 raise
             raise broken or error from None
         if self._start and not broken:
             self._guarded(self._read_whole, bytes(self._start), status)
         if response := self._guarded(self.parser.response):
+            _check_depth(response)
             return response
         raise broken or ProviderError("The reply stopped before its end.", "cut_stream")
+
+    def _hold(self, delta: Delta) -> None:
+        text = delta.name + delta.arguments if isinstance(delta, ToolCallDelta) else delta.text
+        if not isinstance(text, str):
+            raise TypeError(f"text is a {type(text).__name__}")
+        self._characters += len(text)
+        if self._characters > MAX_REPLY_CHARACTERS:
+            raise too_long(f"a reply of over {MAX_REPLY_CHARACTERS:,} characters")
+        self._deltas.append(delta)
 
     def _guarded(self, read: Callable[..., T], *arguments: object) -> T:
         try:
@@ -87,7 +105,7 @@ class ReplyReader:
         if self._start is not None:
             self._start += chunk
             if len(self._start) > MAX_EVENT_BYTES:
-                raise too_long("a body")
+                raise too_long(f"a body of over {MAX_EVENT_BYTES >> 20} MiB")
             if self._start[:100].lstrip().startswith(b"<"):
                 return
         parser, from_json = self.parser, self._from_json
@@ -133,11 +151,39 @@ class ReplyReader:
         raise ProviderError(message, "network", status=status)
 
 
+def _check_depth(response: ModelResponse) -> None:
+    try:
+        for data in (response.stop_details, *[part.vendor for part in response.message.parts]):
+            jsonable(data)
+    except ValueError as error:
+        message = f"The server sent a field that cannot be kept: {error}."
+        raise ProviderError(message, "cut_stream", retryable=False) from error
+
+
 def count(usage: Any, *path: str) -> int:
     """A number of tokens, or 0 where the server gave none."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | float) else 0
+
+
+class GrowingFields:
+    """A JSON object whose strings come in pieces. They are joined once, at the end."""
+
+    def __init__(self, fields: JSON) -> None:
+        self.fields = fields
+        self._pieces: dict[str, list[str]] = {}
+
+    def extend(self, key: str, text: str) -> None:
+        """Add to a string."""
+        self._pieces.setdefault(key, []).append(text)
+
+    def joined(self) -> JSON:
+        """The object, with its strings whole."""
+        return self.fields | {
+            key: "".join([self.fields.get(key) or "", *pieces])
+            for key, pieces in self._pieces.items()
+        }
 
 
 def arguments_text(arguments: object) -> str:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from lite_agent.core import (
     AssistantMessage,
     AssistantPart,
     DeltaSink,
-    FinishReason,
     ModelResponse,
     Reasoning,
     ReasoningDelta,
     Text,
     TextDelta,
     ToolCall,
-    ToolCallDelta,
     Usage,
     VendorBlock,
 )
 from lite_agent.strategies.providers.wire.encoding import JSON
+from lite_agent.strategies.providers.wire.endings import finish_reason, refusal_details
 from lite_agent.strategies.providers.wire.failures import failure
 from lite_agent.strategies.providers.wire.reading import arguments_text, count
+from lite_agent.strategies.providers.wire.streamed_calls import StreamedCall, StreamedCalls
 
 _ITEM_OF_DELTA = {
     "response.output_text.delta": "message",
@@ -30,7 +32,7 @@ _ITEM_OF_DELTA = {
     "response.reasoning_text.delta": "reasoning",
     "response.function_call_arguments.delta": "function_call",
 }
-_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 _BETWEEN_SUMMARIES = "\n\n"
 
 
@@ -39,7 +41,9 @@ class _Item:
     kind: str
     fields: JSON = field(default_factory=dict)
     pieces: list[str] = field(default_factory=list)
-    call_index: int = 0
+    annotations: list[JSON] = field(default_factory=list)
+    refusal: list[str] = field(default_factory=list)
+    call: StreamedCall | None = None
     done: bool = False
 
 
@@ -52,27 +56,35 @@ class ResponsesParser:
         self._origin = origin
         self._items: list[_Item] = []
         self._by_key: dict[tuple[object, str], _Item] = {}
-        self._calls = 0
+        self._open: dict[str, deque[_Item]] = defaultdict(deque)  # by kind, oldest first
+        self._calls = StreamedCalls(sink)
         self._final: JSON = {}
 
     def event(self, event: JSON, /) -> None:
         """Take the next event."""
         kind = event.get("type", "")
         if item_kind := _ITEM_OF_DELTA.get(kind):
-            self._extend(self._item(event, item_kind), event["delta"])
-        elif kind in ("response.output_item.added", "response.output_item.done"):
-            fields = event["item"]
-            item = self._item(event, fields.get("type"))
-            if kind.endswith("done"):
-                self._complete(item, fields)
-                return
-            item.fields = fields
-            if item.kind == "function_call":
-                self._sink(ToolCallDelta(item.call_index, fields.get("name") or "", ""))
+            item = self._item(event, item_kind)
+            self._extend(item, event["delta"])
+            if kind == "response.refusal.delta":
+                item.refusal.append(event["delta"])
+        elif kind == "response.output_item.added":
+            self._begin(self._item(event, event["item"].get("type")), event["item"])
+        elif kind == "response.output_item.done":
+            self._complete(self._item(event, event["item"].get("type")), event["item"])
+        elif kind == "response.function_call_arguments.done":
+            if call := self._item(event, "function_call").call:
+                self._calls.settle(call, arguments_text(event.get("arguments")))
+        elif kind == "response.output_text.annotation.added" and event.get("annotation"):
+            self._item(event, "message").annotations.append(event["annotation"])
         elif kind == "response.reasoning_summary_part.added" and event.get("summary_index"):
             self._extend(self._item(event, "reasoning"), _BETWEEN_SUMMARIES)
         elif kind in _ENDS:
-            self._end({**(event.get("response") or {}), "status": kind.removeprefix("response.")})
+            final = event.get("response") or {}
+            # Some gateways name the last event "completed", whatever its status.
+            stated = f"response.{final.get('status')}"
+            ending = stated if stated in _ENDS[1:] else kind
+            self._end(final | {"status": ending.removeprefix("response.")})
         elif "error" in (kind, event.get("object")):
             raise failure(event)
 
@@ -92,15 +104,19 @@ class ResponsesParser:
         """The reply, or None if its end has not come."""
         if not self.ended:
             return None
-        reason = self._final["status"]
-        finish: FinishReason = "stop"
-        if reason == "incomplete":
-            reason = (self._final.get("incomplete_details") or {}).get("reason") or reason
-            finish = "refusal" if reason == "content_filter" else "max_tokens"
-        elif any(part.get("refusal") for item in self._items for part in _content(item)):
-            finish = "refusal"
-        message = AssistantMessage(tuple(filter(None, map(_part, self._items))), self._origin)
-        return ModelResponse(message, finish, _usage(self._final.get("usage")), reason)
+        final, calls = self._final, self._calls.finish()
+        parts = [part for item in self._items for part in _parts(item, calls)]
+        message = AssistantMessage(tuple(parts), self._origin)
+        reason, is_cut = final["status"], final["status"] == "incomplete"
+        if is_cut:
+            reason = (final.get("incomplete_details") or {}).get("reason") or reason
+        refusal = "".join(map(_refusal, self._items))
+        finish = finish_reason(message, reason, is_cut and "length", refusal and "refusal")
+        details = final.get("incomplete_details") if is_cut else None
+        if finish == "refusal":
+            filters = final.get("content_filters")
+            details = refusal_details(reason, explanation=refusal, content_filters=filters)
+        return ModelResponse(message, finish, _usage(final.get("usage")), reason, details)
 
     def _item(self, event: JSON, kind: str) -> _Item:
         """The item that an event is about. Some hosts change its id, and some give no index."""
@@ -109,35 +125,45 @@ class ResponsesParser:
         key = (id if index is None else index, kind)
         item = self._by_key.get(key)
         if event["type"] == "response.output_item.added":
-            item = None if item is None or item.done or key[0] is None else item
+            if item and (item.done or key[0] is None) and not _is_same_call(item, fields):
+                item = None
         elif item is None and index is None:
-            item = next((item for item in self._items if item.kind == kind and not item.done), None)
+            waiting = self._open[kind]
+            while waiting and waiting[0].done:
+                waiting.popleft()
+            item = waiting[0] if waiting else None
         item = self._by_key[key] = item or self._new_item(kind)
         return item
 
     def _new_item(self, kind: str) -> _Item:
-        self._items.append(_Item(kind, call_index=self._calls))
-        self._calls += kind == "function_call"
-        return self._items[-1]
+        item = _Item(kind, call=self._calls.begin() if kind == "function_call" else None)
+        self._items.append(item)
+        self._open[kind].append(item)
+        return item
+
+    def _begin(self, item: _Item, fields: JSON) -> None:
+        item.fields, item.done = fields, False
+        if item.call:
+            _identify(item.call, fields)
+            item.call.begin_again()
+            self._calls.extend(item.call)
 
     def _extend(self, item: _Item, text: str) -> None:
-        if not text:
-            return
-        item.pieces.append(text)
-        if item.kind == "message":
-            self._sink(TextDelta(text))
-        elif item.kind == "reasoning":
-            self._sink(ReasoningDelta(text))
-        else:
-            self._sink(ToolCallDelta(item.call_index, item.fields.get("name") or "", text))
+        if text and item.call:
+            self._calls.extend(item.call, text)
+        elif text:
+            item.pieces.append(text)
+            self._sink(TextDelta(text) if item.kind == "message" else ReasoningDelta(text))
 
     def _complete(self, item: _Item, fields: JSON) -> None:
         item.fields, item.done = item.fields | fields, True
+        if item.call:
+            _identify(item.call, item.fields)
+            self._calls.settle(item.call, arguments_text(item.fields.get("arguments")))
+            return
         streamed, text = "".join(item.pieces), _text_of(item)
         if text.startswith(streamed):
             self._extend(item, text[len(streamed) :])
-        elif text and item.kind == "function_call":
-            item.pieces = [text]
 
     def _end(self, final: JSON) -> None:
         if final["status"] == "failed" or final.get("error"):
@@ -154,36 +180,50 @@ class ResponsesParser:
         self._final, self.ended = final, True
 
 
+def _is_same_call(item: _Item, fields: JSON) -> bool:
+    call = item.call
+    return bool(
+        call and (call.id, call.name) == (fields.get("call_id") or None, fields.get("name"))
+    )
+
+
+def _identify(call: StreamedCall, fields: JSON) -> None:
+    call.id, call.name = str(fields.get("call_id") or ""), str(fields.get("name") or "")
+    call.vendor = {"id": fields.get("id")}
+    call.vendor |= {key: fields[key] for key in ("namespace", "caller") if fields.get(key)}
+
+
+def _refusal(item: _Item) -> str:
+    stated = "".join([part.get("refusal") or "" for part in _content(item)])
+    return stated or "".join(item.refusal)
+
+
 def _content(item: _Item) -> list[JSON]:
     return (item.fields.get("content") or []) if item.kind in ("message", "reasoning") else []
 
 
 def _text_of(item: _Item) -> str:
-    if item.kind == "function_call":
-        return arguments_text(item.fields.get("arguments"))
     text = "".join([part.get("text") or part.get("refusal") or "" for part in _content(item)])
     summary = item.fields.get("summary") if item.kind == "reasoning" else None
     return text or _BETWEEN_SUMMARIES.join([part["text"] for part in summary or ()])
 
 
-def _part(item: _Item) -> AssistantPart | None:
+def _parts(item: _Item, calls: list[list[ToolCall]]) -> Sequence[AssistantPart]:
     fields, text = item.fields, "".join(item.pieces)
     if item.kind == "message":
         notes = [note for part in _content(item) for note in part.get("annotations") or ()]
-        extras = {"phase": fields.get("phase"), "annotations": notes}
+        extras = {"phase": fields.get("phase"), "annotations": notes or item.annotations}
         vendor = {"id": fields.get("id"), **{key: value for key, value in extras.items() if value}}
-        return Text(text, vendor) if text else None
+        return [Text(text, vendor, commentary=extras["phase"] == "commentary")] if text else []
     if item.kind == "reasoning":
         kept = {key: value for key, value in fields.items() if value and key != "status"}
-        return Reasoning(text, {"summary": [], **kept} if item.done else None)
-    if item.kind == "function_call":
-        id, name = str(fields.get("call_id") or ""), str(fields.get("name") or "")
-        vendor = {"id": fields.get("id")}
-        vendor |= {key: fields[key] for key in ("namespace", "caller") if fields.get(key)}
+        return [Reasoning(text, {"summary": [], **kept} if item.done else None)]
+    if call := item.call:
+        text = "".join(call.pieces)
         if fields.get("status") == "incomplete" or not (item.done or text):
-            return ToolCall(id, name, malformed=text, vendor=vendor)
-        return ToolCall.parse(id, name, text, vendor)
-    return VendorBlock(fields) if item.done else None
+            return [replace(calls[call.number][0], arguments={}, malformed=text)]
+        return calls[call.number]
+    return [VendorBlock(fields)] if item.done else []
 
 
 def _usage(usage: object) -> Usage:

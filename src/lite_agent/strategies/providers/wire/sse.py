@@ -9,8 +9,7 @@ MAX_EVENT_BYTES = 128 * 2**20
 
 def too_long(what: str) -> ProviderError:
     """The error for a reply that would fill the memory."""
-    message = f"The server sent {what} of over {MAX_EVENT_BYTES >> 20} MB."
-    return ProviderError(message, "cut_stream", retryable=False)
+    return ProviderError(f"The server sent {what}.", "cut_stream", retryable=False)
 
 
 class EventSplitter:
@@ -44,7 +43,7 @@ class EventSplitter:
         elif events:
             self._held = 0
         if self._held > MAX_EVENT_BYTES:
-            raise too_long("an event")
+            raise too_long(f"an event of over {MAX_EVENT_BYTES >> 20} MiB")
         return events
 
     def _events(self, lines: list[bytes]) -> list[tuple[bytes, bytes]]:
