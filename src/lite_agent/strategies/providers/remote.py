@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
+
+import anyio
 
 from lite_agent.core import (
     ConfigError,
@@ -32,6 +35,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     reasoning_start,
 )
 from lite_agent.strategies.providers.wire.failures import refuses_reasoning
+from lite_agent.strategies.providers.wire.images import count_images, fit_images
 from lite_agent.strategies.providers.wire.reading import Parser, ReplyReader
 from lite_agent.strategies.providers.wire.responses_reply import ResponsesParser
 from lite_agent.strategies.providers.wire.stops import StopFilter
@@ -71,10 +75,23 @@ class _RemoteProvider:
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
         await check_model_call(self.model, self._transport.url)
+        request, adjustments = await self._with_fitted_images(request)
         if not request.settings.stop or self._takes_stop():
-            return await self._complete(request, sink)
+            return _adjusted(await self._complete(request, sink), adjustments)
         stops = StopFilter(request.settings.stop, sink)
-        return stops.finish(await self._complete(request, stops))
+        return _adjusted(stops.finish(await self._complete(request, stops)), adjustments)
+
+    async def _with_fitted_images(
+        self, request: ModelRequest
+    ) -> tuple[ModelRequest, tuple[str, ...]]:
+        if not isinstance(request.messages, History):
+            request = replace(request, messages=History(request.messages))
+        if not count_images(request.messages):
+            return request, ()
+        anthropic = self._format == "anthropic"
+        fit = partial(fit_images, request.messages, self._target, anthropic=anthropic)
+        messages, adjustments = await anyio.to_thread.run_sync(fit, abandon_on_cancel=True)
+        return replace(request, messages=messages), adjustments
 
     async def _complete(self, request: ModelRequest, sink: DeltaSink) -> ModelResponse:
         body = self._body(request)
@@ -95,6 +112,7 @@ class _RemoteProvider:
     async def count_tokens(self, request: ModelRequest, /) -> int | None:
         """A request's input tokens, from Anthropic, OpenAI's Responses API or llama.cpp."""
         transport = self._transport
+        request, _ = await self._with_fitted_images(request)
         return await measuring.count(transport, self._format, lambda: self._body(request).data)
 
     async def context_window(self) -> int | None:
@@ -111,8 +129,6 @@ class _RemoteProvider:
         return f"<{type(self).__name__} {self.model!r} at {self._transport.authority}>"
 
     def _body(self, request: ModelRequest, *, reasoning: bool = True) -> Body:
-        if not isinstance(request.messages, History):
-            request = replace(request, messages=History(request.messages))
         messages = request.messages
         start = reasoning_start(messages, self._target.origin) if reasoning else len(messages)
         try:
@@ -123,9 +139,7 @@ class _RemoteProvider:
     async def _ask(self, body: Body, sink: DeltaSink) -> ModelResponse:
         reader = ReplyReader(lambda sink: self._parser(sink, body), sink)
         response = await self._transport.exchange(self._path, body.data, reader, self._beta)
-        if not body.adjustments:
-            return response
-        return replace(response, adjustments=(*body.adjustments, *response.adjustments))
+        return _adjusted(response, body.adjustments)
 
     def _takes_stop(self) -> bool:
         """Whether the server stops at `settings.stop`. If not, the reply is cut here."""
@@ -133,6 +147,12 @@ class _RemoteProvider:
 
     def _parser(self, sink: DeltaSink, body: Body) -> Parser:
         raise NotImplementedError
+
+
+def _adjusted(response: ModelResponse, adjustments: tuple[str, ...]) -> ModelResponse:
+    if not adjustments:
+        return response
+    return replace(response, adjustments=(*adjustments, *response.adjustments))
 
 
 class AnthropicProvider(_RemoteProvider):

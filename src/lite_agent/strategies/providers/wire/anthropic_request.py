@@ -50,6 +50,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     with_extra,
 )
 from lite_agent.strategies.providers.wire.model_names import claude
+from lite_agent.strategies.providers.wire.pictures import COMMON_TYPES
 from lite_agent.strategies.providers.wire.response_schema import anthropic_format
 from lite_agent.strategies.providers.wire.settings import fit_settings
 from lite_agent.strategies.providers.wire.tool_schema import object_schema
@@ -60,7 +61,6 @@ THINKING_MAX_TOKENS = 64_000
 """What Anthropic advises for a model that decides for itself how long to think."""
 
 _CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _MARKER = {"cache_control": {"type": "ephemeral"}}
 _USER = b'{"role":"user"'
 _END = b"}]},"
@@ -307,7 +307,7 @@ def _content(part: Content) -> JSON:
     is_document = isinstance(part, Document)
     if kind is None:
         source = {"type": "url", "url": part.url}
-    elif inline and kind in (("application/pdf",) if is_document else _IMAGE_TYPES):
+    elif inline and kind in (("application/pdf",) if is_document else COMMON_TYPES):
         source = {"type": "base64", "media_type": kind, "data": inline[1]}
     elif isinstance(part, Document) and (text := document_text(part)):
         source = {"type": "text", "media_type": "text/plain", "data": text}
