@@ -31,7 +31,7 @@ from lite_agent.core.errors import (
 from lite_agent.core.events import Delta, DeltaSink, Event, ReasoningDelta, TextDelta, ToolCallDelta
 from lite_agent.core.history import History
 from lite_agent.core.hooks import NextModelCall, NextRun, NextToolCall, ToolOutcome
-from lite_agent.core.jsonform import jsonable
+from lite_agent.core.jsonform import dumps, jsonable
 from lite_agent.core.messages import (
     AssistantMessage,
     AssistantPart,
@@ -153,6 +153,7 @@ __all__ = [
     "ValidatesArguments",
     "VendorBlock",
     "Verdict",
+    "dumps",
     "jsonable",
     "map_call_ids",
     "repair_history",

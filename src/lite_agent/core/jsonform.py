@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    Sequence,
+    Set,
+    ValuesView,
+)
 from dataclasses import fields, is_dataclass
 from functools import lru_cache, partial
 from math import isfinite
@@ -82,7 +91,9 @@ def _plain(value: Any, fallback: _Fallback, depth: int) -> Any:
             return value.decode()
         except UnicodeDecodeError:
             return _plain(_unknown(value, fallback), fallback, depth)
-    if isinstance(value, Sequence | Iterator | MappingView) and not isinstance(value, str):
+    if isinstance(
+        value, Sequence | Iterator | KeysView | ValuesView | ItemsView
+    ) and not isinstance(value, str):
         return [_plain(item, fallback, depth) for item in value]
     if isinstance(value, Set):
         return sorted((_plain(item, fallback, depth) for item in value), key=repr)

@@ -297,7 +297,7 @@ def _written(value: object) -> tuple[tuple[Content, ...], bool]:
     if '"type": "image"' not in text and '"type": "document"' not in text:
         return (Text(text),), True
     # Pydantic writes a model's images as it does any dataclass, so they are taken out afterwards.
-    media = {(it.type, it.url, it.name): it for it in _media_in(value, {})}
+    media = {(str(it.type), it.url, it.name): it for it in _media_in(value, {})}
     attached: dict[Image | Document, str] = {}
 
     def without_media(node: Any) -> Any:

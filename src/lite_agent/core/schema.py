@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from operator import is_
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
 from lite_agent.core.errors import ToolError
 from lite_agent.core.jsonform import dumps, jsonable
 
 if TYPE_CHECKING:
+    from pydantic.json_schema import GenerateJsonSchema
     from pydantic_core import ErrorDetails
 
 _PROBLEMS_SHOWN = 10
-_MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs")
+_COPIES = 20  # of one definition; types that each use the next twice would double at every level
+_MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs")
 _DATA = ("default", "const", "enum", "examples")
 
 
@@ -26,24 +31,23 @@ class Shape:
 
         self._invalid = ValidationError
         self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+        self._has_iterables = _has_generator(self._adapter.core_schema, set())
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        """Its JSON schema, with no titles, and with references only where it is recursive."""
-        schema = self._adapter.json_schema()
+        """Its JSON schema. Only a type that is recursive or much used stays a reference."""
+        schema = self._adapter.json_schema(schema_generator=_generator())
         definitions = schema.pop("$defs", {})
-        recursive: dict[str, Any] = {}
-        inlined: dict[str, Any] = _inlined(schema, definitions, (), recursive)
-        while missing := [name for name, done in recursive.items() if done is None]:
-            for name in missing:
-                recursive[name] = _inlined(definitions[name], definitions, (name,), recursive)
-        return inlined | {"$defs": recursive} if recursive else inlined
+        for named in (schema, *definitions.values()):
+            named.pop("title", None)
+        return _Inliner(definitions).whole(schema)
 
     def validate(self, data: Any) -> Any:
         """Turn JSON data into the type, or raise a `ToolError` that a model can act on."""
         while True:
             try:
-                return self._validate(data)
+                value = self._validate(data)
+                return _listed(value) if self._has_iterables else value
             except self._invalid as error:
                 problems = error.errors(include_url=False)
             data = jsonable(data)
@@ -58,40 +62,147 @@ class Shape:
         return self._adapter.validate_json(text)  # so that strict models take dates and enums
 
 
-def _inlined(
-    node: Any, definitions: Mapping[str, Any], inside: tuple[str, ...], recursive: dict[str, Any]
-) -> Any:
-    """Resolve references: small models and some servers cannot follow them."""
-    if isinstance(node, list):
-        return [_inlined(item, definitions, inside, recursive) for item in node]
-    if not isinstance(node, dict):
-        return node
-    schema: dict[str, Any] = {}
-    for key, value in node.items():
-        if key in _MAPS_OF_SCHEMAS:
-            schema[key] = {
-                name: _inlined(item, definitions, inside, recursive) for name, item in value.items()
-            }
-        elif key == "discriminator":  # its mapping is made of references
-            schema[key] = {"propertyName": value["propertyName"]}
-        elif key != "title":
-            schema[key] = value if key in _DATA else _inlined(value, definitions, inside, recursive)
-    name = schema.get("$ref", "").removeprefix("#/$defs/")
-    if name not in definitions:
-        return schema
-    if name in inside or name in recursive:
-        recursive.setdefault(name, None)
-        return schema
-    del schema["$ref"]
-    return _inlined(definitions[name], definitions, (*inside, name), recursive) | schema
+def _has_generator(core: object, seen: set[int]) -> bool:
+    if not isinstance(core, dict | list | tuple) or id(core) in seen:
+        return False
+    seen.add(id(core))
+    if isinstance(core, dict):
+        kind, core = core.get("type"), core.values()
+        if isinstance(kind, str) and kind == "generator":
+            return True
+    return any(_has_generator(item, seen) for item in core)
+
+
+def _listed(value: Any) -> Any:
+    """For an `Iterable`, pydantic gives an iterator, which the first look would use up."""
+    if type(value).__name__ == "ValidatorIterator":
+        return [_listed(item) for item in value]
+    if type(value) in (list, tuple):
+        items = [_listed(item) for item in value]
+        return value if all(map(is_, items, value)) else type(value)(items)
+    if type(value) is dict:
+        value.update({key: _listed(item) for key, item in value.items()})
+    kind = type(value)
+    for name in getattr(kind, "__pydantic_fields__", getattr(kind, "__dataclass_fields__", ())):
+        if (listed := _listed(item := getattr(value, name, None))) is not item:
+            object.__setattr__(value, name, listed)
+    return value
+
+
+def describe(schema: dict[str, Any], *texts: str) -> None:
+    """Add to a schema's description what it does not say yet."""
+    if said := dict.fromkeys(filter(None, (schema.get("description"), *texts))):
+        schema["description"] = "\n".join(said)
+
+
+@cache
+def _generator() -> type[GenerateJsonSchema]:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        """Makes up no titles for fields, and describes them with the strings in `Annotated`."""
+
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+        def model_schema(self, schema: Any) -> dict[str, Any]:
+            return _with_notes(schema, super().model_schema(schema))
+
+        def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+            return _with_notes(schema, super().dataclass_schema(schema))
+
+        def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+            return _with_notes(schema, super().typed_dict_schema(schema))
+
+    return Generator
+
+
+def _with_notes(core: Any, schema: dict[str, Any]) -> dict[str, Any]:
+    """Describe a class's fields. `core` is the class as pydantic validates it."""
+    hints: dict[str, Any] = {}
+    with suppress(NameError, TypeError):  # pydantic may know local names that are gone by now
+        hints = get_type_hints(core.get("cls"), include_extras=True)
+    for name, info in getattr(core.get("cls"), "__pydantic_fields__", {}).items():
+        hints[name] = info.rebuild_annotation()
+    while "schema" in core:
+        core = core["schema"]
+    fields = core.get("fields", {})
+    named = fields.items() if isinstance(fields, dict) else [(it["name"], it) for it in fields]
+    for name, field in named:
+        key = alias if isinstance(alias := field.get("validation_alias"), str) else name
+        if key in schema.get("properties", {}):
+            describe(schema["properties"][key], *_notes(hints.get(name)))
+    return schema
+
+
+def _notes(annotation: Any, aliases: tuple[object, ...] = ()) -> Iterator[str]:
+    """The strings and `Doc`s that `Annotated` holds, at any depth."""
+    inner = get_args(annotation)
+    if get_origin(annotation) is Annotated:
+        notes = [getattr(it, "documentation", it) for it in inner[1:]]
+        yield from (it for it in notes if isinstance(it, str))
+        inner = inner[:1]
+    elif hasattr(annotation, "__value__") and annotation not in aliases:  # a `type` statement
+        inner, aliases = (annotation.__value__, *inner), (*aliases, annotation)
+    for item in inner:
+        yield from _notes(item, aliases)
+
+
+class _Inliner:
+    """Resolves references: small models and some servers cannot follow them."""
+
+    def __init__(self, definitions: Mapping[str, Any]) -> None:
+        self._definitions = definitions
+        self._copies: Counter[str] = Counter()
+        self._kept: dict[str, Any] = {}
+
+    def whole(self, schema: dict[str, Any]) -> dict[str, Any]:
+        inlined: dict[str, Any] = self._inlined(schema, ())
+        while missing := [name for name, done in self._kept.items() if done is None]:
+            for name in missing:
+                self._kept[name] = self._inlined(self._definitions[name], (name,))
+        return inlined | {"$defs": self._kept} if self._kept else inlined
+
+    def _inlined(self, node: Any, inside: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [self._inlined(item, inside) for item in node]
+        if not isinstance(node, dict):
+            return node
+        schema: dict[str, Any] = {}
+        for key, value in node.items():
+            if key in _MAPS_OF_SCHEMAS:
+                schema[key] = {name: self._inlined(item, inside) for name, item in value.items()}
+            elif key == "discriminator":  # its mapping is made of references
+                schema[key] = {"propertyName": value["propertyName"]}
+            else:
+                schema[key] = value if key in _DATA else self._inlined(value, inside)
+        name = schema.get("$ref", "").removeprefix("#/$defs/")
+        if name not in self._definitions:
+            return schema
+        self._copies[name] += 1
+        if name in inside or name in self._kept or self._copies[name] > _COPIES:
+            self._kept.setdefault(name, None)
+            return schema
+        del schema["$ref"]
+        definition = self._inlined(self._definitions[name], (*inside, name))
+        describe(schema, definition.get("description"))
+        return definition | schema
 
 
 def _decode_string(data: Any, problem: ErrorDetails) -> bool:
-    """Where a list or an object was sent as a string of JSON, put it in the string's place."""
-    text = problem["input"]
-    if not isinstance(text, str) or not problem["type"].endswith("_type"):
+    """Where a list, an object or a choice of number was sent as a string of JSON, decode it."""
+    text, steps = problem["input"], problem["loc"]
+    wanted: tuple[type, ...]
+    if problem["type"] in ("literal_error", "enum"):
+        wanted = (int, float, bool) if _offers_booleans(problem) else (int, float)
+    elif problem["type"] == "union_tag_invalid":
+        key = problem["ctx"]["discriminator"].strip("'")
+        text, steps, wanted = isinstance(text, dict) and text.get(key), (*steps, key), (int,)
+    else:
+        wanted = (list, dict) if problem["type"].endswith("_type") else ()
+    if not wanted or not isinstance(text, str):
         return False
-    for step in problem["loc"]:  # it also names members of unions, which are not in the data
+    for step in steps:  # they also name members of unions, which are not in the data
         in_list = isinstance(data, list) and isinstance(step, int) and step < len(data)
         if not in_list and not (isinstance(data, dict) and step in data):
             continue
@@ -102,10 +213,16 @@ def _decode_string(data: Any, problem: ErrorDetails) -> bool:
             decoded = jsonable(json.loads(text))
         except (ValueError, RecursionError):
             return False
-        if isinstance(decoded, list | dict):
+        if type(decoded) in wanted:
             data[step] = decoded
             return True
     return False
+
+
+def _offers_booleans(problem: ErrorDetails) -> bool:
+    """Pydantic takes True for `Literal[1]`, but "true" is no number."""
+    expected = problem["ctx"]["expected"]
+    return "True" in expected or "False" in expected
 
 
 def _explained(problems: Sequence[ErrorDetails]) -> str:

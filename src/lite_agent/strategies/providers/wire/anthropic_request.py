@@ -53,7 +53,7 @@ from lite_agent.strategies.providers.wire.model_names import claude
 from lite_agent.strategies.providers.wire.pictures import COMMON_TYPES
 from lite_agent.strategies.providers.wire.response_schema import anthropic_format
 from lite_agent.strategies.providers.wire.settings import fit_settings
-from lite_agent.strategies.providers.wire.tool_schema import object_schema
+from lite_agent.strategies.providers.wire.tool_schema import anthropic_schema
 
 DEFAULT_MAX_TOKENS = 16_000
 """The API requires a limit. A thinking budget is added to this."""
@@ -114,7 +114,7 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
             {
                 "name": tool.name,
                 "description": tool.description,
-                "input_schema": object_schema(tool),
+                "input_schema": anthropic_schema(tool),
             }
             for tool in request.tools
         ],
