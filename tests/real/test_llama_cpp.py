@@ -85,3 +85,17 @@ async def test_a_prompt_past_the_window_is_an_overflow(agent, kind):
         with pytest.raises(ProviderError) as caught:
             await weather.send("word " * 5000)
     assert (caught.value.kind, caught.value.retryable) == ("context_overflow", False)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_tool_with_a_tuple_and_an_untyped_list(llama_server, anyio_backend):
+    seen = []
+
+    def mark(point: tuple[float, float], tags: list):
+        """Mark a point on the map, with tags."""
+        seen.append((point, tags))
+
+    provider = OpenAIProvider("granite", base_url=f"{llama_server}/v1", api_key="none")
+    async with Agent(provider, tools=[mark], max_turns=1) as agent:
+        await agent.send('Mark the point [1.5, 2.5] with the tags ["red"].')
+    assert seen == [((1.5, 2.5), ["red"])]
