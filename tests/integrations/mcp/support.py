@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import sys
@@ -97,3 +98,22 @@ def served(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+SAY = {"name": "say", "inputSchema": {"type": "object"}}
+
+
+def scripted(folder, tools=(SAY,), version="", name="s"):
+    """Starts scripted_server.py. `tools` is a list, or its JSON text."""
+    listing = folder / "tools.json"
+    listing.write_text(tools if isinstance(tools, str) else json.dumps(tools))
+    program = Path(__file__).with_name("scripted_server.py")
+    return MCPTools(name, [sys.executable, "-IS", program, listing, version], timeout=20)
+
+
+async def observe(server, *turns):
+    """The results of these turns' calls, and the run's diagnostics."""
+    agent = Agent(FakeProvider([*turns, "Done."]), middleware=[server])
+    async with agent.run("Go.") as run:
+        heard = [event async for event in run if event.type == "diagnostic"]
+        return results(await run.result()), heard

@@ -5,13 +5,10 @@ import signal
 from functools import partial
 
 import pytest
-from mcp import types
 
-from lite_agent import Agent, ConfigError, Document, Image, LiteAgentError, ToolError
+from lite_agent import Agent, ConfigError, LiteAgentError, ToolError
 from lite_agent.codemode import CodeMode
-from lite_agent.core import Text, ToolCall
 from lite_agent.integrations.mcp import MCPTools
-from lite_agent.integrations.mcp.results import converted
 from lite_agent.middleware import Permission
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
@@ -81,7 +78,7 @@ async def test_arguments_are_checked_and_text_is_read_only_where_it_does_not_fit
     assert len(plain.lines("call")) == 2
     schema = next(it.schema for it in await server.tools() if it.name == "s__echo")
     assert (list(schema), list(schema["properties"])) == (
-        ["type", "properties"],
+        ["type", "properties", "description"],
         ["text", "tags", "id"],
     )
 
@@ -95,37 +92,6 @@ async def test_a_null_that_does_not_fit_counts_as_left_out(shared):
 
 def words(text):
     return {"type": "text", "text": text}
-
-
-def blob(kind, data="aGk="):
-    return {"type": "resource", "resource": {"uri": "x://a/b", "mimeType": kind, "blob": data}}
-
-
-@pytest.mark.parametrize(
-    ("block", "part"),
-    [
-        (
-            {"type": "image", "mimeType": "IMAGE/PNG", "data": "aG\nk="},
-            Image.from_bytes(b"hi", "image/png"),
-        ),
-        (
-            {"type": "image", "mimeType": "image/png", "data": "?"},
-            Text("[Left out: image/png, which is not valid base64.]"),
-        ),
-        (
-            {"type": "audio", "mimeType": "audio/wav", "data": "aGk="},
-            Text("[Left out: 2 bytes of audio/wav.]"),
-        ),
-        ({"type": "resource_link", "name": "b", "uri": "x://b"}, Text("[A link to b: x://b]")),
-        ({"type": "resource", "resource": {"uri": "x://b", "text": "hi"}}, Text("[x://b]\nhi")),
-        (blob("application/pdf"), Document.from_bytes(b"hi", "application/pdf", "b")),
-        (blob("text/csv; charset=utf-8"), Text("[x://a/b]\nhi")),
-        (blob("image/tiff"), Text("[Left out: 2 bytes of image/tiff at x://a/b.]")),
-    ],
-)
-def test_each_kind_of_content_becomes_what_a_model_can_take(block, part):
-    result = types.CallToolResult.model_validate({"content": [block]})
-    assert converted(ToolCall("1", "t"), result, for_code=False).content == (part,)
 
 
 async def test_structured_content_is_said_once_and_errors_are_error_results(shared):
@@ -298,9 +264,7 @@ except ToolError as error:
 @pytest.mark.parametrize(
     ("name", "server", "options", "why"),
     [
-        ("a__b", ["x"], {}, "name"),
-        ("a_", ["x"], {}, "name"),
-        ("a" * 33, ["x"], {}, "name"),
+        (" ", ["x"], {}, "needs a name"),
         ("a", "uvx mcp-server-time", {}, "command as a list"),
         ("a", [], {}, "list of strings"),
         ("a", ["x"], {"env": {"KEY": None}}, "'KEY'.*string"),

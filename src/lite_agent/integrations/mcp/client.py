@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -23,18 +24,22 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.integrations.mcp.connection import Endpoint
+from lite_agent.integrations.mcp.names import tool_prefix
 from lite_agent.integrations.mcp.remote import Remote
 from lite_agent.integrations.mcp.tool import RemoteTool
 
 if TYPE_CHECKING:
     from lite_agent.codemode import Capability
 
-_NAME = re.compile(r"(?=.{1,32}$)[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*")
+_logger = logging.getLogger("lite_agent")
+
 _GIVEN_UP = object()
 
 
 class MCPTools:
-    """Middleware that adds an MCP server's tools to each turn, named `<name>__<tool>`.
+    """Middleware that adds an MCP server's tools to each turn, named `<prefix>__<tool>`.
+
+    `prefix` is `name`, respelled if vendors would refuse it.
 
     `server` is a URL, which takes `headers` and `auth`; or a command as a list, which takes `cwd`
     and `env`. Of this process's environment, a command gets only what locates the user and
@@ -53,11 +58,8 @@ class MCPTools:
         timeout: float | None = 300,
         connect_timeout: float = 60,
     ) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise ConfigError(
-                "An MCP server's name begins its tools' names. Give up to 32 ASCII letters and "
-                f"digits, a letter first, with single _ or - between them; not {name!r}."
-            )
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigError(f"An MCP server needs a name, to begin its tools'; not {name!r}.")
         for seconds in (1 if timeout is None else timeout, connect_timeout):
             if not isinstance(seconds, int | float) or not 0 < seconds < inf:
                 raise ConfigError(f"A timeout is a number of seconds above 0, not {seconds!r}.")
@@ -70,13 +72,16 @@ class MCPTools:
             target = _command(server, _strings("env", env), cwd)
             if headers or auth:
                 raise ConfigError("headers= and auth= are for a URL. A command takes env=.")
-        self.name = name
+        self.name, self.prefix = name, tool_prefix(name)
         self._remote, self._timeout = Remote(name, target, connect_timeout), timeout
         self._tools: dict[str, RemoteTool] | None = None
+        self._oddities: list[str] = []
 
     async def tools(self) -> list[Tool]:
         """The server's tools as they are now, for `tools=`. Closing one closes the connection."""
-        return list(await self._list())
+        tools = await self._list()
+        self._log_oddities()
+        return list(tools)
 
     async def capability(self) -> Capability:
         """The server's tools as they are now, for `CodeMode`: `await <name>.<tool>(...)`."""
@@ -84,13 +89,14 @@ class MCPTools:
 
         functions: dict[str, Tool] = {}
         definitions = [it.listed for it in await self._list()]
+        self._log_oddities()
         # A name that code can spell as it is has the first claim to that spelling.
         for listed in sorted(definitions, key=lambda it: identifier(it.name) != it.name):
             short = re.sub("^__+", "_", identifier(listed.name)) or "tool"
             while short in functions:
                 short += "_" if short.strip("_") else "tool"
             functions[short] = RemoteTool(self._remote, listed, self._timeout, for_code=True)
-        return Capability(identifier(self.name), "The tools of an MCP server.", functions)
+        return Capability(identifier(self.prefix), "The tools of an MCP server.", functions)
 
     def before_agent(self, ctx: Context[Any]) -> None:
         """Refuse two servers of one name."""
@@ -117,6 +123,10 @@ class MCPTools:
         try:
             await self._list()
             ctx.scratch[self] = revision
+            for oddity in self._oddities:
+                if (self, oddity) not in ctx.scratch:
+                    ctx.scratch[self, oddity] = True
+                    ctx.publish(Diagnostic("mcp_odd_tool", oddity))
         except LiteAgentError as error:
             if self._tools is None:
                 raise
@@ -126,14 +136,19 @@ class MCPTools:
     async def _list(self) -> list[RemoteTool]:
         """In the order of their names, and unchanged ones as the same objects, for the caches."""
         tools: dict[str, RemoteTool] = {}
-        for listed in sorted(await self._remote.list_tools(), key=lambda it: it.name):
-            if listed.execution and listed.execution.task_support == "required":
-                continue  # it would refuse every plain call
+        listing = await self._remote.list_tools()
+        self._oddities = [f"The MCP server {self.name!r}: {it}" for it in listing.oddities]
+        for listed in listing.tools:
             tool = RemoteTool(self._remote, listed, self._timeout)
             known = (self._tools or {}).get(tool.name)
             tools.setdefault(tool.name, known if known and known.listed == listed else tool)
         self._tools = tools
         return list(tools.values())
+
+    def _log_oddities(self) -> None:
+        """Outside a run there is nobody to hear a diagnostic."""
+        for oddity in self._oddities:
+            _logger.warning("%s", oddity)
 
     async def aclose(self) -> None:
         """Disconnect, and end the server's process. The next use connects again."""

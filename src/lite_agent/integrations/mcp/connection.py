@@ -9,10 +9,10 @@ Invariants:
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import anyio
 import httpx2
@@ -22,6 +22,8 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from lite_agent.core import LiteAgentError
 from lite_agent.core.tasks import plain, spawn
+from lite_agent.integrations.mcp.streams import Exchange, Incoming, Outgoing
+from lite_agent.integrations.mcp.unchecked import keep_as_sent
 
 MAX_EVENT_BYTES = 64 * 2**20
 _SECONDS_TO_CLOSE = 5
@@ -111,7 +113,11 @@ class Connection:
     async def _converse(self, transport: Any) -> None:
         # Checking a result against its schema would lose what a tool that has run returned.
         async with Client(
-            transport, cache=None, validate_tool_results=False, message_handler=self._hear
+            transport,
+            cache=None,
+            validate_tool_results=False,
+            message_handler=self._hear,
+            middleware=[keep_as_sent],
         ) as client:
             self._client, self._scope.deadline = client, float("inf")
             self._settled.set()
@@ -139,7 +145,8 @@ class Connection:
     @asynccontextmanager
     async def _watched(self, transport: Any) -> AsyncIterator[tuple[Any, Any]]:
         async with transport as (incoming, outgoing):
-            yield _Incoming(incoming, self._hung_up), outgoing
+            exchange = Exchange()
+            yield Incoming(incoming, exchange, self._hung_up), Outgoing(outgoing, exchange)
 
     def _hung_up(self) -> None:
         self.usable = False
@@ -163,23 +170,3 @@ class Connection:
         if isinstance(error, ConnectionClosedError) and not isinstance(self._target, Endpoint):
             return "it ended before the handshake; its standard error may say why"
         return f"{type(error).__name__}: {error}".rstrip(".")
-
-
-class _Incoming:
-    """A server's messages. The library tells nobody when they end while no request is open."""
-
-    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
-        self._stream, self._on_end = stream, on_end
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._on_end()
-        await self._stream.aclose()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -9,16 +10,16 @@ from typing import Any
 
 import anyio
 from anyio.lowlevel import EventLoopToken, current_token
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import MCPError, StdioServerParameters, types
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from lite_agent.core import LiteAgentError, ToolError
 from lite_agent.core.resources import close_all
 from lite_agent.integrations.mcp.connection import Connection, Endpoint, UnreachableError
+from lite_agent.integrations.mcp.listing import Listing, fetch_listing
+from lite_agent.integrations.mcp.unchecked import as_sent
 from lite_agent.strategies.threads import run_in_thread
-
-MAX_PAGES = 1000
 
 
 class Remote:
@@ -28,6 +29,7 @@ class Remote:
         self.name = name
         self._target, self._timeout = target, timeout
         self._connections: dict[Connection, EventLoopToken] = {}
+        self._listing: Listing | None = None
 
     def _current(self) -> Connection | None:
         loop = current_token()
@@ -47,14 +49,15 @@ class Remote:
         connection = self._connection()
         return connection, connection.changes
 
-    async def list_tools(self) -> list[types.Tool]:
+    async def list_tools(self) -> Listing:
         """Every page, or `LiteAgentError`."""
         for is_last_try in (False, True):
             connection = self._connection()
             try:
                 async with connection.request() as client:
                     with anyio.fail_after(self._timeout):
-                        return await _all_pages(client)
+                        self._listing = await fetch_listing(client, self._listing)
+                        return self._listing
             except UnreachableError:
                 raise
             except TimeoutError:
@@ -67,7 +70,7 @@ class Remote:
 
     async def call(
         self, tool: str, arguments: Mapping[str, Any], on_progress: ProgressFnT
-    ) -> types.CallToolResult:
+    ) -> dict[str, Any]:
         """Call a tool, or raise a `ToolError` that says whether it can have run."""
         server = f"The MCP server {self.name!r}"
         try:
@@ -84,6 +87,10 @@ class Remote:
             ) from error
         except MCPError as error:
             said = f"{server} answered with error {error.code}: {error.message.rstrip('.')}."
+            if error.code == types.PARSE_ERROR:
+                said = f"{server} exchanged a message that cannot be read: {error.message[:500]}."
+            if error.data is not None:
+                said += f" Details: {json.dumps(error.data, ensure_ascii=False)}."
             refused = error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
             raise ToolError(said if refused else f"{said} The outcome is unknown.") from error
         except (ValueError, RuntimeError) as error:
@@ -94,11 +101,13 @@ class Remote:
 
     async def _send(
         self, tool: str, arguments: Mapping[str, Any], on_progress: ProgressFnT
-    ) -> types.CallToolResult:
+    ) -> dict[str, Any]:
         connection = self._connection()
         async with connection.request() as client:
             try:
-                return await client.call_tool(tool, dict(arguments), progress_callback=on_progress)
+                return as_sent(
+                    await client.call_tool(tool, dict(arguments), progress_callback=on_progress)
+                )
             finally:
                 # Word of a change can come later than the result, or only to subscribers.
                 offer = client.server_capabilities.tools if connection.usable else None
@@ -115,22 +124,3 @@ class Remote:
                 with anyio.CancelScope(shield=True), suppress(anyio.RunFinishedError):
                     await run_in_thread(close, abandon=False)
             self._connections.pop(connection, None)
-
-
-async def _all_pages(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
-    cursors: list[str | None] = [None]
-    while len(cursors) <= MAX_PAGES:
-        try:
-            page = await client.list_tools(cursor=cursors[-1])
-        except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND and client.server_capabilities.tools is None:
-                return []
-            raise
-        tools += page.tools
-        if not page.next_cursor:
-            return tools
-        if page.next_cursor in cursors:
-            raise ValueError("its pages go round in a circle")
-        cursors.append(page.next_cursor)
-    raise ValueError(f"it has more than {MAX_PAGES:,} pages")

@@ -3,32 +3,58 @@
 from __future__ import annotations
 
 import json
+import re
 from base64 import b64decode
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from email.message import Message
 from typing import Any
 
-from mcp import types
+from lite_agent.core import Content, Document, Image, Text, ToolCall, ToolError, ToolResult
+from lite_agent.sdk.files.encoding import HEAD, image_type
 
-from lite_agent.core import Content, Document, Image, Text, ToolCall, ToolResult
-
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_FIELDS = ("content", "structuredContent", "isError", "resultType", "_meta")
 
 
-def converted(call: ToolCall, result: types.CallToolResult, *, for_code: bool) -> ToolResult:
-    """A model gets all that was said, once. A program gets the structured content, if any."""
-    parts = [part for part in map(_part, result.content) if part != Text("")]
+def converted(
+    call: ToolCall, result: Mapping[str, Any], report: Callable[[str], None], *, for_code: bool
+) -> ToolResult:
+    """A model gets all that was said, once. A program gets the structured content, if any.
+
+    `report` hears of each block that breaks the protocol or is left out.
+    """
+    blocks = result.get("content") or []
+    if not isinstance(blocks, list):
+        raise ToolError(
+            "The MCP server's result has no list of content, so the outcome is unknown. "
+            f"It sent: {_written(result).text}"
+        )
+    parts: list[Content] = []
+    for number, block in enumerate(blocks, 1):
+        faults: list[str] = []
+        parts += [it for it in _parts(block, faults) if it != Text("")]
+        for fault in faults:
+            report(f"Block {number} {fault}.")
     texts = [part.text for part in parts if isinstance(part, Text)]
-    data, is_json = result.structured_content, False
+    data, is_json = result.get("structuredContent"), False
+    is_error = result.get("isError") in (True, "true")
+    if data is None and not parts:  # such as `toolResult`, from the protocol's first drafts
+        data = {key: it for key, it in result.items() if key not in _FIELDS} or None
     if data is not None:
-        written = Text(json.dumps(data, ensure_ascii=False))
-        if not texts or _says(texts, data) or (for_code and not result.is_error):
-            parts, is_json = [written, *(it for it in parts if not isinstance(it, Text))], True
+        if not texts or _says(texts, data) or (for_code and not is_error):
+            media = [it for it in parts if not isinstance(it, Text)]
+            parts, is_json = [_written(data), *media], True
         elif not isinstance(data, dict):
-            parts.append(written)
+            parts.append(_written(data))
         elif unsaid := {k: it for k, it in data.items() if not (it in texts or _says(texts, it))}:
-            parts.append(Text(json.dumps(unsaid, ensure_ascii=False)))
-    if result.is_error and not parts:
+            parts.append(_written(unsaid))
+    if is_error and not parts:
         parts = [Text("The tool failed, and gave no reason.")]
-    return ToolResult(call.id, call.name, tuple(parts), bool(result.is_error), is_json)
+    return ToolResult(call.id, call.name, tuple(parts), is_error, is_json)
+
+
+def _written(data: object) -> Text:
+    return Text(json.dumps(data, ensure_ascii=False))
 
 
 def _says(texts: list[str], data: Any) -> bool:
@@ -41,34 +67,68 @@ def _says(texts: list[str], data: Any) -> bool:
         return False
 
 
-def _part(block: types.ContentBlock) -> Content:
+def _parts(block: Any, faults: list[str]) -> Iterator[Content]:
     match block:
-        case types.TextContent():
-            return Text(block.text)
-        case types.ImageContent() | types.AudioContent():
-            return _binary(block.data, block.mime_type, None)
-        case types.ResourceLink():
-            about = f" {block.description}" if block.description else ""
-            return Text(f"[A link to {block.name}: {block.uri}]{about}")
-        case types.EmbeddedResource(resource=types.TextResourceContents() as it):
-            return Text(f"[{it.uri}]\n{it.text}")
-    resource = block.resource
-    assert isinstance(resource, types.BlobResourceContents)
-    return _binary(resource.blob, resource.mime_type, resource.uri)
+        case {"type": "text", "text": str(text)}:
+            yield Text(text)
+        case {"type": "resource_link", "uri": str(uri)}:
+            details = [block.get(it) for it in ("title", "description", "mimeType")]
+            link = f"[A link to {block.get('name') or 'a resource'}: {uri}]"
+            yield Text(" ".join(str(it) for it in (link, *details) if it))
+        case {"type": "resource", "resource": {"text": str()} | {"blob": str()} as resource}:
+            yield from _resource(resource, faults)
+        case {"type": "image" | "audio", "data": str(encoded)}:
+            yield _binary(encoded, block.get("mimeType") or f"{block['type']}/*", None, faults)
+        # The next has the shape of Anthropic's API, which some servers return as it is.
+        case {"type": "image", "source": {"data": str(encoded)}}:
+            yield _binary(encoded, "image/*", None, faults)
+        case {"data": str(encoded), "mimeType": str(label)}:
+            faults.append(f"has the unknown type {block.get('type')!r}")
+            yield _binary(encoded, label, None, faults)
+        case _:
+            faults.append("has no form that the protocol knows, and is passed on as text")
+            yield Text(block) if isinstance(block, str) else _written(block)
 
 
-def _binary(encoded: str, mime_type: str | None, uri: str | None) -> Content:
-    kind = (mime_type or "application/octet-stream").partition(";")[0].strip().lower()
-    kind = "image/jpeg" if kind == "image/jpg" else kind
+def _resource(resource: Mapping[str, Any], faults: list[str]) -> Iterator[Content]:
+    uri, text, blob = str(resource.get("uri") or ""), resource.get("text"), resource.get("blob")
+    if not uri:
+        faults.append("is a resource with no uri")
+    if isinstance(text, str) and (text or not blob):
+        yield Text(f"[{uri}]\n{text}" if uri else text)
+    if isinstance(blob, str) and (blob or text is None):
+        yield _binary(blob, resource.get("mimeType") or "application/octet-stream", uri, faults)
+
+
+def _binary(encoded: str, label: object, uri: str | None, faults: list[str]) -> Content:
+    """The bytes say what they are. Vendors refuse a request in which a label is wrong."""
+    kind = str(label).partition(";")[0].strip().lower()
     what = f"{kind} at {uri}" if uri else kind
+    if re.match("https?://", encoded):
+        faults.append("has a URL in place of its bytes")
+        return Text(f"[A link to {kind}: {encoded}]")
     try:
-        data = b64decode("".join(encoded.split()), validate=True)
+        data = _decoded(encoded)
     except ValueError:
+        faults.append("is left out, as it is not valid base64")
         return Text(f"[Left out: {what}, which is not valid base64.]")
-    if data and kind in _PICTURES:
-        return Image.from_bytes(data, kind)
-    if data and kind == "application/pdf":
-        return Document.from_bytes(data, kind, uri.rpartition("/")[2] if uri else None)
-    if kind.startswith("text/") or kind.endswith(("json", "xml")):
-        return Text(f"[{uri or kind}]\n{data.decode('utf-8-sig', 'replace')}")
+    if media_type := image_type(data[:HEAD]):
+        return Image.from_bytes(data, media_type)
+    if data.startswith(b"%PDF-") or (kind == "application/pdf" and b"%PDF-" in data[:HEAD]):
+        return Document.from_bytes(data, "application/pdf", uri.rpartition("/")[2] if uri else None)
+    if kind.endswith("xml") or not kind.startswith(("image/", "audio/", "video/")):
+        header = Message()
+        header["content-type"] = str(label)
+        with suppress(ValueError, LookupError):
+            text = data.decode(header.get_content_charset("utf-8")).removeprefix("\ufeff")
+            if "\0" not in text:
+                return Text(f"[{uri or kind}]\n{text}")
+    faults.append(f"is left out: its bytes, labelled {kind}, are no image, PDF or text for a model")
     return Text(f"[Left out: {len(data):,} bytes of {what}.]")
+
+
+def _decoded(encoded: str) -> bytes:
+    """Base64 as servers send it: also wrapped, unpadded, URL-safe or inside a `data:` URL."""
+    digits = "".join(encoded.rpartition(";base64,")[2].split()).rstrip("=")
+    standard = digits.replace("-", "+").replace("_", "/")
+    return b64decode(standard + "=" * (-len(digits) % 4), validate=True)

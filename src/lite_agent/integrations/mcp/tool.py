@@ -3,35 +3,33 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from hashlib import sha256
 from typing import Any
 
 from jsonschema import exceptions, validators  # type: ignore[import-untyped]
-from mcp import types
 from referencing import Registry
 
 from lite_agent.core import Security, ToolContext, ToolError, ToolResult, Traits, jsonable
+from lite_agent.core.events import Diagnostic
+from lite_agent.integrations.mcp.listing import Definition
+from lite_agent.integrations.mcp.names import tool_name
 from lite_agent.integrations.mcp.remote import Remote
 from lite_agent.integrations.mcp.results import converted
 
 _ANYTHING = Security(network="any", filesystem="any", effects="external")
-_BRANCHES = ("anyOf", "oneOf", "allOf")
-_MAX_NAME = 64
 
 
 class RemoteTool:
     """`for_code` makes its value the structured content."""
 
     def __init__(
-        self, remote: Remote, listed: types.Tool, timeout: float | None, *, for_code: bool = False
+        self, remote: Remote, listed: Definition, timeout: float | None, *, for_code: bool = False
     ) -> None:
         self.name = tool_name(remote.name, listed.name)
-        self.description = listed.description or listed.title or ""
-        self.schema = _offered(listed.input_schema)
+        self.description = listed.description
+        self.schema = listed.offered_schema
         self.output_schema = listed.output_schema
         self.traits = Traits(timeout=timeout, security=_ANYTHING)
         self.listed = listed
@@ -40,9 +38,8 @@ class RemoteTool:
     @cached_property
     def _validator(self) -> Any:
         schema = self.listed.input_schema
-        dialect = validators.validator_for(schema, validators.Draft202012Validator)
         # Patterns are JavaScript's, so they are left to the server. No `$ref` is fetched.
-        lenient = validators.extend(dialect, {"pattern": lambda *_: None})
+        lenient = validators.extend(validators.Draft202012Validator, {"pattern": lambda *_: None})
         return lenient({k: it for k, it in schema.items() if k != "$schema"}, registry=Registry())
 
     def _fault(self, arguments: Mapping[str, Any]) -> Any:
@@ -81,30 +78,13 @@ class RemoteTool:
             count = f"{progress:g} of {total:g}" if total else f"{progress:g}"
             ctx.progress(message or count, fraction)
 
+        def report_block(fault: str) -> None:
+            message = f"The result of {self.name} is odd. {fault}"
+            ctx.publish(Diagnostic("mcp_odd_result", message))
+
         result = await self._remote.call(self.listed.name, arguments, report)
-        return converted(ctx.tool_call, result, for_code=self._for_code)
+        return converted(ctx.tool_call, result, report_block, for_code=self._for_code)
 
     async def aclose(self) -> None:
         """Close the connection, which all the server's tools share."""
         await self._remote.aclose()
-
-
-def tool_name(server: str, tool: str) -> str:
-    """A name that vendors take. It depends on no other tool, so rules and approvals stay put."""
-    name = f"{server}__{tool}"
-    spelled = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if spelled == name and len(name) <= _MAX_NAME:
-        return name
-    mark = sha256(tool.encode(errors="replace")).hexdigest()[:8]
-    return f"{spelled[: _MAX_NAME - 9]}_{mark}"
-
-
-def _offered(schema: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Vendors want `properties` at the top of a schema, and refuse alternatives there."""
-    properties = dict(schema.get("properties") or {})
-    for branches in (schema.get(it) for it in _BRANCHES):
-        for branch in branches if isinstance(branches, list) else ():
-            if isinstance(branch, dict) and isinstance(more := branch.get("properties"), dict):
-                properties |= {key: it for key, it in more.items() if key not in properties}
-    kept = {key: it for key, it in schema.items() if key not in (*_BRANCHES, "not", "$schema")}
-    return {**kept, "type": "object", "properties": properties}
