@@ -114,6 +114,12 @@ async def test_a_result_without_content_keeps_its_data(server, result, value):
     assert (got.value, got.is_error) == (value, False)
 
 
+async def test_a_number_keeps_its_key_though_the_text_repeats_it(server):
+    result = {"content": [{"type": "text", "text": "1"}], "structuredContent": {"failed": 1}}
+    (got,), _ = await observe(server, reply(result=result))
+    assert got.text == '1\n{"failed": 1}'
+
+
 async def test_an_error_keeps_its_details(server):
     error = {"code": -32602, "message": "Bad.", "data": {"field": "city"}}
     (refused, odd), _ = await observe(server, reply(error=error), reply(result={"content": "Hi"}))

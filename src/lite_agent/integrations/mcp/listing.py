@@ -64,14 +64,15 @@ async def fetch_listing(client: Client, last: Listing | None) -> Listing:
 
 
 def _definition(entry: dict[str, Any], faults: list[str]) -> Definition:
-    given = entry.get("inputSchema") or entry.get("input_schema") or entry.get("parameters") or {}
+    key = next((it for it in ("inputSchema", "input_schema", "parameters") if entry.get(it)), "")
+    given = entry[key] if key else {}
     if not isinstance(given, dict):
         raise ValueError("its inputSchema is not an object")
     places: list[str] = []
     schema = mended(given, places)
     if "object" not in schema.get("type", "object"):
         raise ValueError(f"its inputSchema has the type {schema['type']!r}, not 'object'")
-    if given is not entry.get("inputSchema"):
+    if key != "inputSchema":
         faults.append("inputSchema")
     elif given.get("type") != "object":
         places.insert(0, "/type")

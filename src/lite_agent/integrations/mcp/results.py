@@ -46,7 +46,7 @@ def converted(
             parts, is_json = [_written(data), *media], True
         elif not isinstance(data, dict):
             parts.append(_written(data))
-        elif unsaid := {k: it for k, it in data.items() if not (it in texts or _says(texts, it))}:
+        elif unsaid := {k: it for k, it in data.items() if not _repeats(texts, k, it)}:
             parts.append(_written(unsaid))
     if is_error and not parts:
         parts = [Text("The tool failed, and gave no reason.")]
@@ -55,6 +55,13 @@ def converted(
 
 def _written(data: object) -> Text:
     return Text(json.dumps(data, ensure_ascii=False))
+
+
+def _repeats(texts: list[str], key: str, value: Any) -> bool:
+    """A number means little without its key, unless that is the wrapper which libraries add."""
+    if isinstance(value, int | float) and key != "result":
+        return False
+    return value in texts or _says(texts, value)
 
 
 def _says(texts: list[str], data: Any) -> bool:

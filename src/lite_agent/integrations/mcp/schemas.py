@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
@@ -87,10 +88,17 @@ class _Mender:
 
 
 def _is_valid(key: str, value: object) -> bool:
-    # The metaschema is slow, so the commonest keywords go round it.
+    # The metaschema is slow. Most keywords recur, and those that do not are simple to check.
     if key in ("description", "title"):
         return isinstance(value, str)
-    return (key == "type" and value in _TYPES) or bool(_META.is_valid({key: value}))
+    if key == "required" and isinstance(value, list):
+        return len({it for it in value if isinstance(it, str)}) == len(value)
+    return key == "default" or _fits_metaschema(json.dumps({key: value}))
+
+
+@lru_cache(maxsize=512)
+def _fits_metaschema(keyword: str) -> bool:
+    return bool(_META.is_valid(json.loads(keyword)))
 
 
 def _resolved(root: Schema, reference: object) -> Schema | bool | None:
