@@ -9,13 +9,15 @@ from importlib.util import find_spec
 from zlib import crc32
 
 import anthropic
+import anyio
 import httpx2
 import openai
 import pytest
+from opentelemetry import baggage, context, trace
 
 from lite_agent.core import ConfigError, ModelResponse, ProviderError, Text
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, resolve_model
-from lite_agent.strategies.providers import services
+from lite_agent.strategies.providers import services, transport
 from lite_agent.testing import wire_replies
 from lite_agent.testing.server import ScriptedServer
 from tests.components import missing
@@ -38,7 +40,10 @@ def anyio_backend():
 
 
 @pytest.fixture(autouse=True)
-def no_keys(monkeypatch):
+def no_keys(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))  # where profiles are found
+    for name in ("ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
     for service in (services.ANTHROPIC, services.OPENAI, *services.COMPATIBLE.values()):
         for name in filter(None, [*service.key_variables, service.url_variable]):
             monkeypatch.delenv(name, raising=False)
@@ -132,6 +137,116 @@ async def test_a_users_client_does_not_retry_and_is_left_open(format):
             assert (await ask(provider)).message.text == "Hi"
             assert (client.is_closed(), client.max_retries) == (False, 2)
     assert server.requests[0].headers["x-own"] == "1"
+
+
+@pytest.fixture
+def log_in(tmp_path, monkeypatch):
+    """Writes the profile "work", with this token."""
+
+    def write(token, **config):
+        config |= {"authentication": {"type": "user_oauth"}, "workspace_id": "wrkspc_1"}
+        secret = {"type": "oauth_token", "access_token": token, "expires_at": 4_000_000_000}
+        for folder, data in (("configs", config), ("credentials", secret)):
+            (tmp_path / folder).mkdir(mode=0o700, exist_ok=True)
+            (tmp_path / folder / "work.json").touch(mode=0o600)
+            (tmp_path / folder / "work.json").write_text(json.dumps(data))
+
+    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path))
+    monkeypatch.setenv("ANTHROPIC_PROFILE", "work")
+    return write
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("own_client", [False, True])
+async def test_a_profiles_token_is_renewed_once_after_a_401(own_client, log_in, monkeypatch):
+    def expire(request):
+        log_in("new")
+        return refused
+
+    refused = ProviderError("Expired.", "auth", status=401)
+    log_in("old")
+    with ScriptedServer([expire, "Hi", refused, refused]) as server:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url.removesuffix("/v1"))
+        async with anthropic.AsyncAnthropic() as client:
+            provider = AnthropicProvider("m", client=client if own_client else None)
+            async with aclosing(provider):
+                assert (await ask(provider)).message.text == "Hi"
+                with pytest.raises(ProviderError, match="Expired"):
+                    await ask(provider)
+    tokens = [it.headers["authorization"] for it in server.requests]
+    assert tokens == ["Bearer old", *["Bearer new"] * 3]
+    assert server.requests[1].headers["anthropic-workspace-id"] == "wrkspc_1"
+    assert "oauth" in server.requests[1].headers["anthropic-beta"]
+
+
+async def test_a_profile_has_its_own_address_and_is_sent_to_no_other(log_in, monkeypatch):
+    with ScriptedServer() as vendor, ScriptedServer(["Hi"]) as server:
+        usual = replace(services.ANTHROPIC, url=vendor.url.removesuffix("/v1"))
+        monkeypatch.setattr(AnthropicProvider, "_service", usual)
+        log_in("secret", base_url=server.url.removesuffix("/v1"))
+        async with aclosing(AnthropicProvider("m")) as provider:
+            await ask(provider)
+    assert server.requests[0].headers["authorization"] == "Bearer secret"
+    assert "secret" not in await headers_sent(lambda url: AnthropicProvider("m", base_url=url))
+
+
+@pytest.mark.parametrize("lacking", ["configs", "credentials"])
+async def test_a_broken_profile_is_an_error_of_auth(lacking, log_in, tmp_path, monkeypatch):
+    def build(url):
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        return AnthropicProvider("m")
+
+    log_in("token")
+    (tmp_path / lacking / "work.json").unlink()
+    with pytest.raises(ProviderError, match="work") as caught:
+        await headers_sent(build)
+    assert (caught.value.kind, caught.value.retryable) == ("auth", False)
+
+
+@pytest.mark.parametrize("own_client", [False, True])
+@pytest.mark.parametrize("propagation", ["true", "false"])
+async def test_each_request_carries_its_own_spans_context(own_client, propagation, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_OPEN_TELEMETRY_PROPAGATION", propagation)
+    with ScriptedServer(["Hi"] * 3) as server:
+        url = server.url.removesuffix("/v1")
+        async with anthropic.AsyncAnthropic(base_url=url, api_key="k") as client:
+            options = {"client": client} if own_client else {"base_url": url}
+            async with aclosing(AnthropicProvider("m", **options)) as provider:
+                for id in (1, 2):
+                    span = trace.NonRecordingSpan(trace.SpanContext(7, id, is_remote=False))
+                    traced = baggage.set_baggage("user", "Ada", trace.set_span_in_context(span))
+                    token = context.attach(traced)
+                    await ask(provider)
+                    context.detach(token)
+                await ask(provider)
+    parents = [f"00-{7:032}-{id:016}-00" if propagation == "true" else None for id in (1, 2)]
+    assert [it.headers.get("traceparent") for it in server.requests] == [*parents, None]
+    assert "Ada" not in json.dumps(server.requests[0].headers)
+
+
+@every_format
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_only_the_start_of_a_huge_error_is_read(format):
+    class Huge(httpx2.AsyncByteStream):
+        read = 0
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            await anyio.lowlevel.checkpoint()
+            self.read += 2**16
+            assert self.read < 600 * 2**20
+            return b"Oops" * 2**14
+
+    body = Huge()
+    mock = httpx2.MockTransport(lambda _: httpx2.Response(500, stream=body))
+    async with httpx2.AsyncClient(transport=mock) as http:
+        provider = PROVIDERS[format]("m", base_url="http://mock.test", http_client=http)
+        with pytest.raises(ProviderError, match=r"OopsOops.*status 500"):
+            await ask(provider)
+        await provider.aclose()
+    assert body.read == transport.MAX_ERROR_BYTES
 
 
 async def test_azures_client_finds_its_deployment():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from importlib import import_module
 from inspect import iscoroutinefunction
@@ -30,6 +30,16 @@ class Official(NamedTuple):
 
     offline: Any
     make_http: Callable[[], Any]
+    login: Login | None
+
+
+class Login(NamedTuple):
+    """One of Anthropic's profiles, or a workload's identity. `auth` adds a current token."""
+
+    auth: Any
+    url: str
+    headers: dict[str, str]
+    close: Callable[[], None]
 
 
 def set_up(service: Service, url: str, api_key: str | None, http: Any) -> Official:
@@ -37,10 +47,13 @@ def set_up(service: Service, url: str, api_key: str | None, http: Any) -> Offici
 
     `http` is the user's HTTP client or None. Its headers and timeout count as they do in the SDK.
     """
-    key = service.key_for(url, api_key) or NO_KEY
+    login = None if service.find_key(url, api_key) else _find_login(service, url)
+    key = NO_KEY if login else service.key_for(url, api_key) or NO_KEY
     headers: dict[str, str | None] = dict.fromkeys(_TELEMETRY)
     if not (service.url_variable and service.is_at(url)):
         headers |= without_environment(service.sdk, key)
+    if login:
+        headers |= login.headers
     with setting_up(service):
         from httpx2 import AsyncClient, MockTransport
 
@@ -48,13 +61,50 @@ def set_up(service: Service, url: str, api_key: str | None, http: Any) -> Offici
         make_http = _http_maker(sdk) if http is None else lambda: http
         inherited = {} if http is None else {"headers": http.headers, "timeout": http.timeout}
         offline = getattr(sdk, _CLASS_NAMES[service.sdk])(
-            base_url=url,
+            base_url=login.url if login else url,
             api_key=key,
             max_retries=0,
             default_headers={name: value or sdk.omit for name, value in headers.items()},
             http_client=AsyncClient(transport=MockTransport(_note_timeout), **inherited),
         )
-    return Official(offline, make_http)
+    return Official(offline, make_http, login)
+
+
+def _find_login(service: Service, url: str) -> Login | None:
+    """What Anthropic's client falls back on. Like a key, it is not for any other server."""
+    if service.sdk != "anthropic" or not service.is_at(url):
+        return None
+    from anthropic import AccessTokenAuth, AnthropicError, TokenCache, default_credentials
+
+    try:
+        found = default_credentials(base_url=url)
+    except AnthropicError as error:
+        raise ProviderError(f"Anthropic's profile cannot be used: {error}", "auth") from error
+    if found is None:
+        return None
+    return Login(
+        AccessTokenAuth(TokenCache(found.provider)),
+        (url == service.url and found.base_url) or url,
+        dict(found.extra_headers),
+        getattr(found.provider, "close", lambda: None),
+    )
+
+
+def trace_headers(client: Any) -> dict[str, str]:
+    """The current span's context, if this client would send it. Only Anthropic's does."""
+    option = getattr(client, "open_telemetry", None)
+    if not (option and option["propagation"] and option["traces"]["enabled"]):
+        return {}
+    from opentelemetry.trace import get_current_span
+
+    headers: dict[str, str] = {}
+    if get_current_span().get_span_context().is_valid:
+        with suppress(Exception):  # the environment may name a propagator that is not installed
+            from opentelemetry.propagate import inject
+
+            inject(headers)
+    headers.pop("baggage", None)  # the application's own data, which no vendor needs
+    return headers
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from lite_agent.strategies.providers.clients import (
     set_up,
     setting_up,
     takes_bytes,
+    trace_headers,
 )
 from lite_agent.strategies.providers.connections import ConnectionsByLoop
 from lite_agent.strategies.providers.redirects import follow_redirects
@@ -41,6 +42,8 @@ class ThroughClient:
     def __init__(self, client: Any, options: dict[str, Any]) -> None:
         self._client, self._options = client, options
         self._takes_bytes = takes_bytes(client)
+        # OpenAI's client asks for a new token and sends the request again by itself.
+        self.renews_token = type(client.custom_auth).__name__ == "AccessTokenAuth"
 
     @asynccontextmanager
     async def sender(self, endpoint: Endpoint) -> AsyncIterator[Any]:
@@ -51,10 +54,11 @@ class ThroughClient:
         """The response, with its body unread. A status of 400 or more raises."""
         from httpx2 import Response
 
-        options = self._options
+        headers = trace_headers(client)
         if endpoint.beta:  # beside those that the client is set to ask for
             betas = filter(None, [client.default_headers.get("anthropic-beta"), endpoint.beta])
-            options = {**options, "headers": {"anthropic-beta": ",".join(betas)}}
+            headers["anthropic-beta"] = ",".join(betas)
+        options = {**self._options, "headers": headers}
         how = {"cast_to": Response, "stream": True, "options": options}
         if body is None:
             return await client.get(endpoint.path, **how)
@@ -81,7 +85,13 @@ class Direct:
     @property
     def lacks_key(self) -> bool:
         """Whether no key was found."""
-        return self._official is not None and self._official.offline.api_key == NO_KEY
+        official = self._official
+        return official is not None and not official.login and official.offline.api_key == NO_KEY
+
+    @property
+    def renews_token(self) -> bool:
+        """Whether the request after a 401 carries a new token."""
+        return self._official is not None and self._official.login is not None
 
     @asynccontextmanager
     async def sender(self, endpoint: Endpoint) -> AsyncIterator[Any]:
@@ -93,11 +103,11 @@ class Direct:
                 ready = self._worded.get(endpoint) or await self._word(endpoint)
         official, template = ready
         if self._http is not None:
-            yield self._http, template
+            yield self._http, template, official
             return
         http = await connections.take(official.make_http)
         try:
-            yield http, template
+            yield http, template, official
         finally:
             await connections.give_back(http)
 
@@ -112,13 +122,16 @@ class Direct:
             response = await ThroughClient(client, self._options).send(client, endpoint, body)
         template = response.request
         template.extensions["timeout"] = response.extensions["timeout"]
-        template.headers.pop("content-length", None)
+        for name in ("content-length", *trace_headers(client)):
+            template.headers.pop(name, None)
+        if official.login:
+            del template.headers["authorization"]
         self._worded[endpoint] = official, template
         return official, template
 
     async def send(self, sender: Any, endpoint: Endpoint, body: bytes | None) -> Any:
-        """The response, with its body unread. Any status but a success raises."""
-        http, template = sender
+        """The response, with its body unread. It may have any status."""
+        http, template, official = sender
         request = type(template)(
             template.method,
             template.url,
@@ -126,18 +139,16 @@ class Direct:
             content=body,
             extensions=template.extensions,
         )
-        response = await http.send(request, stream=True, follow_redirects=False)
+        request.headers.update(trace_headers(official.offline))
+        auth = {"auth": official.login.auth} if official.login else {}
+        response = await http.send(request, stream=True, follow_redirects=False, **auth)
         if response.next_request is not None:
             response = await follow_redirects(http, response)
-        if not response.is_success:
-            try:
-                await response.aread()
-            except Exception:  # the status says enough
-                await response.aclose()
-            response.raise_for_status()
         return response
 
     async def aclose(self) -> None:
         """Close the running loop's connections. The next call looks for the key anew."""
+        if self._official and self._official.login:
+            self._official.login.close()
         self._official, self._worded = None, {}
         await self._connections.aclose()

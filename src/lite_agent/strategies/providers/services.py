@@ -40,6 +40,13 @@ class Service:
 
     def key_for(self, url: str, given: str | None) -> str | None:
         """The key to send to `url`, or None if it may need none."""
+        key = self.find_key(url, given)
+        if not key and self.hosted and address(url) == address(self.url):
+            raise ProviderError(self.key_advice(url), "auth")
+        return key
+
+    def find_key(self, url: str, given: str | None) -> str | None:
+        """The key that is given, or else the environment's if that is meant for `url`."""
         found = (os.environ.get(name, "").strip() for name in self.key_variables)
         key = (given or "").strip() or (
             next(filter(None, found), None) if self.is_at(url) else None
@@ -47,8 +54,6 @@ class Service:
         if key and not (key.isascii() and key.isprintable()):
             source = "api_key=" if given else " or ".join(self.key_variables)
             raise ProviderError(f"The key in {source} holds characters that no key has.", "auth")
-        if not key and self.hosted and address(url) == address(self.url):
-            raise ProviderError(self.key_advice(url), "auth")
         return key
 
     def key_advice(self, url: str) -> str:

@@ -24,8 +24,15 @@ from lite_agent.strategies.providers.wire.reading import ReplyReader
 
 _DRAIN_SECONDS = 0.5
 """How long to wait, after a reply's last event, for the end that lets its connection be reused."""
+_BUFFERED_CHUNKS = 100
+"""How many chunks may come out of buffers before a cancelled read has to wait, and so ends."""
+
+MAX_ERROR_BYTES = 2**20
+"""How much of an error's body is read."""
+MAX_FETCHED_BYTES = 32 * 2**20
 
 _HUNG_UP = ("RemoteProtocolError", "ReadError", "WriteError")
+_ABOUT_KEYS = ("credential", "authenticat", "identity")
 
 
 class Transport:
@@ -91,18 +98,27 @@ class Transport:
                 sender, endpoint, None if body is None else json_bytes(body)
             )
             try:
-                return json.loads(await response.aread())
+                data = await _start_of(response, MAX_FETCHED_BYTES + 1)
+                if len(data) <= MAX_FETCHED_BYTES:
+                    return json.loads(data)
             except Exception as error:
                 raise self._refusal(error) from error
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await response.aclose()
+            raise ProviderError(f"The reply to {path} is over {MAX_FETCHED_BYTES >> 20} MiB long.")
 
     async def aclose(self) -> None:
         """Close the connections that the running loop opened."""
         await self._route.aclose()
 
-    async def _send(
+    async def _send(self, sender: Any, endpoint: Endpoint, body: bytes | None) -> Any:
+        """A response of success, with its body unread."""
+        try:
+            return await self._attempt(sender, endpoint, body)
+        except ProviderError as error:
+            if error.status != 401 or not self._route.renews_token:
+                raise
+        return await self._attempt(sender, endpoint, body)
+
+    async def _attempt(
         self, sender: Any, endpoint: Endpoint, body: bytes | None, *, again: bool = False
     ) -> Any:
         may_be_stale = self._answered and not again
@@ -111,8 +127,13 @@ class Transport:
         except Exception as error:
             # A server may close a kept connection just as it is used again; llama.cpp always does.
             if may_be_stale and any(_is(it, *_HUNG_UP) for it in (error, error.__cause__)):
-                return await self._send(sender, endpoint, body, again=True)
+                return await self._attempt(sender, endpoint, body, again=True)
             raise self._refusal(error) from error
+        if not response.is_success:
+            data = b""
+            with suppress(Exception):  # the status says enough
+                data = await _start_of(response, MAX_ERROR_BYTES)
+            raise self._refused(response, data)
         if not self._answered:
             self._recognise(response)
         self._answered = True
@@ -140,24 +161,29 @@ class Transport:
                 pass
         return None
 
+    def _refused(self, response: Any, data: bytes) -> ProviderError:
+        """Judge a response whose status is no success."""
+        self._recognise(response)
+        body = data[:MAX_ERROR_BYTES].decode(response.encoding, "replace")
+        if response.has_redirect_location:
+            body = f"A redirect to {response.headers['location']} was not followed."
+        refusal = failure(body, response.status_code, response.headers)
+        if refusal.kind == "auth" and self._route.lacks_key:
+            refusal.args = (f"{refusal} {self._service.key_advice(self.url)}",)
+        return refusal
+
     def _refusal(self, error: Exception) -> ProviderError:
         """Judge a failure that came before the reply began."""
         if _is(error, "APIStatusError", "HTTPStatusError"):
             response = error.response  # type: ignore[attr-defined]
-            self._recognise(response)
-            body = response.text if hasattr(response, "_content") else str(error)
-            if response.has_redirect_location:
-                body = f"A redirect to {response.headers['location']} was not followed."
-            refusal = failure(body, response.status_code, response.headers)
-            if refusal.kind == "auth" and self._route.lacks_key:
-                refusal.args = (f"{refusal} {self._service.key_advice(self.url)}",)
-            return refusal
+            was_read = hasattr(response, "_content")
+            return self._refused(response, response.content if was_read else str(error).encode())
         if _is(error, "APITimeoutError", "TimeoutException"):
             return ProviderError(f"The request to {self.authority} timed out.", "network")
         if _is(error, "APIConnectionError", "RequestError", "OSError"):
             reason = _describe((_is(error, "APIConnectionError") and error.__cause__) or error)
             return ProviderError(f"The request to {self.authority} failed: {reason}", "network")
-        about_keys = any(word in _describe(error).lower() for word in ("credential", "authenticat"))
+        about_keys = any(word in _describe(error).lower() for word in _ABOUT_KEYS)
         message = f"The client could not make the request: {_describe(error)}"
         return ProviderError(message, "auth" if about_keys else "network", retryable=False)
 
@@ -171,14 +197,28 @@ class Transport:
         return ProviderError(message, "cut_stream")
 
 
+async def _start_of(response: Any, size: int) -> bytes:
+    """Read a body until `size` bytes have come, and close it."""
+    data, chunks = bytearray(), response.aiter_bytes()
+    try:
+        async for chunk in chunks:
+            data += chunk
+            if len(data) >= size:
+                break
+    finally:
+        if not response.is_closed:
+            await _abandon(chunks, response)
+    return bytes(data)
+
+
 async def _abandon(chunks: AsyncGenerator[bytes], response: Any) -> None:
     """Close a reply in its middle, also under a cancellation."""
     with anyio.CancelScope(shield=True):
         # Closing the outer generator would leave httpx's inner ones open. A cancel unwinds them.
         with anyio.CancelScope() as reading, suppress(Exception):
             reading.cancel()
-            async for _ in chunks:
-                pass
+            for _ in range(_BUFFERED_CHUNKS):
+                await anext(chunks)
         with suppress(Exception):
             await response.aclose()
 
