@@ -6,10 +6,13 @@ import pytest
 
 from lite_agent import Agent, ProviderError
 from lite_agent.core import (
+    AssistantMessage,
     ConfigError,
     History,
     ModelRequest,
+    ModelResponse,
     Reasoning,
+    Text,
     TextDelta,
     ToolCallDelta,
     UserMessage,
@@ -194,3 +197,19 @@ def test_a_recorder_replaces_only_a_recording(path, tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(ConfigError, match="would be lost"):
         RecordingProvider(FakeProvider(), tmp_path / "notes")
+
+
+async def test_all_that_a_provider_says_of_a_reply_is_replayed(path):
+    message = AssistantMessage((Text("Hm.", commentary=True), Text("No.")))
+    details = {"type": "refusal", "category": "cyber"}
+    response = ModelResponse(message, "refusal", stop_details=details, adjustments=("No top_p.",))
+    script = [response, ProviderError("Flagged.", content_policy=True)]
+    for build in (
+        lambda: RecordingProvider(FakeProvider(script), path),
+        lambda: ReplayProvider(path),
+    ):
+        model = build()
+        assert await model.complete(asking("a"), lambda delta: None) == response
+        with pytest.raises(ProviderError) as caught:
+            await model.complete(asking("b"), lambda delta: None)
+        assert caught.value.content_policy

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from lite_agent.codecs.code_reader import KEYS, Preview, read, without_thoughts
-from lite_agent.codecs.decoding import Unread
+from lite_agent.codecs.decoding import Unread, commentary_of
 from lite_agent.codecs.prompted import PromptedCodec, choice_of
 from lite_agent.codecs.quoting import as_json, as_string
 from lite_agent.core import (
@@ -127,7 +127,7 @@ class _Decoder:
 
     def finish(self, response: ModelResponse, /) -> ModelResponse:
         message, runner = response.message, self._runner
-        thought, text = without_thoughts(message.text, opened=self._codec.thinking)
+        thought, text = without_thoughts(message.answer, opened=self._codec.thinking)
         is_judged = response.finish_reason == "stop" and not message.calls
         try:
             thinking, code, answer = read(text, may_run=self._may_run)
@@ -141,6 +141,7 @@ class _Decoder:
         parts: list[AssistantPart] = [
             it for it in message.parts if not isinstance(it, Text | ToolCall)
         ]
+        parts += commentary_of(message)
         if thinking := "\n".join(filter(None, [thought, thinking])):
             parts.append(Reasoning(thinking))
         if runner and code and not message.calls:  # a response beside it could only be a guess
@@ -148,7 +149,9 @@ class _Decoder:
             self._preview.complete(thinking, "")
             self._sink(announcement(0, call))
         else:
-            parts += [Text(answer)] if answer else []
+            texts = [it for it in message.parts if isinstance(it, Text)]
+            if answer:
+                parts.append(replace(min(texts, key=lambda it: it.commentary), text=answer))
             self._preview.complete(thinking, answer)
         return replace(response, message=replace(message, parts=(*parts, *message.calls)))
 

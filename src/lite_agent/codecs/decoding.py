@@ -58,13 +58,22 @@ class TextDecoder:
         raw, native = response.message.text, response.message.calls
         is_whole = response.finish_reason == "stop"
         fed = "".join(self._fed)
-        if not raw.startswith(fed):  # the response counts, whatever was streamed
-            self._reader, fed = self._new_reader(lambda delta: None), ""
-        self._reader.feed(raw[len(fed) :])
-        read = self._reader.finish(cut=not is_whole)
+        if raw.startswith(fed):
+            self._reader.feed(raw[len(fed) :])
+            read = self._reader.finish(cut=not is_whole)
+        else:  # the response counts, whatever was streamed
+            read = self._read_again(raw, cut=not is_whole)
+        aside = commentary_of(response.message)
+        if aside and not any(isinstance(part, ToolCall) for part in read):
+            text = response.message.answer
+            read = self._read_again(text, cut=not is_whole)
+        else:
+            text, aside = raw, []
         # Some servers parse a call and leave it in the text too.
         parts = [part for part in read if not (native and _repeats(part, native))]
-        message = response.message if parts == [Text(raw)] else _with_text(response.message, parts)
+        message = response.message
+        if parts != [Text(text)]:
+            message = _with_text(message, parts, keeps_commentary=bool(aside))
         # Asking again would lose the native calls, and would only be cut short again.
         may_repeat = is_whole and not native
         if may_repeat and self._judge and (problem := self._judge(message, self._reader.problem)):
@@ -74,9 +83,21 @@ class TextDecoder:
             self._sink(announcement(index, call))
         return replace(response, message=message)
 
+    def _read_again(self, text: str, *, cut: bool) -> tuple[AssistantPart, ...]:
+        self._reader = self._new_reader(lambda delta: None)
+        self._reader.feed(text)
+        return self._reader.finish(cut=cut)
+
     def _show(self, delta: Delta) -> None:
         if not isinstance(delta, ToolCallDelta):  # a call may yet turn out to be a sketch
             self._sink(delta)
+
+
+def commentary_of(message: AssistantMessage) -> list[Text]:
+    """The commentary of a reply that has other text too. It is not in the codec's form."""
+    texts = [part for part in message.parts if isinstance(part, Text)]
+    aside = [part for part in texts if part.commentary]
+    return aside if any(part.text and not part.commentary for part in texts) else []
 
 
 def _repeats(part: AssistantPart, calls: Sequence[ToolCall]) -> bool:
@@ -86,16 +107,22 @@ def _repeats(part: AssistantPart, calls: Sequence[ToolCall]) -> bool:
     )
 
 
-def _with_text(message: AssistantMessage, read: list[AssistantPart]) -> AssistantMessage:
-    """Words take the place of the first text, and the calls in it come last."""
+def _with_text(
+    message: AssistantMessage, read: list[AssistantPart], *, keeps_commentary: bool
+) -> AssistantMessage:
+    """Words take the place of the first text that was read, and the calls in it come last."""
     words: list[AssistantPart] = [part for part in read if not isinstance(part, ToolCall)]
     parts: list[AssistantPart] = []
     for part in message.parts:
-        if isinstance(part, Text):
-            parts += words
-            words = []
-        else:
+        if not isinstance(part, Text) or (keeps_commentary and part.commentary):
             parts.append(part)
+            continue
+        vendor = part.vendor  # it may hold an id, which only one part can have
+        for word in words:
+            if isinstance(word, Text):
+                word, vendor = replace(part, text=word.text, vendor=vendor), None
+            parts.append(word)
+        words = []
     # With no id, a call gets one from the kernel that no provider takes for its vendor's own.
     parts += [replace(part, id="") for part in read if isinstance(part, ToolCall)]
     return replace(message, parts=tuple(parts))

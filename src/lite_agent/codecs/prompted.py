@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lite_agent.codecs.decoding import TextDecoder, Unread
-from lite_agent.codecs.quoting import split_result
+from lite_agent.codecs.decoding import TextDecoder, Unread, commentary_of
+from lite_agent.codecs.quoting import as_prose, split_result
 from lite_agent.core import (
     AssistantMessage,
     AssistantPart,
@@ -116,10 +116,19 @@ class PromptedCodec(ABC):
             return message
         if any(isinstance(part, Text) and type(part.text) is Unread for part in message.parts):
             return message
-        last = max(at for at, part in enumerate(message.parts) if self._is_written(part))
-        kept = [part for part in message.parts[:last] if not self._is_written(part)]
-        parts = (*kept, Text(self._reply(message)), *message.parts[last + 1 :])
-        return replace(message, parts=parts)
+        aside = commentary_of(message)
+        rest = [
+            it for it in message.parts if not (aside and isinstance(it, Text) and it.commentary)
+        ]
+        written = self._reply(replace(message, parts=tuple(rest)))
+        texts = [part for part in rest if isinstance(part, Text)]
+        # A vendor that labels commentary wants its labels back.
+        is_labelled = aside or any(part.commentary for part in texts)
+        reply = replace(texts[0], text=written) if is_labelled else Text(written)
+        last = max(at for at, part in enumerate(rest) if self._is_written(part))
+        kept = [part for part in rest[:last] if not self._is_written(part)]
+        said = [replace(part, text=f"{as_prose(part.text)}\n") for part in aside]
+        return replace(message, parts=(*kept, *said, reply, *rest[last + 1 :]))
 
     def _results(self, message: ToolMessage) -> UserMessage:
         parts: list[Content] = []

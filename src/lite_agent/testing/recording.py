@@ -99,6 +99,7 @@ def call_line(
         message = "The key was refused." if outcome.kind == "auth" else hide.clean(str(outcome))
         details = ("kind", "status", "retryable", "retry_after")
         data["error"] = {"message": message} | {name: getattr(outcome, name) for name in details}
+        data["error"] |= {"content_policy": True} if outcome.content_policy else {}
     elif outcome is None:
         data["cancelled"] = True
     else:

@@ -98,6 +98,7 @@ def _anthropic(response: ModelResponse, request: JSON, serial: int) -> JSON:
         "role": "assistant",
         "content": [block(part) for part in response.message.parts],
         "stop_reason": response.vendor_reason or _ANTHROPIC_STOP.get(response.finish_reason, usual),
+        "stop_details": response.stop_details and dict(response.stop_details),
         "usage": {
             "input_tokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,
             "cache_read_input_tokens": usage.cached_tokens,
@@ -112,6 +113,7 @@ def _anthropic_events(body: JSON, response: ModelResponse) -> Iterator[JSON]:
     start: JSON = {
         "content": [],
         "stop_reason": None,
+        "stop_details": None,
         "usage": {**body["usage"], "output_tokens": 1},
     }
     yield {"type": "message_start", "message": {**body, **start}}
@@ -134,7 +136,8 @@ def _anthropic_events(body: JSON, response: ModelResponse) -> Iterator[JSON]:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     usage = {"output_tokens": body["usage"]["output_tokens"]}
-    yield {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}, "usage": usage}
+    ending = {key: body[key] for key in ("stop_reason", "stop_details")}
+    yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
 
 
@@ -203,7 +206,8 @@ def _responses(response: ModelResponse, request: JSON, serial: int) -> JSON:
             return {"type": "function_call", "id": f"fc_{id}", "status": "completed", **call}
         content = [{"type": "output_text", "text": part.text, "annotations": []}]
         message = {"role": "assistant", "status": "completed", "content": content}
-        return {"type": "message", "id": f"msg_{id}", **message}
+        phase = {"phase": "commentary"} if part.commentary else {}
+        return {"type": "message", "id": f"msg_{id}", **message, **phase}
 
     reason, parts = _INCOMPLETE.get(response.finish_reason), response.message.parts
     return {

@@ -116,7 +116,7 @@ class Summarise:
             request = ModelRequest(messages=asked, system=_SYSTEM, settings=settings)
             response = await (job.retry(ctx, request, ask) if job.retry else ask(request))
             ctx.spend(model.model, replace(response.usage, model_calls=1))
-            summary = clipped(response.message.text.strip(), size)
+            summary = clipped(response.message.answer.strip(), size)
             if response.message.calls:
                 raise ProviderError(f"{model.model} went on with the task, and wrote no summary.")
             if not summary or response.finish_reason == "refusal":

@@ -178,6 +178,8 @@ def _reply(message: AssistantMessage, ids: dict[str, str], *, own: bool) -> list
                 item[field] = item.get(field, "") + part.text
             if details := part.vendor.get("details"):
                 item["reasoning_details"] = details
+        elif isinstance(part, Text) and part.vendor and "extra_content" in part.vendor:
+            item["extra_content"] = part.vendor["extra_content"]
     if calls:
         item["tool_calls"] = calls
     return [item]

@@ -7,7 +7,7 @@ So a reply's items go back with their ids only while its reasoning goes back too
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lite_agent.core import (
@@ -115,7 +115,9 @@ class _Encoder:
         if isinstance(message, AssistantMessage):
             own = message.origin == self.origin
             ids = map_call_ids(message.calls, _CALL_ID.fullmatch, own=own, unique=True)
-            items = _reply(message, ids, own=own and position >= self.reasoning_start)
+            if own and position < self.reasoning_start:
+                message = _with_phases_only(message)
+            items = _reply(message, ids, own=own)
         elif isinstance(message, ToolMessage):
             items = [_result(result, before.ids or {}) for result in message.parts]
         else:
@@ -138,6 +140,17 @@ def _reply(message: AssistantMessage, ids: dict[str, str], *, own: bool) -> list
         else:
             items.append(_item(part, ids, tied=tied))
     return items
+
+
+def _with_phases_only(message: AssistantMessage) -> AssistantMessage:
+    """A reply without its reasoning and its ids. The server still wants each `phase` back."""
+    parts: list[AssistantPart] = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            parts.append(Text(part.text, {"phase": (part.vendor or {}).get("phase")}))
+        elif isinstance(part, ToolCall):
+            parts.append(replace(part, vendor=None))
+    return AssistantMessage(tuple(parts))
 
 
 def _usable_reasoning(message: AssistantMessage) -> list[AssistantPart]:
