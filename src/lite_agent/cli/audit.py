@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lite_agent.cli.terminal import Exit, harmless, one_line
-from lite_agent.core import ConfigError, StorageError
+from lite_agent.core import ConfigError, StorageError, dumps
 from lite_agent.middleware import AuditLog
 
 _KEY_VARIABLE = "LITE_AGENT_AUDIT_KEY"
@@ -85,7 +84,7 @@ def _query(options: argparse.Namespace) -> Exit:
         return Exit.OK
     for record in _matching(log, options):
         columns = [record[name] or "-" for name in ("session_id", "type", "tool", "by")]
-        columns.append(json.dumps(record["data"], ensure_ascii=False))
+        columns.append(dumps(record["data"]))
         shown = (one_line(str(column)) for column in columns)
         print(record["n"], iso_time(record["time"]), *shown, sep="\t")
     return Exit.OK

@@ -6,7 +6,7 @@ import json
 from typing import Any, TextIO
 
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import Event, RunResult, jsonable
+from lite_agent.core import Event, RunResult, dumps, jsonable
 
 
 class JSONDisplay:
@@ -83,7 +83,7 @@ class TextDisplay:
                 return event.message.text.strip()
             case "tool_use":
                 call = event.call
-                arguments = call.malformed or json.dumps(dict(call.arguments), ensure_ascii=False)
+                arguments = call.malformed or dumps(call.arguments)
                 return f"-> {call.name} {arguments}"
             case "tool_progress":
                 return f"   {event.call.name}: {event.message}"

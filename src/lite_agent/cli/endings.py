@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import re
 import shlex
@@ -11,7 +10,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import LiteAgentError, Pending, StopReason
+from lite_agent.core import LiteAgentError, Pending, StopReason, dumps
 
 UNFINISHED: dict[StopReason, str] = {
     "max_turns": "The run reached its limit of turns.",
@@ -40,7 +39,7 @@ def way_on(
     yield _whole(f"session: {session_id}")
     words = ["lite-agent", "run", *_repeated(options), *_option("session", session_id)]
     for it in pending:
-        arguments = json.dumps(it.call.arguments, ensure_ascii=False)
+        arguments = dumps(it.call.arguments)
         yield _whole(f"pending {it.id}: {it.call.name} {arguments} {it.prompt}".rstrip())
         is_question = it.kind == "input"
         words += ["--answer", f"{it.id}=TEXT"] if is_question else ["--approve", it.id]

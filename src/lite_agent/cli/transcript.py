@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import Message, Pending, SessionState, Text, ToolCall, ToolResult
+from lite_agent.core import Message, Pending, SessionState, Text, ToolCall, ToolResult, dumps
 
 _RESULT_LIMIT = 1000
 
@@ -47,7 +46,7 @@ def _lines(message: Message, everything: bool) -> Iterator[str]:
 
 
 def _shown(call: ToolCall) -> str:
-    arguments = call.malformed or json.dumps(call.arguments, ensure_ascii=False)
+    arguments = call.malformed or dumps(call.arguments)
     return one_line(f"{call.name} {arguments}", limit=2000)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 from typing import Any
 
+from lite_agent.core import dumps
 from lite_agent.strategies.plaintext import loose_json
 from lite_agent.strategies.plaintext.cursor import Steps
 from lite_agent.strategies.plaintext.reader import Reader
@@ -106,7 +106,7 @@ class JSONReader(Reader):
         else:
             self._draft.begin_answer()
             is_text = isinstance(texts[0], str)
-            self._draft.verbatim(texts[0] if is_text else json.dumps(texts[0], ensure_ascii=False))
+            self._draft.verbatim(texts[0] if is_text else dumps(texts[0]))
 
 
 def _is_bare_answer(value: object) -> bool:

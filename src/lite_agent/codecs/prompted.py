@@ -8,7 +8,6 @@ Invariants:
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +32,7 @@ from lite_agent.core import (
     ToolCall,
     ToolMessage,
     UserMessage,
+    dumps,
 )
 from lite_agent.strategies.plaintext.reader import Reader
 from lite_agent.strategies.providers.chat_template import usual_schema
@@ -146,7 +146,7 @@ def definition(tool: Tool) -> dict[str, object]:
 
 def listing(items: Sequence[object]) -> str:
     """JSON values, a line each."""
-    return "\n".join([json.dumps(item, ensure_ascii=False, default=str) for item in items])
+    return "\n".join([dumps(item, str) for item in items])
 
 
 def choice_of(request: ModelRequest) -> str:

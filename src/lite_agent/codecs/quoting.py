@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 
-from lite_agent.core import Content, Document, Text, ToolResult
+from lite_agent.core import Content, Document, Text, ToolResult, dumps
 from lite_agent.strategies.plaintext.call_forms import ARGUMENT_KEYS, LIST_KEYS
 from lite_agent.strategies.providers.wire.encoding import document_text, flagged_content, titled
 
@@ -29,12 +28,12 @@ _IN_STRING = re.compile(rf"\\(?:u....|.)|{_TAG}|{_LABEL}|\{{(?= *')")
 
 def as_json(value: object) -> str:
     """One line of JSON, in which every tag is spelled with an escape."""
-    return _TAGS.sub(_escaped, json.dumps(value, ensure_ascii=False, default=str))
+    return _TAGS.sub(_escaped, dumps(value, str))
 
 
 def as_string(text: str) -> str:
     """A JSON string that holds no call, even if a model repeats it word for word."""
-    written = json.dumps(text, ensure_ascii=False)
+    written = dumps(text)
     return _IN_STRING.sub(_escaped, written) if _SUSPECT.search(text) else written
 
 

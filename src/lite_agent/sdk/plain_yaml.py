@@ -7,13 +7,13 @@ keep the last of two equal keys and have no limit on depth, so values are built 
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import yaml
 
+from lite_agent.core import dumps
 from lite_agent.sdk.authored import UnusableFile
 
 MAX_DEPTH = 32
@@ -55,7 +55,7 @@ def _quoted_if_invalid(field: re.Match[str]) -> str:
     try:
         _parse(field[0])
     except yaml.YAMLError:
-        quoted = json.dumps(" ".join(field[2].split()), ensure_ascii=False)
+        quoted = dumps(" ".join(field[2].split()))
         return f"{field[1]}: {quoted}" + "\n" * field[0].count("\n")
     return field[0]
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lite_agent.core import Pending, RunResult, ToolError
+from lite_agent.core import Pending, RunResult, ToolError, dumps
 from lite_agent.sdk.background import Status
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
@@ -72,7 +71,7 @@ def interruption(reports: Sequence[Report], *, single: bool) -> ToolError:
     if single:
         return ToolError(_told(reports[0]))
     batch = {"status": "cancelled", "results": list(map(asdict, reports))}
-    return ToolError(json.dumps(batch, ensure_ascii=False))
+    return ToolError(dumps(batch))
 
 
 def summary(reports: Sequence[Report]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
@@ -25,6 +24,7 @@ from lite_agent.core import (
     ToolCall,
     ToolCallDelta,
     Usage,
+    dumps,
 )
 from lite_agent.core.hooks import resolved
 
@@ -91,7 +91,7 @@ class FakeProvider:
                 raise ConfigError(f"A script cannot hold {piece!r}; see FakeProvider's docstring.")
             if isinstance(part, ToolCall):
                 part = replace(part, id=part.id or f"call_{next(self._ids)}")
-                text = part.malformed or json.dumps(part.arguments, default=str)
+                text = part.malformed or dumps(part.arguments, str)
                 sink(ToolCallDelta(next(index), part.name, text))
             elif isinstance(part, Text | Reasoning):
                 for word in _WORDS.findall(part.text):

@@ -25,6 +25,7 @@ from lite_agent.core import (
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
+    dumps,
     jsonable,
 )
 from lite_agent.middleware.audit.redaction import Redactor
@@ -223,7 +224,7 @@ def _form(value: Any) -> Any:
 
 
 def _line(data: JSON) -> bytes:
-    text = json.dumps(data, ensure_ascii=False, allow_nan=False)
+    text = dumps(data)
     text = re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
     return text.encode(errors="backslashreplace") + b"\n"
 

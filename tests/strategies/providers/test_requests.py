@@ -268,8 +268,10 @@ def test_the_users_cache_control_replaces_ours(own):
 
 @every_format
 def test_a_message_is_serialised_once(format, monkeypatch):
-    written, write = [], encoding._encode
-    monkeypatch.setattr(encoding, "_encode", lambda value: written.append(1) or write(value))
+    written, write = [], encoding.dumps
+    monkeypatch.setattr(
+        encoding, "dumps", lambda value, **how: written.append(1) or write(value, **how)
+    )
     costs = []
     for turn, asked in enumerate(conversation(50)):
         written.clear()

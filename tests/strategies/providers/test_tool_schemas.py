@@ -93,6 +93,11 @@ def test_a_respelled_schema_admits_the_same_arguments(format, draft, parameter):
     assert admitted(sent(format, schema), samples) == admitted(schema, samples, draft)
 
 
+def test_no_value_has_an_empty_schema_which_llama_cpp_takes_for_an_object():
+    wire = sent(CHAT, taking(it={}, listed={"type": "array"}))["properties"]
+    assert wire["it"] == wire["listed"]["items"] == {"description": "Any JSON value."}
+
+
 def test_data_and_names_are_not_taken_for_keywords():
     default = {"required": True, "items": [1], "a": None}
     schema = taking(items=INT, required=TEXT, it={"default": default, "enum": [default, None]})

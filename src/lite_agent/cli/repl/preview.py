@@ -6,7 +6,6 @@ is of. What has no shape of its own is spelled out.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from lite_agent.core import ToolCall
+from lite_agent.core import ToolCall, dumps
 
 _LARGEST_FILE = 1 << 20
 _MOST_LINES = 3000  # to compare; that is quadratic
@@ -56,7 +55,7 @@ def preview(call: ToolCall, workdir: Path) -> list[Text]:
         case "edit_file", {"path": str(path), "old_text": str(old), "new_text": str(new)}:
             del rest["old_text"], rest["new_text"]
             body = _edited(_content(workdir, path), old, new)
-    head = [visible(f"{name}: {json.dumps(it, ensure_ascii=False)}") for name, it in rest.items()]
+    head = [visible(f"{name}: {dumps(it)}") for name, it in rest.items()]
     if body and isinstance(given := rest.get("path"), str):
         real = _real(workdir, given)
         if real and str(real) != os.path.normpath(workdir / given):

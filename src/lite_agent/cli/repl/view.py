@@ -6,7 +6,6 @@ log. So an attempt that is retried leaves nothing behind.
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from rich.text import Text
 from lite_agent.cli.endings import UNFINISHED
 from lite_agent.cli.repl.markdown import Stream, rendered
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import Event, ToolCall, ToolResult, Usage
+from lite_agent.core import Event, ToolCall, ToolResult, Usage, dumps
 
 _RESULT_LINES = 3
 _MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "prompt")
@@ -174,7 +173,7 @@ def _gist(call: ToolCall) -> str:
     for name in _MAIN_ARGUMENTS:
         if isinstance(value := call.arguments.get(name), str):
             return value
-    return call.malformed or json.dumps(dict(call.arguments), ensure_ascii=False)
+    return call.malformed or dumps(call.arguments)
 
 
 def _outcome(call: ToolCall, result: ToolResult) -> Iterator[str]:

@@ -12,7 +12,7 @@ from convex import ConvexError, json_to_convex
 from convex.http_client import ConvexExecutionError
 from urllib3.exceptions import ConnectTimeoutError
 
-from lite_agent.core import ToolError
+from lite_agent.core import ToolError, dumps
 from lite_agent.integrations.convex.values import from_convex
 
 _FUNCTION_FAILED = 560  # the status of some deployments' errors, which the client does not know
@@ -73,4 +73,4 @@ def _data(data: Any) -> str:
     """What a function threw in a `ConvexError`, which the client leaves in wire form."""
     with suppress(ValueError):
         data = from_convex(json_to_convex(data))
-    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+    return data if isinstance(data, str) else dumps(data)

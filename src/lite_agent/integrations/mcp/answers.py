@@ -9,7 +9,16 @@ from typing import Any
 
 from mcp import types
 
-from lite_agent.core import Approve, Decision, Deny, OutputError, Pending, RunResult, jsonable
+from lite_agent.core import (
+    Approve,
+    Decision,
+    Deny,
+    OutputError,
+    Pending,
+    RunResult,
+    dumps,
+    jsonable,
+)
 
 OUTPUT_SCHEMA = {
     "type": "object",
@@ -36,7 +45,7 @@ def answer(result: RunResult[Any], *, kept: bool) -> types.CallToolResult:
     with suppress(OutputError):
         output = None if result.pending else jsonable(result.output, fallback=str)
     said = result.text if output is None else output
-    notes = [said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)]
+    notes = [said if isinstance(said, str) else dumps(said)]
     for it in result.pending:
         if it.kind == "input":
             options = f" Options: {', '.join(it.options)}." if it.options else ""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, TypeAlias
 
 from lite_agent.core import (
@@ -18,6 +17,7 @@ from lite_agent.core import (
     ToolCall,
     ToolResult,
     Usage,
+    dumps,
 )
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 
@@ -89,7 +89,7 @@ def reply_content(reply: AssistantMessage, reason: str) -> Attributes:
 
 def as_json(value: object) -> str:
     """Structured data as an attribute."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    return dumps(value, str, compact=True)
 
 
 def exportable(text: str) -> str:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lite_agent.core import History, Message, UserMessage
+from lite_agent.core import History, Message, UserMessage, dumps
 from lite_agent.sdk.authored import printable
 from lite_agent.sdk.tasks.rules import MAX_SUBJECT, waits_for
 from lite_agent.sdk.tasks.store import Task
@@ -61,7 +61,7 @@ def reminder_of(listed: Sequence[Task]) -> Reminder | None:
 
 
 def _line(tasks: Mapping[str, Task], task: Task) -> str:
-    line = f"{task.id} [{task.status}] {json.dumps(task.subject[:MAX_SUBJECT], ensure_ascii=False)}"
+    line = f"{task.id} [{task.status}] {dumps(task.subject[:MAX_SUBJECT])}"
     if task.is_open and (waiting := waits_for(tasks, task)):
         line += f" waits for {', '.join(waiting[:10])}{', ...' if waiting[10:] else ''}"
     if task.on_hold:

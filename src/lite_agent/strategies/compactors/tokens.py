@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 
 from lite_agent.core import (
@@ -16,6 +15,7 @@ from lite_agent.core import (
     Text,
     ToolCall,
     ToolResult,
+    dumps,
 )
 
 _FRAME = 4
@@ -23,7 +23,6 @@ _FRAME = 4
 _CALL_FRAME = 10
 """The same for a call or a result, with its id."""
 _PICTURE = 1600
-_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
@@ -60,7 +59,7 @@ def part_tokens(part: Content | AssistantPart | ToolResult) -> int:
 
 def json_tokens(value: object) -> int:
     """The estimate for a value that is sent as JSON."""
-    return text_tokens(_as_json(value))
+    return text_tokens(dumps(value, str))
 
 
 def text_tokens(text: str) -> int:

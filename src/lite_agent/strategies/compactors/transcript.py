@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
 
-from lite_agent.core import Document, Image, Message, Text, ToolCall, ToolResult, UserMessage
+from lite_agent.core import Document, Image, Message, Text, ToolCall, ToolResult, UserMessage, dumps
 from lite_agent.strategies.compactors.marks import is_note
 from lite_agent.strategies.compactors.tokens import clipped
 
@@ -18,7 +17,7 @@ def transcript(messages: Iterable[Message], tokens: int | None = None) -> Iterat
             speaker = "earlier summary" if is_note(message, "summary") else "agent"
         for part in message.parts:
             if isinstance(part, ToolCall):
-                arguments = json.dumps(part.arguments, ensure_ascii=False, default=str)
+                arguments = dumps(part.arguments, str)
                 yield line(f"call of {part.name}", arguments, tokens)
             elif isinstance(part, ToolResult):
                 outcome = "error" if part.is_error else "result"
@@ -32,4 +31,4 @@ def transcript(messages: Iterable[Message], tokens: int | None = None) -> Iterat
 def line(speaker: str, text: str, tokens: int | None = None) -> str:
     """One line of a transcript."""
     said = text if tokens is None else clipped(text, tokens)
-    return json.dumps({speaker: said}, ensure_ascii=False).replace("</", "<\\/")
+    return dumps({speaker: said}).replace("</", "<\\/")

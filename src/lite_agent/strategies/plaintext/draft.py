@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 
 from lite_agent.core import (
@@ -14,6 +13,7 @@ from lite_agent.core import (
     TextDelta,
     ToolCall,
     ToolCallDelta,
+    dumps,
 )
 
 
@@ -141,5 +141,5 @@ class Draft:
 
 def announcement(index: int, call: ToolCall) -> ToolCallDelta:
     """The delta that tells of a whole call."""
-    arguments = call.malformed or json.dumps(call.arguments, ensure_ascii=False)
+    arguments = call.malformed or dumps(call.arguments)
     return ToolCallDelta(index, call.name, arguments)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import translate
 from typing import Any, TypeAlias
 
-from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict
+from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict, jsonable
 from lite_agent.strategies.policies.conditions import Condition
 from lite_agent.strategies.policies.parts import Effect, Pattern
 
@@ -139,4 +139,4 @@ def _name(effect: str, tools: Sequence[str], when: object) -> str:
     name = f"{effect} {','.join(tools)}"
     if callable(when):
         return f"{name} if {getattr(when, '__name__', type(when).__name__)}"
-    return f"{name} if {json.dumps(when, default=str)}" if when else name
+    return f"{name} if {json.dumps(jsonable(when, str))}" if when else name

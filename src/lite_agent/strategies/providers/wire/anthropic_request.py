@@ -27,6 +27,7 @@ from lite_agent.core import (
     ToolMessage,
     UserMessage,
     VendorBlock,
+    dumps,
     map_call_ids,
 )
 from lite_agent.strategies.providers.wire.encoding import (
@@ -39,7 +40,6 @@ from lite_agent.strategies.providers.wire.encoding import (
     document_text,
     is_blank,
     json_bytes,
-    json_text,
     left_out,
     listed,
     media_type,
@@ -88,7 +88,7 @@ def _head(request: ModelRequest, target: Target) -> tuple[bytes, str, bool, tupl
     extra = request.settings.extra
     fields = with_extra(_fields(request, target), extra)
     prefix = _fingerprint("", json_bytes([fields.get("system"), fields.get("tools")]))
-    if marks := not extra or '"cache_control"' not in json_text(extra):
+    if marks := not extra or '"cache_control"' not in dumps(extra, compact=True):
         _mark_head(fields)
     return opening(fields, "messages"), prefix, marks, adjustments
 

@@ -18,6 +18,7 @@ from lite_agent.core import (
     Tool,
     ToolCall,
     ToolMessage,
+    dumps,
     map_call_ids,
 )
 from lite_agent.strategies.providers.wire.encoding import (
@@ -31,7 +32,6 @@ from lite_agent.strategies.providers.wire.encoding import (
     file_name,
     flagged_content,
     is_blank,
-    json_text,
     left_out,
     listed,
     opening,
@@ -198,7 +198,7 @@ def _with_placeholders(reply: JSON, dialect: _Dialect) -> JSON:
 
 
 def _call(call: ToolCall, id: str) -> JSON:
-    function = {"name": call.name, "arguments": json_text(call.arguments)}
+    function = {"name": call.name, "arguments": dumps(call.arguments, compact=True)}
     return {"id": id, "type": "function", "function": function, **(call.vendor or {})}
 
 

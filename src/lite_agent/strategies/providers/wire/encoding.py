@@ -9,7 +9,6 @@ Invariants:
 
 from __future__ import annotations
 
-import json
 import re
 from base64 import b64decode
 from collections import deque
@@ -34,7 +33,7 @@ from lite_agent.core import (
     ToolCall,
     ToolResult,
     VendorBlock,
-    jsonable,
+    dumps,
 )
 
 JSON: TypeAlias = dict[str, Any]
@@ -45,9 +44,6 @@ REASONING_RESET = VendorBlock({"type": "lite_agent.reasoning_reset"})
 
 _HEADS_KEPT = 8
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=jsonable
-).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,17 +88,9 @@ class Body(NamedTuple):
     adjustments: tuple[str, ...] = ()
 
 
-def json_text(value: object) -> str:
-    """Write compact and valid JSON."""
-    try:
-        return _encode(value)
-    except (ValueError, TypeError):
-        return _encode(jsonable(value))
-
-
 def json_bytes(value: object) -> bytes:
     """Write JSON as UTF-8. A lone surrogate, which vendors refuse even escaped, becomes U+FFFD."""
-    text = json_text(value)
+    text = dumps(value, compact=True)
     try:
         return text.encode()
     except UnicodeEncodeError:

@@ -24,6 +24,7 @@ from lite_agent.core import (
     ToolMessage,
     ToolResult,
     VendorBlock,
+    dumps,
     map_call_ids,
 )
 from lite_agent.strategies.providers.wire.encoding import (
@@ -37,7 +38,6 @@ from lite_agent.strategies.providers.wire.encoding import (
     file_name,
     flagged_content,
     is_blank,
-    json_text,
     listed,
     opening,
     said,
@@ -172,7 +172,11 @@ def _item(part: Text | ToolCall, ids: dict[str, str], *, tied: bool) -> JSON:
     if not tied:
         vendor.pop("id", None)
     if isinstance(part, ToolCall):
-        call = {"call_id": ids[part.id], "name": part.name, "arguments": json_text(part.arguments)}
+        call = {
+            "call_id": ids[part.id],
+            "name": part.name,
+            "arguments": dumps(part.arguments, compact=True),
+        }
         return {"type": "function_call", **call, **vendor}
     annotations = vendor.pop("annotations", [])
     if "id" not in vendor:  # OpenAI can do without the type, but llama.cpp cannot

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from lite_agent.core import ModelRequest, ModelSettings
-from lite_agent.strategies.providers.wire.encoding import Target, json_text
+from lite_agent.core import ModelRequest, ModelSettings, dumps
+from lite_agent.strategies.providers.wire.encoding import Target
 from lite_agent.strategies.providers.wire.model_names import claude, openai_reasoner
 from lite_agent.strategies.providers.wire.response_schema import anthropic_can_hold
 
@@ -25,7 +25,8 @@ def fit_settings(
     settings, system = request.settings, request.system
     refused = dict(_refused(request, target, anthropic=anthropic))
     if "response_schema" in refused:
-        rule = f"Reply with JSON that matches this schema: {json_text(settings.response_schema)}"
+        schema = dumps(settings.response_schema, compact=True)
+        rule = f"Reply with JSON that matches this schema: {schema}"
         system = f"{system}\n\n{rule}".lstrip()
     unset: dict[str, Any] = dict.fromkeys(refused)
     told = tuple(f"{name} is not sent to {target.model}, {why}." for name, why in refused.items())

@@ -23,6 +23,7 @@ _SCHEMAS = (
     *("not", "if", "then", "else", "items", "prefixItems", "contains", "unevaluatedItems"),
     *("additionalProperties", "propertyNames", "unevaluatedProperties"),
 )
+_ANY = {"description": "Any JSON value."}
 _ANTHROPIC_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -96,6 +97,7 @@ class _Upgrade:
             elif key == "$ref":
                 schema[key] = self._reference(value)
         _add_items(schema)
+        _spell_out_any(schema)
         return schema
 
     def _reference(self, ref: Any) -> Any:
@@ -147,6 +149,15 @@ def _add_items(schema: JSON) -> None:
         schema["maxItems"], is_closed = len(members), True
     # Some servers read `items` alone, so it says what a closed tuple's members can be.
     schema["items"] = _combined("anyOf", members) if is_closed and members else {}
+
+
+def _spell_out_any(schema: JSON) -> None:
+    """llama.cpp holds the model to an object where the schema is `{}`, which admits any value."""
+    if schema.get("items") == {}:
+        schema["items"] = _ANY
+    for name, it in schema.get("properties", {}).items():
+        if it == {}:
+            schema["properties"][name] = _ANY
 
 
 def _parameters(node: Any, root: JSON, known: dict[int, Any]) -> tuple[JSON, list[Any]]:
