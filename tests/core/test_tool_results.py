@@ -2,7 +2,9 @@
 
 import io
 import json
+import sqlite3
 from collections import deque
+from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
 from types import SimpleNamespace
@@ -143,6 +145,13 @@ def test_numpy_values_keep_their_meaning():
         assert written(value).value == expected
     with pytest.raises(ValueError, match="Opaque has no JSON form"):
         written(Opaque(np.arange(2000)))
+
+
+def test_a_row_of_a_database_keeps_the_names_of_its_columns():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        assert written(db.execute("select 1 as n")).value == [{"n": 1}]
+        assert written(db.execute("select 1 as n, 2 as n")).value == [[["n", 1], ["n", 2]]]
 
 
 class Opaque:

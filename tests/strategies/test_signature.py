@@ -308,6 +308,25 @@ def test_a_string_that_is_none_of_the_choices_is_refused(sent):
         tool(f).validate({"it": sent})
 
 
+class Place(typing.NamedTuple):
+    longitude: float
+    latitude: float
+
+
+def test_the_members_of_a_named_tuple_keep_their_names():
+    def f(place: Place): ...
+
+    members = tool(f).schema["properties"]["place"]["prefixItems"]
+    assert [it["title"] for it in members] == ["longitude", "latitude"]
+
+
+async def test_a_class_as_a_tool_makes_its_own_defaults():
+    class Order(BaseModel):
+        items: list[str] = Field(default_factory=list)
+
+    assert (await outcome(Order)).value == {"items": []}
+
+
 class Batch(BaseModel):
     items: Iterable[int]
 

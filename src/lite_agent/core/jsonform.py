@@ -80,11 +80,11 @@ def _plain(value: Any, fallback: _Fallback, depth: int) -> Any:
             )
             for key, item in value.items()
         }
-        return data if len(data) == len(value) else _pairs(value, fallback, depth)
-    if isinstance(value, Mapping):
-        items = list(value.items())  # a multidict repeats its keys
-        if len(unique := dict(items)) < len(items):
-            return _pairs(value, fallback, depth)
+        # Of keys such as 1 and "1" an object would keep only one, so then it is a list of pairs.
+        return data if len(data) == len(value) else _plain(value.items(), fallback, depth - 1)
+    if (items := _items(value)) is not None:
+        if len(unique := dict(items)) < len(items):  # as in a multidict, or a join
+            return _plain(items, fallback, depth - 1)
         return _plain(unique, fallback, depth - 1)
     if isinstance(value, bytes | bytearray):
         try:
@@ -105,9 +105,13 @@ def _key(key: object, fallback: _Fallback) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain)
 
 
-def _pairs(value: Mapping[Any, Any], fallback: _Fallback, depth: int) -> list[Any]:
-    """For keys such as 1 and "1", of which a JSON object would keep only one."""
-    return [_plain(pair, fallback, depth) for pair in value.items()]
+def _items(value: Any) -> list[tuple[Any, Any]] | None:
+    """The items of a mapping or of a database's row; None for any other value."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if hasattr(type(value), "keys") and isinstance(value, Sequence):
+        return list(zip(value.keys(), value, strict=True))  # type: ignore[attr-defined]
+    return None
 
 
 def _converted(value: Any, fallback: _Fallback) -> object:
@@ -140,7 +144,7 @@ def _converted(value: Any, fallback: _Fallback) -> object:
     try:
         return to_jsonable_python(value, by_alias=True, fallback=convert_unknown)
     except (PydanticSerializationError, UnicodeDecodeError) as error:
-        raise ValueError(f"a {kind.__name__} has no JSON form: {error}") from error
+        raise ValueError(f"the type {kind.__name__} has no JSON form: {error}") from error
 
 
 def _from_pandas(table: Any) -> object:
@@ -171,6 +175,4 @@ def no_json_form(value: object) -> ValueError:
             "bytes that are not UTF-8 have no JSON form; encode them as base64, or return them "
             "as an Image or a Document"
         )
-    return ValueError(
-        f"a {type(value).__name__} has no JSON form; convert it to text or plain data"
-    )
+    return ValueError(f"the type {type(value).__name__} has no JSON form; use text or plain data")

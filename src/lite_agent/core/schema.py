@@ -105,6 +105,12 @@ def _generator() -> type[GenerateJsonSchema]:
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
+        def call_schema(self, schema: Any) -> dict[str, Any]:  # a NamedTuple before pydantic 2.14
+            return _with_names(schema["function"], super().call_schema(schema))
+
+        def named_tuple_schema(self, schema: Any) -> dict[str, Any]:
+            return _with_names(schema["cls"], super().named_tuple_schema(schema))
+
         def model_schema(self, schema: Any) -> dict[str, Any]:
             return _with_notes(schema, super().model_schema(schema))
 
@@ -115,6 +121,14 @@ def _generator() -> type[GenerateJsonSchema]:
             return _with_notes(schema, super().typed_dict_schema(schema))
 
     return Generator
+
+
+def _with_names(kind: Any, schema: dict[str, Any]) -> dict[str, Any]:
+    """Title a `NamedTuple`'s members, which have only positions in JSON."""
+    members = schema.get("prefixItems", ())
+    for name, member in zip(getattr(kind, "_fields", ()), members, strict=False):
+        member.setdefault("title", name)
+    return schema
 
 
 def _with_notes(core: Any, schema: dict[str, Any]) -> dict[str, Any]:

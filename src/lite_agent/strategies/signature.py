@@ -12,6 +12,7 @@ from typing import (
     Annotated,
     Any,
     NotRequired,
+    ParamSpecKwargs,
     Required,
     Union,
     Unpack,
@@ -123,11 +124,15 @@ class Signature:
                 if (unpacked := self._unpacked(annotation)) is not None:
                     fields |= {key: it for key, it in unpacked.items() if key not in fixed}
                     annotation = _other_items(get_args(annotation)[0])
+                elif isinstance(annotation, ParamSpecKwargs):
+                    annotation = Any
                 others = None if fixed else annotation
             elif _is_context(annotation):
                 contexts.add(name)
             elif default is parameter.empty:
                 fields[name] = annotation
+            elif type(default).__name__ == "_HAS_DEFAULT_FACTORY_CLASS":  # a class makes its own
+                fields[name] = NotRequired[annotation]
             else:
                 info = default if isinstance(default, FieldInfo) else Field(default)
                 fields[name] = Annotated[annotation, info]
@@ -214,8 +219,9 @@ def _is_context(annotation: Any) -> bool:
 def _has_own_rules(options: Any) -> bool:
     """Whether a `TypedDict` says more than its keys' types do."""
     settings = getattr(options, "__pydantic_config__", {}).keys() - {"extra"}
+    is_generic = bool(getattr(options, "__parameters__", ()))
     validators = [it for it in vars(options).values() if hasattr(it, "decorator_info")]
-    return bool(settings or validators or getattr(options, "__parameters__", ()))
+    return is_generic or bool(settings or validators)
 
 
 def _other_items(options: Any) -> Any:
