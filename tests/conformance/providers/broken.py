@@ -255,13 +255,13 @@ def sends_empty_results(self, request):
         yield message | {"content": message["content"].replace("(no output)", "")}
 
 
-@breaks("settings", "request")
+@breaks("settings", "request", make=chat)
 def takes_zero_for_unset(self, request):
     temperature = request.settings.temperature or None
     return replace(request, settings=replace(request.settings, temperature=temperature))
 
 
-@breaks("settings", "request")
+@breaks("settings", "request", make=chat)
 def has_a_temperature_of_its_own(self, request):
     return replace(request, settings=ModelSettings(temperature=0.7) | request.settings)
 
@@ -277,9 +277,9 @@ def ignores_extra(self, request):
 
 
 @breaks("images", "request")
-def calls_every_image_a_jpeg(self, request):
+def cuts_the_end_off_an_image(self, request):
     def change(part):
-        return part if part.type != "image" else replace(part, url=part.url.replace("png", "jpeg"))
+        return part if part.type != "image" else replace(part, url=part.url[:-4])
 
     return each_sent(request, "user", change)
 

@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
-import anyio
-
 from lite_agent.core import (
     ConfigError,
     DeltaSink,
@@ -39,6 +37,7 @@ from lite_agent.strategies.providers.wire.images import count_images, fit_images
 from lite_agent.strategies.providers.wire.reading import Parser, ReplyReader
 from lite_agent.strategies.providers.wire.responses_reply import ResponsesParser
 from lite_agent.strategies.providers.wire.stops import StopFilter
+from lite_agent.strategies.threads import run_in_thread
 
 
 class _RemoteProvider:
@@ -90,7 +89,7 @@ class _RemoteProvider:
             return request, ()
         anthropic = self._format == "anthropic"
         fit = partial(fit_images, request.messages, self._target, anthropic=anthropic)
-        messages, adjustments = await anyio.to_thread.run_sync(fit, abandon_on_cancel=True)
+        messages, adjustments = await run_in_thread(fit)
         return replace(request, messages=messages), adjustments
 
     async def _complete(self, request: ModelRequest, sink: DeltaSink) -> ModelResponse:

@@ -101,6 +101,8 @@ class Bench:
         self.item: ServerItem = "Hello."
         self.served = HTTPReply(200, {}, ())
         """The last reply, before it was cut into pieces."""
+        self.adjustments = ""
+        """What the provider said that it changed in the last `send`."""
         self.patience = case.trial.timeout / 4
         """How long to wait for what should happen at once."""
         self._render = case.options.get("render")
@@ -210,9 +212,7 @@ class Bench:
         refused = isinstance(call.raised, ProviderError | ConfigError | NotImplementedError)
         if optional and refused and len(self.server.requests) == before:
             self.case.not_offered(f"it refuses {optional}")
-        adjustments = self.response(call).adjustments
-        if optional and any(optional.partition("=")[0] in it for it in adjustments):
-            self.case.not_offered(f"it leaves out {optional}, and says so")
+        self.adjustments = " ".join(self.response(call).adjustments)
         if len(self.server.requests) == before:
             self.case.fail("a request to the server", "none came")
         return self.received.body

@@ -232,7 +232,7 @@ async def _empty_content(bench: Bench) -> None:
 @rule(
     "settings",
     "`max_tokens`, `temperature`, `top_p` and `stop` are sent when they are set, also as 0, "
-    "and only then. Refusing one with an error is allowed.",
+    "and only then. Refusing one with an error, or naming it in `adjustments`, is allowed.",
     hint="Test with `is not None`, and keep no setting from one call to the next.",
 )
 async def _settings(bench: Bench) -> None:
@@ -246,6 +246,8 @@ async def _settings(bench: Bench) -> None:
         body = await bench.send(request, optional=name)
         if name == "stop" and bench.format == "openai-responses":
             continue  # the API has none
+        if name in bench.adjustments:
+            continue
         new = [leaf[1] for leaf in leaves(body) if leaf not in plain]
         if value not in new and (name, value) not in leaves(body):
             bench.case.fail(f"{name}={value!r} in the request", "it is left out")
@@ -256,7 +258,7 @@ async def _settings(bench: Bench) -> None:
 
 @rule(
     "tool-choice",
-    "`tool_choice` is sent. Refusing it with an error is allowed.",
+    "`tool_choice` is sent. Refusing it with an error, or naming it in `adjustments`, is allowed.",
     hint='Translate "none", "required" and the name of a tool.',
 )
 async def _tool_choice(bench: Bench) -> None:
@@ -264,6 +266,8 @@ async def _tool_choice(bench: Bench) -> None:
     for choice in ("auto", "none", "required", "get_weather"):
         request = asking(settings=ModelSettings(tool_choice=choice))
         body = await bench.send(request, optional="tool_choice")
+        if "tool_choice" in bench.adjustments:
+            continue
         if same := [other for other in bodies if bodies[other] == body]:
             bench.case.fail(f"a request that shows {choice!r}", f"the same as for {same[0]!r}")
         bodies[choice] = body
