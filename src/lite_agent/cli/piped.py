@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
-from codecs import getincrementaldecoder
 from contextlib import suppress
 from threading import Event, Thread
 
 from lite_agent.core import ConfigError
+from lite_agent.strategies.text import decode, decode_exactly
 
 LIMIT = 16 << 20
 _PATIENCE = 3.0  # seconds
@@ -17,7 +16,7 @@ _PATIENCE = 3.0  # seconds
 
 def whole_input() -> str:
     """All of standard input, however long it takes."""
-    return _text(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"", whole=True)
+    return as_prompt(sys.stdin.buffer.read(LIMIT + 1) if sys.stdin else b"")
 
 
 def ready_input() -> str:
@@ -49,14 +48,16 @@ def ready_input() -> str:
             f"{len(taken):,} bytes so far. A PROMPT of - waits for it, and </dev/null skips it.",
             file=sys.stderr,
         )
-    return _text(taken, whole=whole)
+    return as_prompt(taken, whole=whole)
 
 
-def _text(data: bytes, *, whole: bool) -> str:
+def as_prompt(data: bytes, *, whole: bool = True) -> str:
+    """What was read from standard input, as text whose lines end in LF."""
     if len(data) > LIMIT:
         raise ConfigError(f"Standard input has more than {LIMIT >> 20} MiB.")
-    decoder = io.IncrementalNewlineDecoder(getincrementaldecoder("utf-8-sig")(), translate=True)
+    if not whole:  # it may end within a letter
+        return decode(data, "utf-8").removesuffix("\ufffd").replace("\r\n", "\n")
     try:
-        return decoder.decode(data, final=whole)
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"Standard input is not UTF-8 text: {error}.") from error
+        return decode_exactly(data)
+    except ValueError as error:
+        raise ConfigError(f"Standard input cannot be read: {error}.") from error

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
-import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 
 from lite_agent.core import ConfigError
 from lite_agent.strategies.policies.rule_file import read_bytes
+from lite_agent.strategies.text import decode_exactly
 
 
 def read_toml(file: Path, version: int, known: Sequence[str]) -> dict[str, Any]:
@@ -26,11 +25,8 @@ def read_toml(file: Path, version: int, known: Sequence[str]) -> dict[str, Any]:
 
 def _parsed(file: Path) -> dict[str, Any]:
     data = read_bytes(file)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomllib.loads(re.sub("\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{file}: byte {error.start} is not UTF-8.") from error
+        return tomllib.loads(decode_exactly(data))
     except RecursionError as error:
         raise ConfigError(f"{file}: it nests too deeply.") from error
     except ValueError as error:

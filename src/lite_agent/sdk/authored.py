@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from lite_agent.core import ConfigError
+from lite_agent.strategies.text import decode_exactly
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -60,12 +60,11 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decoded(data: bytes) -> str:
-    """UTF-8, or UTF-16 with a BOM, as text whose lines end in LF."""
+    """A file's text, whose lines end in LF."""
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UnusableFile(f"line {line} is not UTF-8 text; save the file as UTF-8") from error
+        text = decode_exactly(data)
+    except ValueError as error:
+        raise UnusableFile(str(error)) from error
     if "\0" in text:
         raise UnusableFile("it holds a NUL, so it is not UTF-8 text; save the file as UTF-8")
-    return re.sub(r"\r\r\n|\r\n?", "\n", text.lstrip("\ufeff"))
+    return text

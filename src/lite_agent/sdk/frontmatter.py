@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_HEADER_CHARACTERS = 1 << 15
 
-_OPENING = re.compile(r"\s*-{3,}[^\S\n]*\n")
+_OPENING = re.compile(r"[\s\ufeff]*-{3,}[^\S\n]*\n")
 _CLOSING = re.compile(r"^(?:-{3,}|\.\.\.)[^\S\n]*$", re.MULTILINE)
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
 

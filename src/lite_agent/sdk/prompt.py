@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from pathlib import Path
 
+from lite_agent.sdk.files.encoding import as_text, legible
 from lite_agent.strategies.home import home
 
 _FILE = "agents.md"
-_LIMIT = 100_000
+_LIMIT = 100_000  # characters
 
 _ROLE = """\
 You are a coding agent. Work in the workspace with the tools that you have.
@@ -42,11 +42,10 @@ def _instructions(folder: Path, root: Path | None) -> str | None:
         file = min(it for it in folder.iterdir() if it.name.lower() == _FILE and it.is_file())
         if root is not None and not file.resolve().is_relative_to(root):
             return None  # a cloned project must not link the user's secrets into the prompt
-        with file.open("rb") as opened:
-            data = opened.read(_LIMIT + 1)
+        with file.open("rb") as opened, as_text(opened) as source:
+            read = source.read(_LIMIT + 1)
     except (OSError, ValueError):
         return None
-    encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a BOM
-    text = "\n".join(data[:_LIMIT].decode(encoding, "replace").splitlines())
-    cut = "\n[The rest is left out. Read the file for it.]" if len(data) > _LIMIT else ""
+    text = legible(read[:_LIMIT])
+    cut = "\n[The rest is left out. Read the file for it.]" if len(read) > _LIMIT else ""
     return f"Instructions from {file}:\n\n{text.strip()}{cut}" if text.strip() else None

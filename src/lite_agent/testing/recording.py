@@ -29,6 +29,7 @@ from lite_agent.core import (
     jsonable,
 )
 from lite_agent.middleware.audit.redaction import Redactor
+from lite_agent.strategies.text import decode_exactly
 
 JSON: TypeAlias = dict[str, Any]
 Outcome: TypeAlias = ModelResponse | ProviderError | None
@@ -111,12 +112,11 @@ def call_line(
 def read(path: Path) -> tuple[str, list[RecordedCall]]:
     """The model's name and the calls, or a `ConfigError` that names the line at fault."""
     try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-    except (OSError, UnicodeError) as error:
+        text = decode_exactly(path.read_bytes())
+    except (OSError, ValueError) as error:
         raise ConfigError(f"The recording {path} cannot be read: {error}") from error
     model, calls = None, list[RecordedCall]()
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         try:

@@ -63,7 +63,7 @@ async def test_a_page_comes_as_markdown(site):
         ({}, b"<meta charset=utf-16>thin", "thin"),
         ({}, b"<p>" + b" " * 5000 + b"<meta charset=cp1251>\xf7\xe0\xe9", "чай"),
         ({}, "\ufeff<h1>чай</h1>".encode(), "# чай"),
-        ({}, "чай".encode() + b"\xff", "чай\ufffd"),
+        (labelled("utf-8"), "чай".encode() + b"\xff", "чай\ufffd"),
         ({}, b"th\xe9", "thé"),
         (
             {"Content-Type": "application/rss+xml"},

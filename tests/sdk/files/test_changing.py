@@ -47,8 +47,10 @@ async def test_a_full_disk_leaves_no_trace(desk, monkeypatch):
         (b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "a\nB\nc\nD", b"a\r\nB\nc\r\nD\n"),
         (b"a\r\nb\nc\r\nd\n", "a\nb\nc\n", "n\na\nb\nc\n", b"n\r\na\r\nb\nc\r\nd\n"),
         (b"\xef\xbb\xbfa\n", "a", "é", b"\xef\xbb\xbf\xc3\xa9\n"),
-        (b"caf\xe9 \x81\xff", "café", "thé €", b"th\xe9 \x80 \x81\xff"),
-        (b"\xc3\xa9\xc3\xa9 a \xff", "a", "é", b"\xc3\xa9\xc3\xa9 \xc3\xa9 \xff"),
+        (b"caf\xe9 \xff", "café", "thé €", b"th\xe9 \x80 \xff"),
+        (b"caf\xe9 \x81\xff", "café", "thé", b"th\xe9 \x81\xff"),
+        (b"\xc3\xa9\xc3\xa9 a \xff", "a", "b", b"\xc3\xa9\xc3\xa9 b \xff"),
+        (b"\xff\xfe", "", "é", b"\xff\xfe\xe9\0"),
         (b"\xfe\xff\0a\0\r\0\n", "a", "b\nc", b"\xfe\xff\0b\0\r\0\n\0c\0\r\0\n"),
         (b"", "", "a", b"a"),
     ],
@@ -74,6 +76,9 @@ async def test_an_edit_in_a_named_encoding(desk):
     desk.put({"a": "да нет".encode("koi8-r")})
     await desk.ok("edit_file", path="a", old_text="нет", new_text="да", encoding="koi8-r")
     assert (desk.root / "a").read_bytes() == "да да".encode("koi8-r")
+    desk.put({"mixed": "é a\n".encode() + b"\xff"})
+    await desk.ok("edit_file", path="mixed", old_text="é a", new_text="é è", encoding="utf-8")
+    assert (desk.root / "mixed").read_bytes() == "é è\n".encode() + b"\xff"
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,7 @@ async def test_an_edit_in_a_named_encoding(desk):
         (b"a", "b", "x", "is not in"),
         (b"a", "", "x", "is empty"),
         (b"a", "a", "a", "the same"),
+        (b"\xc3\xa9 a\n\xff", "a", "é", "partly UTF-8"),
         (b"caf\xe9", "caf", "日", "has no '日'"),
         (b"\xff\xfea\0b", "a", "x", "would damage"),
     ],

@@ -45,6 +45,14 @@ async def test_usual_encodings_need_no_name(desk, codec):
     assert ("Not UTF-8" in page) == (codec == "cp1252")
 
 
+async def test_a_line_that_is_not_utf8_leaves_the_others_as_they_are(desk):
+    desk.put({"a": "日本語\n".encode() * 5000 + "señor\n".encode("cp1252")})
+    assert (await desk.ok("read_file", path="a", offset=5000)).startswith(
+        "5000\t日本語\n5001\tseñor"
+    )
+    assert await desk.ok("grep", pattern="señor") == "a:5001:señor"
+
+
 async def test_any_other_encoding_can_be_named(desk):
     desk.put({"a": "日本語".encode("shift_jis")})
     assert await desk.ok("read_file", path="a", encoding="sjis") == "1\t日本語"

@@ -10,8 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from threading import Thread
 from typing import Any
 
-from lite_agent.cli.piped import LIMIT
-from lite_agent.core import ConfigError
+from lite_agent.cli.piped import LIMIT, as_prompt
 
 
 class Lines:
@@ -46,12 +45,7 @@ class Lines:
         line, self._reading = self._reading.result(), None
         if not line:
             raise EOFError
-        if len(line) > LIMIT:
-            raise ConfigError(f"A line of standard input has more than {LIMIT >> 20} MiB.")
-        try:
-            return line.decode("utf-8-sig").rstrip("\r\n")
-        except UnicodeDecodeError as error:
-            raise ConfigError(f"Standard input is not UTF-8 text: {error}.") from error
+        return as_prompt(line).rstrip("\n")
 
 
 def _read(result: Future[bytes]) -> None:

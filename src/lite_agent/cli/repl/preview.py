@@ -17,6 +17,7 @@ from pathlib import Path
 from rich.text import Text
 
 from lite_agent.core import ToolCall, dumps
+from lite_agent.strategies.text import decode
 
 _LARGEST_FILE = 1 << 20
 _MOST_LINES = 3000  # to compare; that is quadratic
@@ -98,7 +99,7 @@ def _content(workdir: Path, path: str) -> str | None:
         return None
     with suppress(OSError, ValueError):
         if real.is_file() and real.stat().st_size <= _LARGEST_FILE:
-            return real.read_bytes().decode()
+            return decode(real.read_bytes(), "utf-8", "strict")
     return None
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 import webencodings  # type: ignore[import-untyped,unused-ignore]
-from bs4.dammit import EncodingDetector
+
+from lite_agent.strategies.text import decode
 
 # On the web these names stand for wider encodings than Python's codecs of the same name.
 _WIDER = {"big5": "cp950", "euc-kr": "cp949", "gbk": "gb18030", "shift_jis": "cp932"}
@@ -15,13 +16,7 @@ _XML = re.compile(rb"""\s*<\?xml\s[^<>]{0,200}?encoding\s*=[\s"']*([\w:.-]+)""")
 
 def decoded(body: bytes, label: str | None, *, is_html: bool) -> str:
     """By its byte order mark, its header's label or its own; or else UTF-8 or Windows-1252."""
-    body, marked = EncodingDetector.strip_byte_order_mark(body)
-    if codec := marked or _codec(label) or _declared(body, is_html):
-        return body.decode(codec, "replace")
-    text = body.decode(errors="replace")
-    broken = text.count("\ufffd")
-    sound = len(text) - len(text.encode("ascii", "ignore")) - broken
-    return text if sound >= broken else body.decode("cp1252", "replace")
+    return decode(body, _codec(label) or _declared(body, is_html))
 
 
 def _declared(body: bytes, is_html: bool) -> str | None:

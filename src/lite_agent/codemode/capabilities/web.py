@@ -45,7 +45,7 @@ def web_capability(
     ssl_context: ssl.SSLContext | None = None,
 ) -> Capability:
     """`scrape`, and with an `engine`, `search`. A private address must be listed to be reached."""
-    require_extra("web", "markdownify", "bs4", "lxml", "webencodings")
+    require_extra("web", "markdownify", "lxml", "webencodings")
     if not (max_bytes > 0 and timeout > 0 and max_redirects >= 0):
         raise ConfigError("max_bytes= and timeout= must be over 0, and max_redirects= 0 or more.")
     if engine is not None and not hasattr(engine, "search"):

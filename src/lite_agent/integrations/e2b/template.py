@@ -20,6 +20,7 @@ from lite_agent.integrations.e2b.template_file import Recipe
 
 RUNTIME = (
     "anyio>=4.15",
+    "beautifulsoup4>=4.14.3",
     "docstring-parser>=0.16",
     "httpx>=0.28",
     "idna>=3.18",

@@ -6,7 +6,6 @@ So every line ends alike, and a change of encoding or of line ends touches no li
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,13 +13,9 @@ from typing import NamedTuple
 from loro import Diff, TextDelta
 
 from lite_agent.integrations.loro.documents import load
+from lite_agent.strategies.text import encoding_of
 
-_BOMS = {
-    "utf-8-sig": (codecs.BOM_UTF8, "utf-8"),
-    "utf-16-le": (codecs.BOM_UTF16_LE, "utf-16-le"),
-    "utf-16-be": (codecs.BOM_UTF16_BE, "utf-16-be"),
-    "utf-8": (b"", "utf-8"),
-}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16-le", "utf-16-be")  # as stored; UTF-16 has a BOM
 _DIFF_MILLISECONDS = 2000
 
 
@@ -35,24 +30,24 @@ class Text:
     @classmethod
     def of(cls, data: bytes) -> Text | None:
         """None for what is not text."""
-        encoding = next(name for name, (bom, _) in _BOMS.items() if data.startswith(bom))
-        bom, codec = _BOMS[encoding]
+        found = encoding_of(data, "utf-8")
+        encoding = "utf-8-sig" if found.bom and found.codec == "utf-8" else found.codec
         try:
-            text = data[len(bom) :].decode(codec)
+            text = data.removeprefix(found.bom).decode(found.codec)
         except UnicodeDecodeError:
             return None
-        if "\0" in text:
+        if "\0" in text or encoding not in _ENCODINGS:
             return None
         crlf = 0 < text.count("\r\n") == text.count("\n") and "\r\r\n" not in text
         return cls((text.replace("\r\n", "\n") if crlf else text) + "\n", encoding, crlf)
 
     def encode(self) -> bytes:
         """The file's bytes."""
-        if self.encoding not in _BOMS:
+        if self.encoding not in _ENCODINGS:
             raise ValueError(f"the encoding {self.encoding!r:.40} is unknown")
-        bom, codec = _BOMS[self.encoding]
+        bom = "\ufeff" if self.encoding.startswith("utf-16") else ""
         text = self.lines.removesuffix("\n")
-        return bom + (re.sub("\r?\n", "\r\n", text) if self.crlf else text).encode(codec)
+        return (bom + (re.sub("\r?\n", "\r\n", text) if self.crlf else text)).encode(self.encoding)
 
 
 class Hunk(NamedTuple):

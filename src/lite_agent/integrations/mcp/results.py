@@ -12,6 +12,7 @@ from typing import Any
 
 from lite_agent.core import Content, Document, Image, Text, ToolCall, ToolError, ToolResult
 from lite_agent.sdk.files.encoding import HEAD, image_type
+from lite_agent.strategies.text import decode
 
 _FIELDS = ("content", "structuredContent", "isError", "resultType", "_meta")
 
@@ -127,7 +128,7 @@ def _binary(encoded: str, label: object, uri: str | None, faults: list[str]) -> 
         header = Message()
         header["content-type"] = str(label)
         with suppress(ValueError, LookupError):
-            text = data.decode(header.get_content_charset("utf-8")).removeprefix("\ufeff")
+            text = decode(data, header.get_content_charset("utf-8"), "strict")
             if "\0" not in text:
                 return Text(f"[{uri or kind}]\n{text}")
     faults.append(f"is left out: its bytes, labelled {kind}, are no image, PDF or text for a model")

@@ -6,8 +6,9 @@ import re
 from difflib import SequenceMatcher
 from itertools import islice
 
-from lite_agent.sdk.files.encoding import as_western, detect, is_western, legible
+from lite_agent.sdk.files.encoding import codec_named, is_binary
 from lite_agent.sdk.files.errors import FileError
+from lite_agent.strategies.text import encoding_of
 
 MAX_SIZE = 16 << 20
 _MAX_ALIGNED = 500  # lines; aligning is quadratic
@@ -16,9 +17,10 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 
 def edited(data: bytes, name: str, old: str, new: str, encoding: str | None) -> tuple[bytes, int]:
     """The content with `new` for the one `old`, and that line's number. Line ends all match."""
-    if not (form := detect(data, encoding)):
+    if not encoding and is_binary(data):
         raise FileError(f"{name!r} is a binary file, not text.")
-    codec, mark = form
+    found = encoding_of(data, codec_named(encoding) if encoding else None)
+    codec, mark = found.codec, found.bom
     errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
     try:
         raw = data[len(mark) :].decode(codec, errors)
@@ -29,18 +31,23 @@ def edited(data: bytes, name: str, old: str, new: str, encoding: str | None) -> 
     old, new = _unified(old), _unified(new)
     if old == new:
         raise FileError("old_text and new_text are the same. An edit cannot change line ends.")
-    text = _unified(legible(raw))
+    is_mixed = not (encoding or mark or codec == "utf-8" or data.decode(errors="ignore").isascii())
+    if is_mixed and not (old + new).isascii():
+        raise FileError(
+            f"{name!r} is partly UTF-8 and partly not. Give the encoding of this passage, such "
+            "as 'utf-8' or 'cp1252'."
+        )
+    text = _unified(raw)
     at = _only(text, old, name)
     start = _advance(raw, 0, at)
     stop = _advance(raw, start, len(old))
-    western = codec == "utf-8" and not mark and not encoding and is_western(raw)
     try:
-        new.encode("utf-8" if western else codec)
-        passage = _passage(raw, start, stop, as_western(new) if western else new)
+        new.encode(codec)  # strictly, or half a surrogate pair would be written as a byte
+        passage = _passage(raw, start, stop, new)
         content = mark + (raw[:start] + passage + raw[stop:]).encode(codec, errors)
     except UnicodeEncodeError as error:
         raise FileError(
-            f"{name!r} is in {'Windows-1252' if western else codec}, which has no "
+            f"{name!r} is in {codec}, which has no "
             f"{error.object[error.start]!r}. Nothing was changed."
         ) from None
     return content, text.count("\n", 0, at) + 1
@@ -85,12 +92,8 @@ def _passage(raw: str, start: int, stop: int, new: str) -> str:
     olds, news = _LINE_END.split(old), new.split("\n")
     sources = list(range(len(news)))  # for each new line, the old one that it stands for
     if len(set(ends)) > 1 and len(olds) + len(news) <= _MAX_ALIGNED:
-        shown = [legible(it) for it in olds], [legible(it) for it in news]
-        for _, first, last, new_first, new_last in SequenceMatcher(None, *shown).get_opcodes():
+        for _, first, last, new_first, new_last in SequenceMatcher(None, olds, news).get_opcodes():
             for index in range(new_first, new_last):
                 sources[index] = max(0, min(first + index - new_first, last - 1))
-    # A line that stays keeps its bytes, even in a file of mixed encodings.
-    kept = {legible(it): it for it in olds}
-    lines = [kept.get(legible(it), it) for it in news]
-    ended = (line + ends[min(sources[at], len(ends) - 1)] for at, line in enumerate(lines[:-1]))
-    return "".join(ended) + lines[-1]
+    ended = (line + ends[min(sources[at], len(ends) - 1)] for at, line in enumerate(news[:-1]))
+    return "".join(ended) + news[-1]

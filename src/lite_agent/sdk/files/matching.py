@@ -7,10 +7,9 @@ from io import BufferedReader
 
 from anyio.from_thread import check_cancelled
 
-from lite_agent.sdk.files.encoding import HEAD, detect, legible
+from lite_agent.sdk.files.encoding import HEAD, as_text, is_binary, legible
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.patterns import MATCH_SECONDS, Regex
-from lite_agent.sdk.files.reading import as_text
 from lite_agent.sdk.files.results import Match
 
 MAX_LINE = 2 << 20
@@ -24,11 +23,12 @@ _GLANCE_SECONDS = 0.05
 
 def matches(file: BufferedReader, name: str, pattern: Regex, plain: bool) -> Iterator[Match]:
     """The matches in a text file. A `plain` pattern that matches a line matches its block too."""
-    form = detect(file.read(HEAD))
-    if form is None or form[0].startswith("utf-32"):  # which ripgrep cannot read
+    if is_binary(file.read(HEAD)):
         return
     number, reported, carried = 1, 0, ""
-    with as_text(file, *form) as source:
+    with as_text(file) as source:
+        if source.encoding.startswith("utf-32"):  # which ripgrep cannot read
+            return
         while block := source.read(_BLOCK):
             check_cancelled()
             block = carried + legible(block + source.readline(MAX_LINE))

@@ -8,7 +8,7 @@ from io import BufferedReader, TextIOWrapper
 from anyio.from_thread import check_cancelled
 
 from lite_agent.core import Image
-from lite_agent.sdk.files.encoding import HEAD, detect, image_type, is_western, legible
+from lite_agent.sdk.files.encoding import HEAD, as_text, codec_named, image_type, is_binary, legible
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.results import Page, Position
 
@@ -16,12 +16,6 @@ PAGE_LINES = 2000
 PAGE_CHARACTERS = 50_000
 MAX_IMAGE = 3_750_000  # 5 MB as base64
 _SKIP = 1 << 18
-
-
-def as_text(file: BufferedReader, codec: str, mark: bytes) -> TextIOWrapper:
-    """The text after the mark, with `\\n` for every line end. Pass what it gives to `legible`."""
-    file.seek(len(mark))
-    return TextIOWrapper(file, codec, "surrogateescape" if codec == "utf-8" else "replace")
 
 
 def read(
@@ -33,9 +27,9 @@ def read(
         if size > MAX_IMAGE:
             raise FileError(f"The image {name!r} has {size:,} bytes; the limit is {MAX_IMAGE:,}.")
         return Image.from_bytes(head + file.read(MAX_IMAGE), media_type, os.path.basename(name))
-    if not (form := detect(head, encoding)):
+    if not encoding and is_binary(head):
         raise FileError(f"{name!r} is a binary file of {size:,} bytes, not text.")
-    with as_text(file, *form) as source:
+    with as_text(file, codec_named(encoding) if encoding else None) as source:
         window = _window(source, name, start)
     page = window[:PAGE_CHARACTERS]
     lines = page.split("\n", min(limit, PAGE_CHARACTERS))
@@ -46,7 +40,8 @@ def read(
         following = Position(start.line + len(lines) - 1)
     elif len(window) > len(page):
         following = Position(start.line, start.column + len(page))
-    return Page(legible(page), start, following, is_western(page))
+    text = legible(page)
+    return Page(text, start, following, guessed=text != page)
 
 
 def _window(source: TextIOWrapper, name: str, start: Position) -> str:

@@ -35,6 +35,7 @@ from lite_agent.core import (
     VendorBlock,
     dumps,
 )
+from lite_agent.strategies.text import decode
 
 JSON: TypeAlias = dict[str, Any]
 T = TypeVar("T")
@@ -211,8 +212,7 @@ def document_text(document: Document) -> str | None:
         data = b64decode(inline[1])
     except ValueError:
         return None
-    utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
+    text = decode(data)
     return "(empty)" if is_blank(text) else text
 
 
