@@ -134,7 +134,7 @@ async def test_a_failed_write_keeps_the_list(filled, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("lite_agent.sdk.tasks.file.sync", full)
+    monkeypatch.setattr("lite_agent.strategies.atomic.sync", full)
     with pytest.raises(StorageError, match="No space"):
         await filled.create("New")
     assert (await filled.read(), os.listdir(filled.path.parent)) == (TASKS, ["tasks.json"])

@@ -15,6 +15,7 @@ import anyio
 from lite_agent.cli.references import load
 from lite_agent.cli.terminal import Exit
 from lite_agent.core import ConfigError
+from lite_agent.strategies.loopback import is_loopback
 
 if TYPE_CHECKING:
     import uvicorn
@@ -41,7 +42,6 @@ def execute(options: argparse.Namespace) -> Exit:
 
     require_extra("agui", "ag_ui", "starlette", "uvicorn")
     from lite_agent.integrations.agui import AgentApp
-    from lite_agent.integrations.loopback import is_loopback
 
     served: Any = load(options.agent)
     authorize: Any = load(options.authorize) if options.authorize else None

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lite_agent.core import ConfigError
+from lite_agent.strategies.config_table import Table
 from lite_agent.strategies.policies.rule_file import read_bytes
 from lite_agent.strategies.text import decode_exactly
 
+T = TypeVar("T", bound=Table)
 
-def read_toml(file: Path, version: int, known: Sequence[str]) -> dict[str, Any]:
+
+def read_toml(file: Path, version: int, table: type[T]) -> T:
     """A file's top table. Its version is checked first, as a later one may have other keys."""
     document = _parsed(file)
     found = next((it for key, it in document.items() if key.lower() == "version"), None)
@@ -20,7 +22,7 @@ def read_toml(file: Path, version: int, known: Sequence[str]) -> dict[str, Any]:
         raise ConfigError(f"{file}: version is missing. Begin with `version = {version}`.")
     if type(found) is not int or found != version:
         raise ConfigError(f"{file}: this release reads `version = {version}`, not {found!r}.")
-    return checked_table(document, ("version", *known), f"{file}")
+    return table.of_file(file, document)
 
 
 def _parsed(file: Path) -> dict[str, Any]:
@@ -31,17 +33,3 @@ def _parsed(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file}: it nests too deeply.") from error
     except ValueError as error:
         raise ConfigError(f"{file}: {error}.") from error
-
-
-def checked_table(value: object, known: Sequence[str], place: str) -> dict[str, Any]:
-    """A table with its keys in lower case, all of them `known`."""
-    if not isinstance(value, dict):
-        raise ConfigError(f"{place} is a table, with {', '.join(known)}.")
-    table: dict[str, Any] = {}
-    for key, item in value.items():
-        if key.lower() not in known:
-            raise ConfigError(f"{place}: {key!r} is not one of {', '.join(known)}.")
-        if key.lower() in table:
-            raise ConfigError(f"{place}: {key!r} is given twice.")
-        table[key.lower()] = item
-    return table

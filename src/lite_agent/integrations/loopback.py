@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
+from lite_agent.strategies.loopback import is_loopback
+
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
-
-
-def is_loopback(host: str | None) -> bool:
-    """Whether a name or an address is this machine's own."""
-    try:
-        address = ip_address(host or "")
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def is_local(request: HTTPConnection) -> bool:

@@ -20,6 +20,7 @@ import anyio
 import httpx
 
 from lite_agent.local.checks import broken
+from lite_agent.strategies.loopback import is_loopback
 from lite_agent.strategies.providers.clients import NO_KEY, without_environment
 from lite_agent.strategies.providers.probe.trials import base_urls
 
@@ -33,7 +34,7 @@ async def pinned(url: str) -> str:
     host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
     addresses = await _addresses(host, port)
     for address in addresses:
-        if not address.is_loopback:
+        if not is_loopback(str(address)):
             what = host if host == str(address) else f"{host} stands for {address}, which"
             raise broken("loopback", f"{what} is not a loopback address.", FIX)
     chosen = await _listening(addresses, port)

@@ -90,7 +90,7 @@ def publish(template_id: str) -> list[str]:
 def _template(recipe: Recipe) -> e2b.TemplateClass:
     template = e2b.Template().from_image(recipe.image)
     apt = [*recipe.apt, *(["chromium", "fonts-dejavu-core"] if recipe.browser else [])]
-    if any(it.port for it in recipe.services):
+    if any(it.port for it in recipe.services.values()):
         apt.append("iproute2")  # the wait for a port runs `ss`, which an image need not have
     if apt:
         template.apt_install([quote(it) for it in apt], no_install_recommends=True)
@@ -103,9 +103,9 @@ def _template(recipe: Recipe) -> e2b.TemplateClass:
         template.run_cmd(_alone(command), user="user")
     if not recipe.services:
         return template
-    start = " & ".join([*(_alone(it.command) for it in recipe.services), "wait"])
-    checks = [e2b.wait_for_port(it.port).get_cmd() for it in recipe.services if it.port]
-    checks += [_alone(it.ready) for it in recipe.services if it.ready]
+    start = " & ".join([*(_alone(it.command) for it in recipe.services.values()), "wait"])
+    checks = [e2b.wait_for_port(it.port).get_cmd() for it in recipe.services.values() if it.port]
+    checks += [_alone(it.ready) for it in recipe.services.values() if it.ready]
     return template.set_start_cmd(start, " && ".join(checks) or "true")
 
 

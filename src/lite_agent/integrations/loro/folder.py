@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -176,9 +175,8 @@ class Folder:
         if found and stat.S_ISDIR(found.st_mode):
             disk.remove_empty(self._root, [place])
             found = None
-        draft = f".lite-agent-{secrets.token_hex(8)}.tmp"
         mode = found and _with_execution(found.st_mode, content.executable)
-        disk.replace(self._root, place, [content.data], mode, draft)
+        disk.replace(self._root, place, [content.data], mode)
         if content.executable and not found:
             with disk.open_regular(self._root, place) as file:
                 os.fchmod(file.fileno(), _with_execution(os.fstat(file.fileno()).st_mode, True))

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 
 from lite_agent.sdk.files.errors import FileError
+from lite_agent.strategies.atomic import write_atomically
 
 _CHUNK = 1 << 20
 
@@ -80,31 +81,12 @@ def chunks(file: BufferedReader) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK), b"")
 
 
-def replace(root: str, name: str, content: Iterable[bytes], mode: int | None, draft: str) -> None:
-    """Write a file under the name `draft`, beside its place, and then move it there.
-
-    With no `mode`, the umask decides.
-    """
+def replace(
+    root: str, name: str, content: Iterable[bytes], mode: int | None, draft: str | None = None
+) -> None:
+    """Write a file with `write_atomically`, and make the folders that lead to it."""
     with parent(root, name, create=True) as (descriptor, last):
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        opened = os.open(draft, flags, 0o666 if mode is None else 0o600, dir_fd=descriptor)
-        try:
-            with open(opened, "wb") as file:
-                file.writelines(content)
-                file.flush()
-                with suppress(OSError):  # it is new, or this user cannot give files away
-                    old = os.lstat(last, dir_fd=descriptor)
-                    os.fchown(opened, old.st_uid, old.st_gid)
-                if mode is not None:
-                    os.fchmod(opened, mode)
-                os.fsync(opened)
-            os.replace(draft, last, src_dir_fd=descriptor, dst_dir_fd=descriptor)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(draft, dir_fd=descriptor)
-            raise
-        with suppress(OSError):  # not every file system can sync a folder
-            os.fsync(descriptor)
+        write_atomically(last, content, mode, draft=draft, dir_fd=descriptor)
 
 
 def remove(root: str, name: str) -> None:

@@ -19,7 +19,8 @@ from lite_agent.core import ConfigError, StorageError
 from lite_agent.sdk.tasks.fileform import Contents, decode, encode
 from lite_agent.sdk.tasks.rules import changed_task, new_task
 from lite_agent.sdk.tasks.store import Task, TaskChange, TaskError
-from lite_agent.strategies.checkpointers.disk import LockFile, private, sync, sync_folder
+from lite_agent.strategies.atomic import write_atomically
+from lite_agent.strategies.checkpointers.disk import LockFile
 from lite_agent.strategies.home import home
 from lite_agent.strategies.threads import run_in_thread
 
@@ -119,17 +120,9 @@ class FileTaskStore:
             )
         draft = self.path.with_name(f".{self.path.name}.new")
         draft.unlink(missing_ok=True)  # of a writer that was killed
-        try:
-            with open(draft, "xb", opener=private) as file:
-                file.write(data)
-                file.flush()
-                if status := self._status():
-                    draft.chmod(stat.S_IMODE(status.st_mode))
-                sync(file.fileno())
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
-        sync_folder(self.path.parent)
+        status = self._status()
+        mode = stat.S_IMODE(status.st_mode) if status else 0o600
+        write_atomically(self.path, [data], mode, draft=draft.name)
 
     def _unusable(self, why: str) -> StorageError:
         return StorageError(

@@ -6,13 +6,36 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field, field_validator
+
 from lite_agent.core import ConfigError, jsonable
+from lite_agent.strategies.config_table import Table
 from lite_agent.strategies.policies.rule import Rule
 
 VERSION = 1
 MAX_BYTES = 16 * 2**20
 
-_RULE_KEYS = ("id", "description", "tool", "when", "effect")
+
+class _RuleTable(Table):
+    id: str | None = None
+    description: str | None = None
+    # `Rule` checks these three, as it does for a rule that is made in code.
+    tool: Any = "*"
+    when: Any = None
+    effect: Any = None
+
+
+class _File(Table):
+    version: Any = Field(None, validate_default=True)
+    rules: list[_RuleTable]
+    schema_url: Any = Field(None, alias="$schema")
+
+    @field_validator("version")
+    @classmethod
+    def _is_known(cls, version: object) -> object:
+        if version != VERSION or isinstance(version, bool):
+            raise ValueError(f"this release of lite-agent reads version {VERSION}, not {version!r}")
+        return version
 
 
 def read_bytes(path: Path) -> bytes:
@@ -46,40 +69,15 @@ def parse_json(data: bytes, path: Path) -> Any:
 
 def parse_rules(document: Any, path: Path, layer: str) -> list[Rule]:
     """The rules of a parsed file. Their ids begin with the layer's name."""
-    top = _fields(document, ("version", "rules", "$schema"), f"{path}")
-    version = top.get("version")
-    if version != VERSION or isinstance(version, bool):
-        raise ConfigError(
-            f"{path}: version: this release of lite-agent reads version {VERSION}, not {version!r}."
-        )
-    if not isinstance(top.get("rules"), list):
-        raise ConfigError(f"{path}: rules: it takes a list.")
     rules = []
-    for index, item in enumerate(top["rules"]):
-        place = f"{path}: rules[{index}]"
-        fields = _fields(item, _RULE_KEYS, place)
-        id, about = fields.get("id") or f"rules[{index}]", fields.get("description") or ""
-        if not isinstance(id, str) or not isinstance(about, str):
-            raise ConfigError(f"{place}: id and description take text.")
-        effect: Any = fields.get("effect")
-        effect = effect.strip().lower() if isinstance(effect, str) else effect
+    for index, it in enumerate(_File.of_file(path, document).rules):
+        id = f"{layer}:{it.id or f'rules[{index}]'}"
+        effect: Any = it.effect.strip().lower() if isinstance(it.effect, str) else it.effect
         try:
-            tool, when = fields.get("tool", "*"), fields.get("when")
-            rules.append(Rule(effect, tool, when, id=f"{layer}:{id}", description=about))
+            rules.append(Rule(effect, it.tool, it.when, id=id, description=it.description or ""))
         except ConfigError as error:
-            raise ConfigError(f"{place}.{error}") from error
+            raise ConfigError(f"{path}: rules[{index}].{error}") from error
     return rules
-
-
-def _fields(value: Any, known: tuple[str, ...], place: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ConfigError(f"{place}: it must be an object with {', '.join(known)}.")
-    fields = {key.lower(): item for key, item in value.items()}
-    if len(fields) < len(value):
-        raise ConfigError(f"{place}: a key is given twice, in different letter case.")
-    if unknown := [key for key in value if key.lower() not in known]:
-        raise ConfigError(f"{place}: unknown key {unknown[0]!r}; the keys are {', '.join(known)}.")
-    return fields
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

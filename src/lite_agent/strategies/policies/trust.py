@@ -6,11 +6,10 @@ Each trusted file has a record of its own, so processes that trust at once lose 
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from lite_agent.core.jsonform import digest
+from lite_agent.strategies.atomic import write_atomically
 
 VERSION = 1
 
@@ -32,6 +31,5 @@ def is_trusted(record: Path, document: object) -> bool:
 def write(record: Path, file: Path, document: object) -> None:
     """Record trust, all at once."""
     record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with NamedTemporaryFile("w", dir=record.parent, delete=False) as temporary:
-        json.dump({"version": VERSION, "file": str(file), "digest": digest(document)}, temporary)
-    os.replace(temporary.name, record)
+    trust = {"version": VERSION, "file": str(file), "digest": digest(document)}
+    write_atomically(record, [json.dumps(trust).encode()], 0o600)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
 
 from lite_agent.core.errors import ConfigError
+from lite_agent.strategies.loopback import is_loopback
 
 _AUTHORITY = r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]+))(?::(?P<port>[0-9]{1,5}))?"
 _NAME = r"[a-z0-9_-]+(\.[a-z0-9_-]+)*"
@@ -93,7 +94,7 @@ class Domains:
             return False
         if is_public(address) or self._lists(address, port):
             return True
-        return host == "localhost" and self._lists(host, port) and ip_address(address).is_loopback
+        return host == "localhost" and self._lists(host, port) and is_loopback(address)
 
     def unlisted_loopback(self) -> list[str]:
         """The names of the loopback that a command should not send to the proxy."""

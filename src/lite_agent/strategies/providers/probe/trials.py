@@ -22,6 +22,7 @@ from lite_agent.core import (
     ProviderError,
     UserMessage,
 )
+from lite_agent.strategies.loopback import is_loopback
 from lite_agent.strategies.providers.probe.endpoint import FORMATS, Endpoint, Reply
 from lite_agent.strategies.providers.probe.window import find_window, items
 from lite_agent.strategies.providers.services import address
@@ -105,7 +106,7 @@ async def probe(
     candidates = base_urls(url)
     async with AsyncExitStack() as stack:
         if client is None:
-            is_local = address(candidates[0])[1] in ("localhost", "127.0.0.1", "::1")
+            is_local = is_loopback(address(candidates[0])[1])
             client = await stack.enter_async_context(httpx.AsyncClient(trust_env=not is_local))
         endpoints = [Endpoint(client, it, api_key, timeout) for it in candidates]
         listed: dict[str, Any] = {}
