@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import Any, TextIO
 
+from lite_agent.cli.activity import activity
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import Event, RunResult, dumps, jsonable
+from lite_agent.core import Event, RunResult, jsonable
 
 
 class JSONDisplay:
@@ -44,7 +45,8 @@ class TextDisplay:
         """Write what an event adds, if anything."""
         if self._live and event.agent_id is None:
             self._stream(event)
-        if note := self._activity(event):
+        notes = [self._status(event), *(line for line, _ in activity(event, as_log=True))]
+        for note in filter(None, notes):
             self._end_line()
             source = f"[{event.agent_id}] " if event.agent_id else ""
             print(one_line(source + note), file=self._err, flush=True)
@@ -70,28 +72,18 @@ class TextDisplay:
             self._streamed.append(event.text)
             self._write(event.text)
 
-    def _activity(self, event: Event) -> str | None:
+    def _status(self, event: Event) -> str | None:
+        """What the REPL shows in its live area instead."""
         match event.type:
             case "model_call_start":
                 self._thinking = False
-                if event.attempt > 1:
-                    return f"attempt {event.attempt}: {event.model}"
             case "reasoning_delta" if not self._thinking:
                 self._thinking = True
                 return "thinking..."
             case "message" if event.message.calls and not self._live:
                 return event.message.text.strip()
-            case "tool_use":
-                call = event.call
-                arguments = call.malformed or dumps(call.arguments)
-                return f"-> {call.name} {arguments}"
             case "tool_progress":
                 return f"   {event.call.name}: {event.message}"
-            case "tool_result":
-                outcome = " failed" if event.result.is_error else ""
-                return f"<- {event.call.name}{outcome}: {event.result.text}"
-            case "diagnostic" if event.code != "input_withdrawn":  # the error that follows says it
-                return f"note: {event.message}"
         return None
 
     def _write(self, text: str) -> None:

@@ -22,18 +22,5 @@ def execute(options: argparse.Namespace) -> Exit:
 
     from lite_agent.cli.repl.loop import converse
 
-    earlier = set(threading.enumerate())
     asyncio.run(converse(options))
-    if sys.stdin and sys.stdin.isatty():
-        _abandon(set(threading.enumerate()) - earlier)
     return Exit.OK
-
-
-def _abandon(threads: set[threading.Thread]) -> None:
-    """An interrupted sync tool cannot be stopped, and Python would wait for it at exit."""
-    for thread in threads:
-        if not thread.daemon:
-            thread.join(1)
-            if thread.is_alive():
-                sys.stdout.flush()
-                os._exit(Exit.OK)

@@ -17,13 +17,11 @@ from rich.live import Live
 from rich.segment import SegmentLines
 from rich.text import Text
 
+from lite_agent.cli.activity import activity
 from lite_agent.cli.endings import UNFINISHED
 from lite_agent.cli.repl.markdown import Stream, rendered
 from lite_agent.cli.terminal import harmless, one_line
-from lite_agent.core import Event, ToolCall, ToolResult, Usage, dumps
-
-_RESULT_LINES = 3
-_MAIN_ARGUMENTS = ("command", "pattern", "path", "question", "prompt")
+from lite_agent.core import Event, Usage
 
 
 def plain_console(file: TextIO) -> Console:
@@ -66,7 +64,7 @@ class View:
         if event.agent_id is None:
             self._follow(event)
         source = f"  [{event.agent_id}] " if event.agent_id else ""
-        for line, style in _activity(event):
+        for line, style in activity(event):
             self.note(one_line(source + line), style)
 
     @contextmanager
@@ -142,43 +140,10 @@ class View:
 
 def is_shown(event: Event) -> bool:
     """Whether an event can change the screen. Of a subagent's, only its activity does."""
-    return event.agent_id is None or any(_activity(event))
+    return event.agent_id is None or any(activity(event))
 
 
 def spent(usage: Usage) -> str:
     """Usage in words."""
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
-
-
-def _activity(event: Event) -> Iterator[tuple[str, str]]:
-    """Lines, each with its style."""
-    match event.type:
-        case "model_call_start" if event.attempt > 1:
-            yield f"Trying again: attempt {event.attempt}, {event.model}.", "yellow"
-        case "tool_use":
-            yield f"-> {event.call.name} {_gist(event.call)}", "cyan"
-        case "tool_result":
-            style = "red" if event.result.is_error else "dim"
-            yield from ((line, style) for line in _outcome(event.call, event.result))
-        case "compaction":
-            yield f"Compacted {event.before} messages to {event.after}.", "dim"
-        case "background_completed":
-            yield f"Background job {event.task_id}: {event.status}.", "cyan"
-        case "diagnostic" if event.code != "input_withdrawn":  # the error that follows says it
-            yield f"note: {event.message}", "yellow"
-
-
-def _gist(call: ToolCall) -> str:
-    for name in _MAIN_ARGUMENTS:
-        if isinstance(value := call.arguments.get(name), str):
-            return value
-    return call.malformed or dumps(call.arguments)
-
-
-def _outcome(call: ToolCall, result: ToolResult) -> Iterator[str]:
-    lines = result.text.strip("\n").expandtabs(4).replace("\r\n", "\n").split("\n")
-    yield f"<- {call.name}{' failed' if result.is_error else ''}: {lines[0]}"
-    yield from (f"   {line}" for line in lines[1:_RESULT_LINES])
-    if len(lines) > _RESULT_LINES:
-        yield f"   ({len(lines) - _RESULT_LINES:,} more lines)"

@@ -22,6 +22,7 @@ from anyio.abc import SocketAttribute, SocketListener
 
 from lite_agent.codemode.capabilities.fetching import Guard
 from lite_agent.core import ToolError
+from lite_agent.strategies.owned_task import OwnedTask
 from lite_agent.strategies.sandboxes.proxy import Proxy
 from lite_agent.strategies.threads import run_in_thread
 
@@ -207,7 +208,7 @@ class _Pages:
                 SocketListener, (await stack.enter_async_context(listeners)).listeners[0]
             )
             proxy = Proxy(launch.guard.domains, launch.guard.resolver)
-            stack.push_async_callback(_cancel, asyncio.create_task(proxy.serve(listener)))
+            stack.push_async_callback(OwnedTask(lambda: proxy.serve(listener), "proxy").aclose)
             playwright = await stack.enter_async_context(async_playwright())
             port = listener.extra(SocketAttribute.local_port)
             try:
@@ -266,8 +267,3 @@ async def _dismiss(popup: Page) -> None:
 
     with suppress(Error):
         await popup.close()
-
-
-async def _cancel(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)

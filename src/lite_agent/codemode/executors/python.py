@@ -26,7 +26,6 @@ from lite_agent.codemode.executors.python_session import (
     worker_source,
 )
 from lite_agent.core import Command, ConfigError, Sandbox
-from lite_agent.core.tasks import spawn
 from lite_agent.strategies import (
     RunningCommand,
     SandboxError,
@@ -34,6 +33,7 @@ from lite_agent.strategies import (
     open_command,
     platform_sandbox,
 )
+from lite_agent.strategies.owned_task import OwnedTask
 
 _HARMLESS = ("PATH", "HOME", "TZ", "LANG", "LC_*")
 
@@ -118,24 +118,21 @@ class _Held:
     """Keeps a command's block open in a task of its own, which the end of the loop unwinds."""
 
     def __init__(self, opening: AbstractAsyncContextManager[RunningCommand]) -> None:
-        self._scope = anyio.CancelScope()
-        self._opened, self._ended = anyio.Event(), anyio.Event()
+        self._opened = anyio.Event()
         self._outcome: RunningCommand | Exception = SandboxError("The event loop is ending.")
         self._loop: Any = current_token().native_token
-        self._task = spawn(partial(self._hold, opening), "interpreter")
+        self._task = OwnedTask(partial(self._hold, opening), "interpreter")
 
     async def _hold(self, opening: AbstractAsyncContextManager[RunningCommand]) -> None:
         try:
-            with self._scope:
-                async with opening as process:
-                    self._outcome = process
-                    self._opened.set()
-                    await anyio.sleep_forever()
+            async with opening as process:
+                self._outcome = process
+                self._opened.set()
+                await anyio.sleep_forever()
         except Exception as error:
             self._outcome = error
         finally:
             self._opened.set()
-            self._ended.set()
 
     async def process(self) -> RunningCommand:
         await self._opened.wait()
@@ -147,12 +144,10 @@ class _Held:
         """Have the block left soon. The garbage collector calls this, in any thread."""
         soon = getattr(self._loop, "call_soon_threadsafe", None) or self._loop.run_sync_soon
         with suppress(RuntimeError):  # the loop has ended, and the process with it
-            soon(self._scope.cancel)
+            soon(self._task.cancel)
 
     async def aclose(self) -> None:
-        self._scope.cancel()
-        with anyio.CancelScope(shield=True):
-            await self._ended.wait()
+        await self._task.aclose()
 
 
 class _Pipes:

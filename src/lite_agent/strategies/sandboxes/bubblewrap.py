@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from lite_agent.core.values import Command
-from lite_agent.strategies.sandboxes.beside import beside
+from lite_agent.strategies.owned_task import in_background
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.mounts import Mounts
 from lite_agent.strategies.sandboxes.native import NativeSandbox
@@ -94,5 +94,5 @@ async def _serve(proxy: Proxy, stack: AsyncExitStack) -> str:
     folder = stack.enter_context(TemporaryDirectory(prefix="lite-agent-", dir="/tmp"))
     path = os.path.join(folder, "proxy.sock")
     listener = await stack.enter_async_context(await anyio.create_unix_listener(path))
-    await stack.enter_async_context(beside(lambda: proxy.serve(listener), "sandbox proxy"))
+    await stack.enter_async_context(in_background(lambda: proxy.serve(listener), "sandbox proxy"))
     return path

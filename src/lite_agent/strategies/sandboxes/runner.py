@@ -17,7 +17,7 @@ from lite_agent.core.errors import ConfigError
 from lite_agent.core.events import Diagnostic
 from lite_agent.core.protocols import Sandbox
 from lite_agent.core.values import Command
-from lite_agent.strategies.sandboxes.beside import beside
+from lite_agent.strategies.owned_task import in_background
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand
 from lite_agent.strategies.sandboxes.programs import program
@@ -84,7 +84,7 @@ async def open_command(
             os.close(far_end)
         stack.push_async_callback(_close, supervisor)
         running = RunningCommand(supervisor, lifeline, max_output, on_output)
-        await stack.enter_async_context(beside(lambda: running._watch(timeout), "command"))
+        await stack.enter_async_context(in_background(lambda: running._watch(timeout), "command"))
         stack.push_async_callback(_end, running)
         yield running
 

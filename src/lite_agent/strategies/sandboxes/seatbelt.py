@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import SocketAttribute, SocketListener
 
 from lite_agent.core.values import Command
-from lite_agent.strategies.sandboxes.beside import beside
+from lite_agent.strategies.owned_task import in_background
 from lite_agent.strategies.sandboxes.native import NativeSandbox
 from lite_agent.strategies.sandboxes.paths import Paths, within
 from lite_agent.strategies.sandboxes.proxy import Proxy
@@ -79,7 +79,7 @@ async def _serve(proxy: Proxy, stack: AsyncExitStack) -> int:
     await stack.enter_async_context(listeners)
     [listener] = listeners.listeners
     assert isinstance(listener, SocketListener)
-    await stack.enter_async_context(beside(lambda: proxy.serve(listener), "sandbox proxy"))
+    await stack.enter_async_context(in_background(lambda: proxy.serve(listener), "sandbox proxy"))
     return listener.extra(SocketAttribute.local_port)
 
 
