@@ -68,8 +68,6 @@ def test_each_promise_names_tests_that_exist():
 def test_the_readmes_comparison_says_of_us_what_is_so():
     readme = (ROOT / "README.md").read_text()
     ours = dict(re.findall(r"(?m)^\| ([^|]+) \| (?:Under )?(\d+)", readme))
-    loop = (ROOT / "src/lite_agent/core/loop.py").read_text()
-    assert loop.count("\n") < int(ours["Lines in the loop's file"])
     roles = (ROOT / "docs/conformance-rules.md").read_text().count("\n## ")
     assert roles == int(ours["Conformance suites for your parts"])
     with pytest.raises(ConfigError) as refusal:

@@ -24,13 +24,18 @@ def test_all_that_is_public_is_pinned(now):
     assert now == surface.read(), "If it is to stay for ever: python scripts/surface.py --write"
 
 
+def is_documented(it):
+    """A dataclass or a named tuple without a docstring is given its signature as one."""
+    return bool(it.__doc__) and not it.__doc__.startswith(f"{getattr(it, '__name__', '')}(")
+
+
 def test_every_exported_class_and_function_is_documented(now):
     for module in map(importlib.import_module, surface.public_modules()):
         exported = {name: getattr(module, name) for name in module.__all__}
         ours = {
             k: it for k, it in exported.items() if "lite_agent" in getattr(it, "__module__", "")
         }
-        assert [name for name, it in ours.items() if not it.__doc__] == []
+        assert [name for name, it in ours.items() if not is_documented(it)] == []
         assert set(module.__all__) <= set(dir(module)) and not hasattr(module, "NoSuchName")
 
 

@@ -1,8 +1,5 @@
 """Whatever strategy or layer is exported is run through a suite, and closed with its agent."""
 
-import inspect
-import re
-
 import pytest
 
 from lite_agent import Agent, codecs, middleware, strategies
@@ -14,6 +11,7 @@ from tests.conformance import (
     test_input_handler,
     test_middleware,
     test_policy,
+    test_providers,
     test_sandbox,
     test_tool,
 )
@@ -30,16 +28,18 @@ NO_STRATEGIES = """
     SpillStore Store bash_command check_model_call estimate_tokens file_path hidden_paths
     open_command pin platform_sandbox resolve_model run_command unpin
 """
+NEED_A_SERVER = {"PostgresCheckpointer"}  # see test_postgres_conforms
 OUT_OF_REACH = {"TransformersProvider"}  # it speaks no wire for the suite to script
 
 
-def test_each_exported_strategy_is_in_a_suite():
+def test_each_exported_strategy_is_in_a_suite(monkeypatch, tmp_path):
     exported = {name for package in (strategies, codecs, middleware) for name in package.__all__}
     tried = {kind.__name__ for module in TABLES for kind in module.SHIPPED}
-    for factories in (shipped, plain):
-        tried |= set(
-            re.findall(r"(\w+(?:Checkpointer|Provider))\b[(,]", inspect.getsource(factories))
-        )
+    monkeypatch.setattr(shipped, "place", tmp_path.joinpath)
+    stores = (shipped.memory, shipped.files, shipped.sqlite, shipped.chunked, shipped.store)
+    made = [make(make.__name__) for make in stores]
+    made += [getattr(plain, name)("http://127.0.0.1:1/v1") for name in test_providers.LACKS]
+    tried |= {type(it).__name__ for it in made} | NEED_A_SERVER
     assert exported - tried == {*NO_STRATEGIES.split(), *OUT_OF_REACH}
 
 

@@ -13,6 +13,7 @@ import anyio
 from lite_agent.cli.terminal import Exit, one_line
 from lite_agent.core import ConfigError, ProviderError
 
+_TIMEOUT_SECONDS = 120.0
 _MODELS_SHOWN = 10
 
 
@@ -22,7 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME", help="default: the first that the server lists")
     parser.add_argument("--key-variable", metavar="NAME", help="the variable that holds the key")
     parser.add_argument(
-        "--timeout", metavar="SECONDS", type=float, default=120.0, help="for each request"
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        default=_TIMEOUT_SECONDS,
+        help="for each request",
     )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
-import sys
-import threading
 
 from lite_agent.cli.building import add_agent_options
 from lite_agent.cli.terminal import Exit

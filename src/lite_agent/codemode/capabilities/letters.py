@@ -15,6 +15,7 @@ import idna
 
 from lite_agent.core import ToolError
 
+_MAX_ADDRESS = 254
 # No quotes, `%` or `!`, by which one address can name another that a relay forwards to.
 _LOCAL = r"[\w#$&'+/=^`{}~-]+(\.[\w#$&'+/=^`{}~-]+)*"
 _ADDRESS = re.compile(rf"{_LOCAL}@[a-z0-9-]+(\.[a-z0-9-]+)*", re.ASCII)
@@ -47,7 +48,7 @@ def checked_sender(text: str) -> tuple[str, str]:
 def checked_address(text: str) -> str:
     """One bare address with its domain in ASCII, or `ToolError`."""
     address = in_ascii(text)
-    if len(address) > 254 or not _ADDRESS.fullmatch(address):
+    if len(address) > _MAX_ADDRESS or not _ADDRESS.fullmatch(address):
         raise ToolError(f"{text[:300]!r} is not one plain address, such as ada@example.com.")
     return address
 

@@ -19,6 +19,7 @@ from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.threads import run_in_thread
 
+_TIMEOUT_SECONDS = 300
 MAX_CHARACTERS = 500_000
 
 
@@ -46,7 +47,7 @@ def pdf_capability(
     if paper not in ("A4", "Letter"):
         raise ConfigError(f'paper= is "A4" or "Letter", not {paper!r}.')
 
-    @tool(name="pdf_create", security=CHANGES, timeout=300)
+    @tool(name="pdf_create", security=CHANGES, timeout=_TIMEOUT_SECONDS)
     async def create(ctx: ToolContext[Any], markdown: str, path: str, title: str = "") -> Pdf:
         """Write Markdown as a PDF. Tables and links work; of an image, only its text is shown."""
         from lite_agent.codemode.capabilities.typesetting import typeset

@@ -21,6 +21,8 @@ from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
 from lite_agent.strategies.threads import run_in_thread
 
+_MAX_HITS = 50
+_DEFAULT_HITS = 10
 _log = logging.getLogger("lite_agent.codemode")
 
 
@@ -64,7 +66,9 @@ def web_capability(
         return WebPage(page.url, title, markdown)
 
     @tool(name="web_search", idempotent=True, security=EXTERNAL, timeout=timeout)
-    async def search(query: str, limit: Annotated[int, Field(ge=1, le=50)] = 10) -> list[SearchHit]:
+    async def search(
+        query: str, limit: Annotated[int, Field(ge=1, le=_MAX_HITS)] = _DEFAULT_HITS
+    ) -> list[SearchHit]:
         """Search the web."""
         assert engine is not None
         try:

@@ -16,6 +16,7 @@ from pydantic_monty import MemoryFile, OSAccess
 
 from lite_agent.codemode.executor import MAX_FILE_BYTES, MAX_READINGS, File, Program
 
+_MAX_RANDOM_BYTES = 2**20
 _DISK_BYTES = 4 * MAX_FILE_BYTES
 _MAX_ENTRIES = 10_000
 _CREATING = ("open", "Path.mkdir", "Path.create_exclusive", "Path.write_", "Path.append_")
@@ -49,7 +50,7 @@ class World:
                 now = datetime.fromtimestamp(self._now(), arguments[0] or UTC)
                 return now if arguments[0] else now.replace(tzinfo=None)
             case "os.urandom":
-                if arguments[0] > 2**20:
+                if arguments[0] > _MAX_RANDOM_BYTES:
                     raise ValueError("os.urandom gives at most 1 MiB.")
                 self._draws += 1
                 return Random(f"{self._seed} {self._draws}").randbytes(arguments[0])

@@ -22,6 +22,7 @@ from lite_agent.core import ConfigError, ToolError
 from lite_agent.integrations.convex.failures import explained, unanswered
 from lite_agent.integrations.convex.values import from_convex, to_arguments
 
+_MAX_TIMEOUT = 86_400
 # One spelling for each function, or `notes.js:clear` would pass a rule that denies `notes:clear`.
 # What begins with `_` is Convex's own.
 _FUNCTION = re.compile(r"(?!_)[\w-]+(/[\w-]+)*:\w+", re.ASCII)
@@ -46,7 +47,7 @@ class Convex:
     ) -> None:
         if admin_key is not None and token is not None:
             raise ConfigError("Give Convex either admin_key= or token=, not both.")
-        if not isinstance(timeout, int | float) or not 0 < timeout <= 86400:
+        if not isinstance(timeout, int | float) or not 0 < timeout <= _MAX_TIMEOUT:
             raise ConfigError(f"timeout= is in seconds, above 0 and up to a day; not {timeout!r}.")
         self._url = _checked_url(url)
         self._admin_key = None if admin_key is None else _checked_credential(admin_key)

@@ -23,6 +23,7 @@ from lite_agent.sdk.files import FileError, disk
 from lite_agent.strategies.checkpointers.disk import LockFile
 from lite_agent.strategies.home import PROJECT_FOLDER
 
+_MAX_PATH = 4096
 VERSION = 1
 MAX_BYTES = 512 << 20
 MAX_DEPTH = 100
@@ -34,7 +35,7 @@ def checked_name(name: str) -> str:
     segments = name.split("/")
     if "\0" in name or not {"", ".", ".."}.isdisjoint(segments):
         raise ValueError("a path must be relative, and stay in the folder")
-    if len(name) > 4096 or len(segments) > MAX_DEPTH:
+    if len(name) > _MAX_PATH or len(segments) > MAX_DEPTH:
         raise ValueError(f"a path has at most 4,096 characters and {MAX_DEPTH} levels")
     if any("\ud800" <= it <= "\udfff" for it in name):
         raise ValueError("a path must be UTF-8")

@@ -23,6 +23,8 @@ from lite_agent.integrations.temporal.payloads import ACTIVITY, Report, Step
 from lite_agent.integrations.temporal.steps import carry_out
 from lite_agent.integrations.temporal.workflow import SessionWorkflow
 
+_SHUTDOWN_SECONDS = 25
+
 
 def agent_worker(
     client: Client,
@@ -56,7 +58,7 @@ def agent_worker(
         return await _supervised(attempt, work, settings["max_heartbeat_throttle_interval"])
 
     settings: dict[str, Any] = {
-        "graceful_shutdown_timeout": timedelta(seconds=25),
+        "graceful_shutdown_timeout": timedelta(seconds=_SHUTDOWN_SECONDS),
         # An abort reaches a run as the answer to a heartbeat.
         "max_heartbeat_throttle_interval": timedelta(seconds=1),
         **options,

@@ -27,6 +27,7 @@ from lite_agent.middleware.audit.writer import Account, Writer
 from lite_agent.strategies.options import require_count
 from lite_agent.strategies.threads import run_in_thread
 
+_MAX_TIMEOUT = 86_400
 _DELTAS = ("text_delta", "reasoning_delta", "tool_call_delta")
 
 
@@ -52,7 +53,7 @@ class Audit:
     ) -> None:
         if max_bytes is not None:
             require_count("max_bytes", max_bytes, least=1)
-        if not isinstance(timeout, int | float) or not 0 < timeout <= 86400:
+        if not isinstance(timeout, int | float) or not 0 < timeout <= _MAX_TIMEOUT:
             raise ConfigError(f"timeout= is in seconds, above 0 and up to a day; not {timeout!r}.")
         secret = chain.as_key(key)
         redactor = Redactor(redact_keys, redact_values, redact_patterns)

@@ -28,6 +28,7 @@ from lite_agent.middleware.context.overflow import allowance, stated
 from lite_agent.strategies.compactors.job import cause
 from lite_agent.strategies.compactors.tokens import estimate_tokens, json_tokens, text_tokens
 
+_MAX_REPLY_RESERVE = 16_384
 _ABILITY_SECONDS = 10
 _WITHOUT = {
     "context_window": "The provider did not tell its window (pass window= to state it)",
@@ -64,7 +65,7 @@ class Gauge:
         """The model's tokens that a request may have, and leave room for its reply."""
         if self.window is None:
             return None
-        reply = self._max_tokens or min(self.window // 8, 16_384)
+        reply = self._max_tokens or min(self.window // 8, _MAX_REPLY_RESERVE)
         return self.window - min(reply, self.window // 2)
 
     @property

@@ -12,6 +12,7 @@ from lite_agent.sdk.files.results import Page
 from lite_agent.sdk.reach import CHANGES, READS
 from lite_agent.strategies.function_tool import tool
 
+_MAX_LINES = 5 * PAGE_LINES
 _MAX_RESULTS = 2000
 _SEARCH_SECONDS = 120
 
@@ -68,7 +69,7 @@ class _Texts:
             encoding: Only for text that comes out garbled, such as shift_jis.
         """
         found = await self._operations.read(
-            path, offset or 1, min(limit, 5 * PAGE_LINES), column, encoding
+            path, offset or 1, min(limit, _MAX_LINES), column, encoding
         )
         return _numbered(found) if isinstance(found, Page) else found
 

@@ -39,6 +39,8 @@ from lite_agent.strategies.checkpointers.workers import Workers
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.options import require_count
 
+_TCP_TIMEOUT_MS = 30_000
+_CONNECT_SECONDS = 10
 VERSION = 1
 
 _ROW_ENTRIES, _ROW_BYTES = 16, 8000
@@ -49,7 +51,7 @@ _NETWORK = {
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
-    "tcp_user_timeout": "30000",
+    "tcp_user_timeout": str(_TCP_TIMEOUT_MS),
     "fallback_application_name": "lite-agent",
 }
 
@@ -236,7 +238,7 @@ def _connect(url: str) -> Connection:
             "The URL of the PostgresCheckpointer cannot be read. Write it as "
             "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with special characters %-escaped."
         ) from None
-    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "10")}
+    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", str(_CONNECT_SECONDS))}
     db = psycopg.connect(make_conninfo("", **(_NETWORK | timeout | given)), autocommit=True)
     try:
         _prepare(db)
