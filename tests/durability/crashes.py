@@ -16,7 +16,7 @@ from pathlib import Path
 import anyio
 
 from lite_agent import Agent, AssistantMessage, ToolContext, UserMessage, tool
-from lite_agent.strategies import MemoryCheckpointer, lane
+from lite_agent.strategies import MemoryCheckpointer, dedicated_thread
 from lite_agent.testing import FakeProvider, call
 from tests.durability.processes import KILLED, die, in_child
 from tests.support import Lockless, assert_valid, results
@@ -101,7 +101,7 @@ class Life(Lockless):
 async def _live(connect, session_id, witness, kill):
     if connect is not MemoryCheckpointer:  # so this is a child
         # The same moments each time: by default, a write yields to other calls only if it is slow.
-        lane.PATIENCE_SECONDS, lane._SECONDS_BETWEEN_YIELDS = 60, -1
+        dedicated_thread.PATIENCE_SECONDS, dedicated_thread._SECONDS_BETWEEN_YIELDS = 60, -1
     life = Life(connect(), witness, kill)
     agent = life.agent()
     prompt = None if await life.head(session_id) else "Pay everyone."

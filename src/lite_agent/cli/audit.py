@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from lite_agent.cli.terminal import Exit, harmless, one_line
+from lite_agent.cli.terminal import Exit, escape_controls, one_line
 from lite_agent.core import ConfigError, StorageError, dumps
 from lite_agent.middleware import AuditLog
 
@@ -61,7 +61,7 @@ def execute(options: argparse.Namespace) -> Exit:
 def _verify(options: argparse.Namespace) -> Exit:
     """Name the first line that is not as it was written."""
     found = AuditLog(options.log, key=_key(options)).verify(head=options.head, after=options.after)
-    print(harmless(str(found)))
+    print(escape_controls(str(found)))
     if not found:
         return Exit.FAILED
     print("head:", found.head)

@@ -128,11 +128,11 @@ def bare_agent(options: argparse.Namespace) -> Agent[Any, str]:
     from lite_agent import Agent
     from lite_agent.middleware import Retry
 
-    basics = _basics(options)
+    basics = _shared_options(options)
     return Agent(_model(options), system=options.system or "", middleware=[Retry()], **basics)
 
 
-def settle_model(options: argparse.Namespace) -> None:
+def choose_model(options: argparse.Namespace) -> None:
     """Fill in `model` and `base_url` from the settings, or else choose a model and say which."""
     _read_model_settings(options)
     if options.model is None and options.base_url:
@@ -156,7 +156,7 @@ def _coding(options: argparse.Namespace) -> dict[str, Any]:
 
     granted = dict.fromkeys(options.allow or ())
     return {
-        **_basics(options),
+        **_shared_options(options),
         "system": options.system,
         "rules": [Rule("allow", glob, id=f"--allow {glob}") for glob in granted],
         "session_id": options.session,
@@ -164,7 +164,7 @@ def _coding(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _basics(options: argparse.Namespace) -> dict[str, Any]:
+def _shared_options(options: argparse.Namespace) -> dict[str, Any]:
     """What every kind of agent takes."""
     tools: list[Any] = []
     for reference in options.tool or ():
@@ -181,7 +181,7 @@ def _basics(options: argparse.Namespace) -> dict[str, Any]:
 def _model(options: argparse.Namespace) -> ModelProvider:
     from lite_agent.strategies import resolve_model
 
-    settle_model(options)
+    choose_model(options)
     return resolve_model(options.model, base_url=options.base_url or None)
 
 
@@ -191,9 +191,11 @@ def _tiers(options: argparse.Namespace) -> dict[str, ModelProvider]:
 
     tiers = {}
     for variable, tier, model in _tier_settings():
-        beside = _provider(model) == _provider(options.model)
+        same_provider = _provider(model) == _provider(options.model)
         try:
-            tiers[tier] = resolve_model(model, base_url=(beside and options.base_url) or None)
+            tiers[tier] = resolve_model(
+                model, base_url=(same_provider and options.base_url) or None
+            )
         except ConfigError as error:
             raise ConfigError(f"{variable}: {error}") from error
     return tiers

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from lite_agent.cli.references import load
-from lite_agent.cli.terminal import Exit, harmless
+from lite_agent.cli.terminal import Exit, escape_controls
 from lite_agent.core import ConfigError
 
 
@@ -52,7 +52,7 @@ def execute(options: argparse.Namespace) -> Exit:
         for rule in plan(suite, trial, options.rule):
             results.append(run_rule(rule, trial))
             if not options.json:
-                print(harmless(str(results[-1])), file=out, flush=True)
+                print(escape_controls(str(results[-1])), file=out, flush=True)
     report = Report(suite.role, trial.seed, tuple(results))
     print(report.to_json() if options.json else f"\n{report.summary}", flush=True)
     _write(options.junit, report.to_junit())

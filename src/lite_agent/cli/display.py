@@ -6,7 +6,7 @@ import json
 from typing import Any, TextIO
 
 from lite_agent.cli.activity import activity
-from lite_agent.cli.terminal import harmless, one_line
+from lite_agent.cli.terminal import escape_controls, one_line
 from lite_agent.core import Event, RunResult, jsonable
 
 
@@ -87,7 +87,7 @@ class TextDisplay:
         return None
 
     def _write(self, text: str) -> None:
-        if text := harmless(text):
+        if text := escape_controls(text):
             self._line_open = not text.endswith("\n")
             print(text, end="", file=self._out, flush=True)
 

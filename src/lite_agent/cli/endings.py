@@ -9,7 +9,7 @@ import shlex
 import traceback
 from collections.abc import Iterator, Sequence
 
-from lite_agent.cli.terminal import harmless, one_line
+from lite_agent.cli.terminal import escape_controls, one_line
 from lite_agent.core import LiteAgentError, Pending, StopReason, dumps
 
 UNFINISHED: dict[StopReason, str] = {
@@ -23,16 +23,16 @@ UNFINISHED: dict[StopReason, str] = {
 _PASSWORD = re.compile(r"(://[^/:@]*:)[^/]*(?=@)|(\b(?:password|key|token)=)[^&]*")
 
 
-def sentence(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     """An error in words; after its traceback, if `LITE_AGENT_DEBUG` is set."""
     message = str(error)
     if not isinstance(error, LiteAgentError):
         message = f"{type(error).__name__}: {error} (LITE_AGENT_DEBUG=1 shows the traceback)"
     trace = traceback.format_exception(error) if os.environ.get("LITE_AGENT_DEBUG") else []
-    return harmless("".join([*trace, "lite-agent: ", message]))
+    return escape_controls("".join([*trace, "lite-agent: ", message]))
 
 
-def way_on(
+def resume_instructions(
     options: argparse.Namespace, session_id: str, pending: Sequence[Pending] = ()
 ) -> Iterator[str]:
     """Lines that name the session, each waiting call in full, and the command that continues."""

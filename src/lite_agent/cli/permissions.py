@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from lite_agent.cli.terminal import Exit, harmless, one_line
+from lite_agent.cli.terminal import Exit, escape_controls, one_line
 from lite_agent.core import ConfigError, ToolCall, Traits
 
 if TYPE_CHECKING:
@@ -58,13 +58,13 @@ def _explain(policy: LayeredPolicy, options: argparse.Namespace) -> None:
         return
     print(f"{verdict.effect}: {one_line(verdict.rule)}" + (f" ({file})" if file else ""))
     for line in filter(None, [verdict.reason, *(note.message for note in notes)]):
-        print(harmless(line))
+        print(escape_controls(line))
 
 
 def _trust(policy: LayeredPolicy, options: argparse.Namespace) -> None:
     """Let the project's rule file grant what it now says."""
     policy.trust()
-    print(f"Trusted {harmless(str(policy.files['project']))}, until it changes.")
+    print(f"Trusted {escape_controls(str(policy.files['project']))}, until it changes.")
 
 
 def _distrust(policy: LayeredPolicy, options: argparse.Namespace) -> None:

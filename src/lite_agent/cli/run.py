@@ -13,7 +13,7 @@ import anyio
 from lite_agent.cli.building import Ask, add_agent_options, bare_agent, coding_agent, is_local
 from lite_agent.cli.defaults import user_name
 from lite_agent.cli.display import JSONDisplay, TextDisplay
-from lite_agent.cli.endings import UNFINISHED, way_on
+from lite_agent.cli.endings import UNFINISHED, resume_instructions
 from lite_agent.cli.piped import ready_input, whole_input
 from lite_agent.cli.references import load
 from lite_agent.cli.storage import open_store
@@ -55,14 +55,18 @@ def execute(options: argparse.Namespace) -> Exit:
         except KeyboardInterrupt:
             display.close()
             if agent.checkpointer:
-                print(*way_on(options, run.session_id), sep="\n", file=sys.stderr)
+                print(*resume_instructions(options, run.session_id), sep="\n", file=sys.stderr)
             raise
         display.conclude(result)
     if result.stop_reason == "stop":
         return Exit.OK
     print(f"lite-agent: {UNFINISHED[result.stop_reason]}", file=sys.stderr)
     if agent.checkpointer:
-        print(*way_on(options, result.session_id, result.pending), sep="\n", file=sys.stderr)
+        print(
+            *resume_instructions(options, result.session_id, result.pending),
+            sep="\n",
+            file=sys.stderr,
+        )
     return Exit.SUSPENDED if result.stop_reason == "suspended" else Exit.UNFINISHED
 
 

@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from lite_agent.cli.terminal import Exit, harmless, one_line
+from lite_agent.cli.terminal import Exit, escape_controls, one_line
 from lite_agent.core import ConfigError
 
 _ACTIONS = {
@@ -57,7 +57,9 @@ def execute(options: argparse.Namespace) -> Exit:
             f"name; or, if you mean that, use `template publish --public {recipe.name}`."
         )
     built = template.build(
-        recipe, lambda line: print(harmless(line), file=sys.stderr), cache=not options.no_cache
+        recipe,
+        lambda line: print(escape_controls(line), file=sys.stderr),
+        cache=not options.no_cache,
     )
     print(one_line(f"Built {recipe.name} ({built})."), flush=True)
     if is_public:

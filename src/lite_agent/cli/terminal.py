@@ -22,7 +22,7 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in [*range(0x20), *range(0x7F, 0xA0
 _CONTROLS |= {ord("\n"): "\n", ord("\t"): "\t", ord("\r"): ""}
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters, but for newline and tab, and drop carriage returns.
 
     Each character is judged alone, so no split of a stream lets a sequence through.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lite_agent.cli.terminal import harmless, one_line
+from lite_agent.cli.terminal import escape_controls, one_line
 from lite_agent.core import Message, Pending, SessionState, Text, ToolCall, ToolResult, dumps
 
 _RESULT_LIMIT = 1000
@@ -42,7 +42,9 @@ def _lines(message: Message, everything: bool) -> Iterator[str]:
             case "tool_call":
                 yield _labelled("call", _shown(part))
             case "tool_result":
-                yield _labelled("error" if part.is_error else "result", _said(part, everything))
+                yield _labelled(
+                    "error" if part.is_error else "result", _result_text(part, everything)
+                )
 
 
 def _shown(call: ToolCall) -> str:
@@ -50,7 +52,7 @@ def _shown(call: ToolCall) -> str:
     return one_line(f"{call.name} {arguments}", limit=2000)
 
 
-def _said(result: ToolResult, everything: bool) -> str:
+def _result_text(result: ToolResult, everything: bool) -> str:
     text = "\n".join(it.text if isinstance(it, Text) else f"[{it.type}]" for it in result.content)
     if everything or len(text) <= _RESULT_LIMIT:
         return text
@@ -59,4 +61,4 @@ def _said(result: ToolResult, everything: bool) -> str:
 
 def _labelled(label: str, text: str) -> str:
     """Later lines are indented, so that no text can pose as another speaker."""
-    return f"{label}: " + "\n    ".join(harmless(text).splitlines())
+    return f"{label}: " + "\n    ".join(escape_controls(text).splitlines())

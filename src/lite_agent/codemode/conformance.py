@@ -16,7 +16,7 @@ SUITE = Suite("executor", "`factory()` returns an `Executor` of code mode.")
 _FUNCTIONS = ("add", "file.read")
 
 
-class _Bench:
+class _Harness:
     """An interpreter, and what it has printed."""
 
     def __init__(self, case: Case, executor: Any, interpreter: Any) -> None:
@@ -24,7 +24,7 @@ class _Bench:
         self._printed: list[str] = []
 
     @classmethod
-    async def open(cls, case: Case, executor: Any = None, saved: bytes | None = None) -> _Bench:
+    async def open(cls, case: Case, executor: Any = None, saved: bytes | None = None) -> _Harness:
         executor = executor or await case.make()
         case.step(f"it = await executor.open({_FUNCTIONS}, 10, {show(saved)})", kind="open")
         interpreter = await executor.open(_FUNCTIONS, 10, saved)
@@ -71,7 +71,7 @@ class _Bench:
     hint="Keep the program's output apart from your own messages.",
 )
 async def _output(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     text = '{"calls": [], "ended": [null, null]}\né\u2028\U0001f600\r\0'
     step = await it.start(f"print({text!r} * 5000, end='')\n'last'")
     case.equal(it.ended(step, text * 5000).value, "'last'", "the value")
@@ -83,7 +83,7 @@ async def _output(case: Case) -> None:
     hint="Put nothing before the code, and leave your own frames out.",
 )
 async def _errors(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     step = await it.start("x = 5\ndef f():\n    return {}['key']\nf()")
     it.failed(step, "line 4", "line 3", "KeyError", "key")
     it.failed(await it.start("\nx = = 1"), "line 2", "SyntaxError")
@@ -97,7 +97,7 @@ async def _errors(case: Case) -> None:
     hint="Number the calls from 1 in each program.",
 )
 async def _calls(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     for _ in range(2):
         step = await it.start("print((await file.read((1, None), path={'é': 2.5}))['a'])")
         calls = it.waiting(step).calls
@@ -112,7 +112,7 @@ async def _calls(case: Case) -> None:
     hint="Provide the name `ToolError`.",
 )
 async def _call_errors(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     await it.start("try:\n    await add()\nexcept ToolError as e:\n    print(e)\nawait add()")
     it.waiting(await it.resume({1: Reply(error="first")}))
     case.equal(it.output, "first\n", "the output")
@@ -125,7 +125,7 @@ async def _call_errors(case: Case) -> None:
     hint="Take a step only when every task waits.",
 )
 async def _gathered(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     code = "async def f(n):\n    print(await add(n))\nawait asyncio.gather(f(1), f(2), f(3))"
     numbers = {c.positional[0]: c.number for c in it.waiting(await it.start(code)).calls}
     case.equal(sorted(numbers), [1, 2, 3], "the arguments of the first step's calls")
@@ -140,7 +140,7 @@ async def _gathered(case: Case) -> None:
     hint="`resume({})` means that the timeout has come.",
 )
 async def _timers(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     code = "async def f():\n    await asyncio.sleep(0.3)\n    await add(2)\n"
     step = it.waiting(await it.start(code + "await asyncio.gather(add(1), f())"))
     if len(step.calls) == 1:  # or else the machine was so slow that the sleep is over
@@ -155,11 +155,11 @@ async def _timers(case: Case) -> None:
     hint="Give each `open` a namespace, or a process, of its own.",
 )
 async def _apart(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     it.ended(await it.start("add = secret = 1"))
     it.ended(await it.start("print(secret, add)"), "1 1\n")
     it.waiting(await it.start("await add()", rebind=["add"]))
-    other = await _Bench.open(case, it.executor)
+    other = await _Harness.open(case, it.executor)
     other.failed(await other.start("print(secret)"), "NameError")
 
 
@@ -169,15 +169,15 @@ async def _apart(case: Case) -> None:
     hint="Return None from `save` if any variable would be missing.",
 )
 async def _saved(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     it.ended(await it.start("import math\na = [1]\nb = a\nasync def f():\n    await add(b)"))
     if (saved := await it.interpreter.save()) is None:
         case.not_offered("`save` gives None.")
-    other = await _Bench.open(case, it.executor, saved)
+    other = await _Harness.open(case, it.executor, saved)
     step = other.waiting(await other.start("a.append(math.floor(2.5))\nawait f()"))
     case.equal(list(step.calls[0].positional), [[1, 2]], "the arguments")
     try:
-        await _Bench.open(case, it.executor, saved[: len(saved) // 2])
+        await _Harness.open(case, it.executor, saved[: len(saved) // 2])
     except ValueError:
         return
     case.fail("ValueError", "an interpreter")
@@ -189,7 +189,7 @@ async def _saved(case: Case) -> None:
     hint="Seed `random`, record the clock, and fix the order of sets.",
 )
 async def _alike(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     if it.executor.permits_effects:
         case.not_offered("It permits effects, so its programs are not run again.")
     code = (
@@ -198,7 +198,7 @@ async def _alike(case: Case) -> None:
         "list({str(n) for n in range(30)}))"
     )
     first = it.waiting(await it.start(code, seed=7))
-    other = await _Bench.open(case, it.executor)
+    other = await _Harness.open(case, it.executor)
     again = other.waiting(await other.start(code, seed=7, readings=first.readings))
     case.equal(again.calls, first.calls, "the calls")
     case.equal(list(again.readings), [], "the new readings")
@@ -210,7 +210,7 @@ async def _alike(case: Case) -> None:
     hint="Compare the working folder before and after.",
 )
 async def _files(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     name = f"made-{os.urandom(4).hex()}.bin"
     step = await it.start(f"with open({name!r}, 'wb') as f:\n    f.write(b'\\xff1')")
     if isinstance(step, Ended) and step.error:
@@ -229,7 +229,7 @@ async def _environment(case: Case) -> None:
     name = f"CONFORMANCE_SECRET_{os.urandom(4).hex()}"
     os.environ[name] = "leaked"
     case.stack.callback(os.environ.pop, name)
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     await it.start(f"import os\nprint(os.getenv({name!r}))")
     case.equal("leaked" in it.output, False, "the variable was printed")
 
@@ -240,7 +240,7 @@ async def _environment(case: Case) -> None:
     hint="Run programs in another process, and kill it.",
 )
 async def _cancel(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     with anyio.move_on_after(0.1):
         case.fail("no end", show(await it.start("while True:\n    pass")))
     began = anyio.current_time()
@@ -256,7 +256,7 @@ async def _cancel(case: Case) -> None:
     hint="Limit the interpreter's memory.",
 )
 async def _memory(case: Case) -> None:
-    it = await _Bench.open(case)
+    it = await _Harness.open(case)
     it.failed(await it.start("x = 'x' * 2**36"))
 
 

@@ -61,7 +61,7 @@ class Driver:
 
     async def start(self, program: Program, journal: Journal) -> None:
         """Take the first step."""
-        self._took(await self._interpreter.start(program, self._write), journal)
+        self._record_step(await self._interpreter.start(program, self._write), journal)
 
     def _write(self, text: str) -> None:
         self.output.write(text)
@@ -75,7 +75,7 @@ class Driver:
             self._may_tell -= len(text)
             ctx.emit("code_output", {"call_id": ctx.tool_call.id, "text": text})
 
-    def _took(self, step: Step, journal: Journal) -> None:
+    def _record_step(self, step: Step, journal: Journal) -> None:
         self._step = step
         if isinstance(step, Ended):
             return
@@ -99,7 +99,7 @@ class Driver:
         replies = {number: self._ready.pop(number) for number in numbers}
         for number in numbers:
             del self._open[number]
-        self._took(await self._interpreter.resume(replies), journal)
+        self._record_step(await self._interpreter.resume(replies), journal)
 
     async def catch_up(self, ctx: ToolContext[Any], journal: Journal) -> None:
         """Answer a program that has been started again from the log, or raise `Stopped`."""
@@ -110,7 +110,7 @@ class Driver:
                 before, result = logged.pop(call.number, (None, None))
                 local = self._local_reply(call)
                 if before is not None and (local or not self._repeats(call, before)):
-                    raise _departure(f"call {call.number} is not the one to {before.name}")
+                    raise _divergence(f"call {call.number} is not the one to {before.name}")
                 if reply := local or (result and self._reply(result)):
                     self._ready[call.number] = reply
             if self._has_choice(step) and not order:
@@ -118,11 +118,11 @@ class Driver:
             numbers = order.popleft() if self._has_choice(step) else list(self._open)
             if not self._ready.keys() >= set(numbers):
                 if self._has_choice(step):
-                    raise _departure("its calls come in another order")
+                    raise _divergence("its calls come in another order")
                 break
             await self._answer(numbers, journal)
         if logged:
-            raise _departure(f"it does not make its call to {logged[min(logged)][0].name}")
+            raise _divergence(f"it does not make its call to {logged[min(logged)][0].name}")
         if isinstance(self._step, Waiting):  # its readers have had this
             self._may_tell -= len(self._untold.text())
             self._untold.clear()
@@ -138,7 +138,7 @@ class Driver:
         if isinstance(self._step, Ended):
             return self._step
         async with anyio.create_task_group() as watch:
-            watch.start_soon(_keep_time, ctx, limit)
+            watch.start_soon(_enforce_deadline, ctx, limit)
             try:
                 return await self._serve(ctx, journal)
             except Stopped as error:
@@ -149,26 +149,26 @@ class Driver:
 
     async def _serve(self, ctx: ToolContext[Any], journal: Journal) -> Ended | Pending:
         async with anyio.create_task_group() as tasks:
-            flight = _Flight(self, ctx, tasks)
+            in_flight = _RunningCalls(self, ctx, tasks)
             try:
-                return await self._steps(ctx, journal, flight)
+                return await self._steps(ctx, journal, in_flight)
             except Stopped as error:
                 stopped = error
         raise stopped
 
     async def _steps(
-        self, ctx: ToolContext[Any], journal: Journal, flight: _Flight
+        self, ctx: ToolContext[Any], journal: Journal, in_flight: _RunningCalls
     ) -> Ended | Pending:
         due = [call for call in self._open.values() if call.number not in self._ready]
         while isinstance(step := self._step, Waiting):
             self.tell(ctx)
             has_choice = self._has_choice(step)
             for call in due:
-                await flight.begin(call, alone=not has_choice)
-            if not self._ready and flight.running:
-                await flight.wait(self._ready, step.timeout)
-            if not self._ready and not flight.running:
-                return flight.pending[min(flight.pending)]
+                await in_flight.begin(call, alone=not has_choice)
+            if not self._ready and in_flight.running:
+                await in_flight.wait(self._ready, step.timeout)
+            if not self._ready and not in_flight.running:
+                return in_flight.pending[min(in_flight.pending)]
             if ctx.stopping:
                 raise Stopped("The program was stopped, because the run was.")
             numbers = sorted(self._ready)
@@ -210,7 +210,7 @@ class Driver:
         return Reply(result.value)
 
 
-class _Flight:
+class _RunningCalls:
     """The calls that are under way in this run."""
 
     def __init__(self, driver: Driver, ctx: ToolContext[Any], tasks: TaskGroup) -> None:
@@ -241,7 +241,7 @@ class _Flight:
                 await self._landed.wait()
 
 
-async def _keep_time(ctx: ToolContext[Any], limit: anyio.CancelScope) -> None:
+async def _enforce_deadline(ctx: ToolContext[Any], limit: anyio.CancelScope) -> None:
     """Take over a scope's deadline, and stop its clock while a person is being asked."""
     asking = ctx.scratch["handler_lock"]
     left, limit.deadline = limit.deadline - anyio.current_time(), inf
@@ -253,7 +253,7 @@ async def _keep_time(ctx: ToolContext[Any], limit: anyio.CancelScope) -> None:
     limit.cancel()
 
 
-def _departure(how: str) -> Stopped:
+def _divergence(how: str) -> Stopped:
     return Stopped(
         "The program was stopped. Run again after an interruption, it departed from its log: "
         f"{how}. No new call was made."

@@ -38,7 +38,7 @@ class Source:
         return bool(names) and not self.reads.isdisjoint(names | _REFLECTIVE)
 
 
-def tidied(code: str) -> str:
+def normalize_code(code: str) -> str:
     """Code without what models put around it: a fence, an indent, a BOM, CRLF."""
     code = code.removeprefix("\ufeff").replace("\r\n", "\n")
     bare = code.strip()
@@ -56,14 +56,14 @@ def read(code: str, functions: Container[str]) -> Source:
         # The interpreter says what is wrong; or it knows a newer syntax than this Python.
         words = set(re.findall(r"[^\W\d]\w*", code))
         return Source(words, words)
-    survey = _Survey(functions)
+    survey = _NameCollector(functions)
     for statement in statements:
         survey.add(statement)
     survey.refuse_dropped_calls()
     return survey.source
 
 
-class _Survey:
+class _NameCollector:
     """Gathers a program's names, from its top-level statements in their order."""
 
     def __init__(self, functions: Container[str]) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 from lite_agent.agent.agent import as_tools
 from lite_agent.codemode.capability import Capability, Function, closables
 from lite_agent.codemode.catalog import Catalog
-from lite_agent.codemode.entry import Entry, Setting
 from lite_agent.codemode.executor import Executor
 from lite_agent.codemode.executors.monty import MontyExecutor
-from lite_agent.codemode.shelf import Shelf
-from lite_agent.codemode.source import tidied
+from lite_agent.codemode.interpreter_cache import InterpreterCache
+from lite_agent.codemode.invocation import Invocation, SharedState
+from lite_agent.codemode.source import normalize_code
 from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, ToolOutcome, Traits
 from lite_agent.core.resources import close_all
 from lite_agent.sdk.numbers import require_counts, require_seconds
@@ -67,9 +67,10 @@ class CodeMode:
         security = getattr(self._executor, "security", None)
         self.traits = Traits(resumable=True, sequential=True, security=security)
         self._max_steps = max_steps
-        catalog, shelf = Catalog(self._groups, self._bare, max_stubs), Shelf(max_interpreters)
-        self._setting = Setting(
-            name, self._executor, catalog, shelf, timeout, max_output, max_calls
+        catalog = Catalog(self._groups, self._bare, max_stubs)
+        cache = InterpreterCache(max_interpreters)
+        self._shared = SharedState(
+            name, self._executor, catalog, cache, timeout, max_output, max_calls
         )
 
     @cached_property
@@ -79,12 +80,12 @@ class CodeMode:
             "Run a Python program. Only what it prints comes back, so do the whole job in one "
             f"and print little. Variables last between programs. {self._executor.description}"
         )
-        if not self._setting.catalog.tools:
+        if not self._shared.catalog.tools:
             return about
         return (
             f"{about}\nThese functions are async: `await` each, or asyncio.gather several. "
             "They return plain dicts and lists, and raise ToolError.\n"
-            f"{self._setting.catalog.overview}"
+            f"{self._shared.catalog.overview}"
         )
 
     @property
@@ -99,7 +100,7 @@ class CodeMode:
             raise ToolError("Give the program as a string, in `code`.")
         if len(code) > MAX_CODE:
             raise ToolError(f"The program has {len(code):,} characters; the limit is {MAX_CODE:,}.")
-        return {"code": tidied(code.encode(errors="backslashreplace").decode())}
+        return {"code": normalize_code(code.encode(errors="backslashreplace").decode())}
 
     async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
         """Run a program, or go on with it."""
@@ -111,8 +112,8 @@ class CodeMode:
             raise ToolError(f"The program was not run: a run may have {self._max_steps} of them.")
 
         async def run_on(executor: Executor) -> ToolOutcome:
-            setting = replace(self._setting, executor=executor)
-            return await Entry(setting, ctx, arguments["code"]).run()
+            shared = replace(self._shared, executor=executor)
+            return await Invocation(shared, ctx, arguments["code"]).run()
 
         wrap = getattr(self._executor, "wrap_program", None)
         outcome = await (wrap(ctx, run_on) if wrap else run_on(self._executor))
@@ -122,6 +123,4 @@ class CodeMode:
 
     async def aclose(self) -> None:
         """End the interpreters, and close the capabilities and the executor."""
-        await close_all(
-            [self._executor, *self._groups, *closables(self._bare), self._setting.shelf]
-        )
+        await close_all([self._executor, *self._groups, *closables(self._bare), self._shared.cache])

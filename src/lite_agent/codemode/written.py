@@ -19,7 +19,7 @@ async def note_change(ctx: ToolContext[Any], files: Files, path: str) -> None:
         return
     room = MAX_FILE_BYTES - _kept(ctx, id)
     try:
-        name, file = await run_in_thread(lambda: _look(files, path, room), abandon=False)
+        name, file = await run_in_thread(lambda: _read_file(files, path, room), abandon=False)
     except (FileError, OSError):  # something else has had a hand in it; the tool did succeed
         return
     kept = _kept(ctx, id)  # a gathered call may have added to it
@@ -46,7 +46,7 @@ def _kept(ctx: ToolContext[Any], id: str) -> int:
     return next((int(it["kept"]) for it in earlier if it["id"] == id), 0)
 
 
-def _look(files: Files, path: str, room: int) -> tuple[str, File | None]:
+def _read_file(files: Files, path: str, room: int) -> tuple[str, File | None]:
     workspace = Workspace(files.workdir, ())
     name = workspace.locate(path)
     if disk.status(workspace.root, name) is None:

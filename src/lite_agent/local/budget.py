@@ -24,7 +24,7 @@ _FIX = (
 )
 
 
-async def fitted(
+async def fit_to_window(
     build: Callable[..., WorkspaceAgent[Any, Any]],
     options: Mapping[str, Any],
     providers: Sequence[PinnedProvider],
@@ -33,7 +33,7 @@ async def fitted(
 ) -> WorkspaceAgent[Any, Any]:
     """The agent with as many of the built-in tools as leave room in each model's window."""
     everything: list[str] = []
-    for lighter in _ever_lighter(options):
+    for lighter in _smaller_tool_sets(options):
         agent = build(**lighter)
         names = [it.name for it in agent.tools]
         everything = everything or names
@@ -51,7 +51,7 @@ async def fitted(
     return agent
 
 
-def _ever_lighter(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _smaller_tool_sets(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """What the user asked for by name stays."""
     lighter = dict(options)
     yield lighter

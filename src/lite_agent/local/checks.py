@@ -57,7 +57,7 @@ class InvariantError(ConfigError):
         return "\n".join(lines)
 
 
-def broken(name: Invariant, detail: str, fix: str) -> InvariantError:
+def invariant_error(name: Invariant, detail: str, fix: str) -> InvariantError:
     """The error for one invariant."""
     return InvariantError([Check(name, "broken", detail, fix)])
 

@@ -24,7 +24,7 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.core.toolbox import is_tool
-from lite_agent.local.checks import Check, Findings, broken
+from lite_agent.local.checks import Check, Findings, invariant_error
 from lite_agent.local.provider import PinnedProvider
 from lite_agent.sdk.gate import HARMLESS
 from lite_agent.strategies import (
@@ -48,13 +48,13 @@ def sandbox_settings(given: object, workdir: Path) -> SandboxSettings:
         given = SandboxSettings(workdir=workdir, allow_read=[])
     if not isinstance(given, SandboxSettings):
         detail = f"The platform's sandbox is mandatory, and {given!r} would take its place."
-        raise broken("sandbox", detail, "Leave sandbox= or LITE_AGENT_SANDBOX out.")
+        raise invariant_error("sandbox", detail, "Leave sandbox= or LITE_AGENT_SANDBOX out.")
     if given.allow_domains:
         detail = f"The settings open the network to {', '.join(given.allow_domains)}."
-        raise broken("sandbox", detail, "Leave allow_domains out.")
+        raise invariant_error("sandbox", detail, "Leave allow_domains out.")
     if given.workdir != workdir:
         detail = f"The settings are for {given.workdir}, and the workspace is {workdir}."
-        raise broken("sandbox", detail, "Give SandboxSettings the same workdir=.")
+        raise invariant_error("sandbox", detail, "Give SandboxSettings the same workdir=.")
     return replace(given, **{name: getattr(given, name) or it for name, it in _LIMITS.items()})
 
 
@@ -64,7 +64,9 @@ async def working_sandbox(settings: SandboxSettings, found: Findings) -> Sandbox
     result = await run_command(sandbox, [shutil.which("bash") or "bash", "-c", ":"], timeout=30)
     if result.exit_code or result.timed_out:
         detail = f"bash does not run in it (exit code {result.exit_code}): {result.output.strip()}"
-        raise broken("sandbox", detail, "Raise the limits, or add bash's folder to allow_read.")
+        raise invariant_error(
+            "sandbox", detail, "Raise the limits, or add bash's folder to allow_read."
+        )
     limits = ", ".join(f"{name} {getattr(settings, name):,}" for name in _LIMITS)
     detail = f"{type(sandbox).__name__} works, with no network and {limits}."
     if lax := sandbox.unenforced_limits:
@@ -131,7 +133,7 @@ class Strict:
         """Fail the run rather than call a model that was not checked."""
         if not isinstance(request.model, PinnedProvider):
             detail = f"A layer sent the turn to {request.model.model!r}, which was not checked."
-            raise broken("loopback", detail, "Take that layer out.")
+            raise invariant_error("loopback", detail, "Take that layer out.")
         return await call_next(request)
 
     async def wrap_tool_call(

@@ -33,7 +33,7 @@ _FIXED: dict[str, tuple[object, Invariant, str]] = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Own:
+class _LocalOptions:
     """The options that `create_agent` does not have."""
 
     base_url: str | None = None
@@ -78,13 +78,13 @@ async def diagnose(model: str, **options: Any) -> list[Check]:
 
 class _StartUp:
     def __init__(self, model: str, options: Mapping[str, Any]) -> None:
-        own = [it.name for it in fields(_Own)]
+        own = [it.name for it in fields(_LocalOptions)]
         known = [*own, *(it.name for it in fields(Options))]
         known += ["tools", "output", "session_id", "max_turns"]
         if unknown := options.keys() - known:
             raise TypeError(f"A local agent takes no {min(unknown)}=. It takes {', '.join(known)}.")
         self.found = Findings()
-        self._own = it = _Own(**{name: options[name] for name in own if name in options})
+        self._own = it = _LocalOptions(**{name: options[name] for name in own if name in options})
         if not (isinstance(it.probe_timeout, int | float) and it.probe_timeout > 0):
             raise ConfigError(f"probe_timeout= is in seconds above 0, not {it.probe_timeout!r}.")
         # The agent may be built several times, and an iterator would be empty from the second on.
@@ -103,7 +103,7 @@ class _StartUp:
         if not isinstance(tiers, Mapping):
             raise ConfigError(f"models= maps the names of tiers to models, not {tiers!r}.")
         self._main = main
-        self._tiers = {name: server.beside(tier, main) for name, tier in tiers.items()}
+        self._tiers = {name: server.on_main_server(tier, main) for name, tier in tiers.items()}
         self._urls: dict[LocalModel, str | None] = {}
         self._database: Path | None = None
         self._log: Path | None = None
@@ -115,7 +115,7 @@ class _StartUp:
     async def check_options(self) -> None:
         """All that needs no file written, no command run and no request sent."""
         found, options = self.found, self._options
-        self._refuse_ways_round()
+        self._refuse_bypasses()
         for wanted in dict.fromkeys([self._main, *self._tiers.values()]):
             self._urls[wanted] = await server.locate(wanted, found)
         options["tools"] = confinement.declared_tools(options["tools"], found)
@@ -124,9 +124,9 @@ class _StartUp:
             policy = confinement.strict_policy(self._workdir, rules, options["tools"])
             self._parts["permission"] = policy
             found.holds("deny-by-default", "Beyond reading the workspace, a call needs a rule.")
-        self._place_records()
+        self._locate_records()
 
-    def _refuse_ways_round(self) -> None:
+    def _refuse_bypasses(self) -> None:
         found, options = self.found, self._options
         for name, (only, invariant, fix) in _FIXED.items():
             if options.pop(name, only) is not only:
@@ -142,25 +142,29 @@ class _StartUp:
         with found.checking("local-model", "Mend settings=."):
             check_settings(options.get("settings") or ModelSettings())
 
-    def _place_records(self) -> None:
+    def _locate_records(self) -> None:
         found, own = self.found, self._own
         with found.checking("storage", records.MOVE):
-            self._database = records.out_of_reach(own.database, "sessions.db", self._workdir)
+            self._database = records.protected_path(own.database, "sessions.db", self._workdir)
         with found.checking("audit", records.MOVE):
-            self._log = records.out_of_reach(own.audit_log, "audit.jsonl", self._workdir)
+            self._log = records.protected_path(own.audit_log, "audit.jsonl", self._workdir)
         with found.checking("sandbox", "Mend sandbox=."):
             settings = confinement.sandbox_settings(self._options.get("sandbox"), self._workdir)
-            self._sandbox = records.hiding(settings, filter(None, [self._database, self._log]))
+            self._sandbox = records.with_records_hidden(
+                settings, filter(None, [self._database, self._log])
+            )
 
     async def check_machine(self) -> None:
         """Open the records, and try the sandbox."""
         found, database, log = self.found, self._database, self._log
         if database:
             with found.checking("storage", "Check the path and its rights, or move it aside."):
-                self._parts["checkpointer"] = await records.sound_database(database, found)
+                self._parts["checkpointer"] = await records.verified_database(database, found)
         if log:
             with found.checking("audit", records.SET_ASIDE):
-                self._layers.append(await records.sound_log(log, self._own.audit_key, found))
+                self._layers.append(
+                    await records.verified_audit_log(log, self._own.audit_key, found)
+                )
         if self._sandbox:
             with found.checking("sandbox", "No command runs without one; see docs/sandbox.md."):
                 self._parts["sandbox"] = await confinement.working_sandbox(self._sandbox, found)
@@ -189,7 +193,7 @@ class _StartUp:
         options["models"] = {name: providers[it] for name, it in self._tiers.items()}
         options["middleware"] = [*options["middleware"], *self._layers]
         build = partial(create_agent, providers[self._main])
-        agent = await budget.fitted(build, options, list(providers.values()), codec, found)
+        agent = await budget.fit_to_window(build, options, list(providers.values()), codec, found)
         self._strict.warnings = [it for it in found.checks() if it.status == "warning"]
         return agent
 

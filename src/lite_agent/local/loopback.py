@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 import anyio
 import httpx
 
-from lite_agent.local.checks import broken
+from lite_agent.local.checks import invariant_error
 from lite_agent.strategies.loopback import is_loopback
 from lite_agent.strategies.providers.clients import NO_KEY, without_environment
 from lite_agent.strategies.providers.probe.trials import base_urls
@@ -36,7 +36,7 @@ async def pinned(url: str) -> str:
     for address in addresses:
         if not is_loopback(str(address)):
             what = host if host == str(address) else f"{host} stands for {address}, which"
-            raise broken("loopback", f"{what} is not a loopback address.", FIX)
+            raise invariant_error("loopback", f"{what} is not a loopback address.", FIX)
     chosen = await _listening(addresses, port)
     literal = f"[{chosen}]" if chosen.version == 6 else str(chosen)
     return parts._replace(netloc=f"{literal}:{port}").geturl()
@@ -50,7 +50,7 @@ async def _addresses(host: str, port: int) -> list[IPv4Address | IPv6Address]:
         answers = await anyio.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         found = [_address(answer[4][0]) for answer in answers]
     if not found:
-        raise broken("loopback", f"The name {host!r} has no address.", FIX)
+        raise invariant_error("loopback", f"The name {host!r} has no address.", FIX)
     return sorted(set(found), key=lambda it: (it.version, int(it)))
 
 

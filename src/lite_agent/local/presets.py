@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import KW_ONLY, dataclass, field
 
-from lite_agent.local.checks import broken
+from lite_agent.local.checks import invariant_error
 from lite_agent.strategies.providers.services import COMPATIBLE
 
 STARTS = {
@@ -51,12 +51,14 @@ def url_of(wanted: LocalModel) -> str:
     """The URL that was given, or the preset's."""
     kind = kind_of(wanted.model)
     if not wanted.model:
-        raise broken("loopback", "No model is named.", _NAMING)
+        raise invariant_error("loopback", "No model is named.", _NAMING)
     if not isinstance(wanted.model, str):
         detail = f"It cannot be told where a {type(wanted.model).__name__} sends its requests."
-        raise broken("loopback", detail, _NAMING)
+        raise invariant_error("loopback", detail, _NAMING)
     if kind not in STARTS or (kind == "openai" and not wanted.base_url):
-        raise broken("loopback", f"{wanted.model!r} is no model of a local server.", _NAMING)
+        raise invariant_error(
+            "loopback", f"{wanted.model!r} is no model of a local server.", _NAMING
+        )
     return str(wanted.base_url or COMPATIBLE[kind].url)
 
 
@@ -67,5 +69,7 @@ def key_of(wanted: LocalModel) -> str | None:
         wanted.api_key or (os.environ.get(preset.key_variables[0], "") if preset else "")
     ).strip()
     if not (key.isascii() and key.isprintable()):
-        raise broken("probe", "The server's key holds characters that no key has.", "Set it anew.")
+        raise invariant_error(
+            "probe", "The server's key holds characters that no key has.", "Set it anew."
+        )
     return key or None

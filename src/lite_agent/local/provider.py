@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from lite_agent.core import DeltaSink, History, ModelRequest, ModelResponse, ModelSettings
-from lite_agent.local.checks import broken
+from lite_agent.local.checks import invariant_error
 from lite_agent.local.loopback import openai_client
 from lite_agent.strategies import OpenAIProvider
 from lite_agent.strategies.providers.probe.endpoint import Endpoint
@@ -68,7 +68,9 @@ class PinnedProvider:
 def check_settings(settings: ModelSettings) -> None:
     """`extra` is merged into the body last, so it could name a model that nobody checked."""
     if "model" in settings.extra:
-        raise broken("local-model", "The settings' `extra` names a model.", "Take that out.")
+        raise invariant_error(
+            "local-model", "The settings' `extra` names a model.", "Take that out."
+        )
 
 
 async def native_page(endpoint: Endpoint, path: str, body: object = None) -> dict[str, Any]:

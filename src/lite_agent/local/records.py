@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from lite_agent.core import ConfigError
-from lite_agent.local.checks import Findings, broken
+from lite_agent.local.checks import Findings, invariant_error
 from lite_agent.middleware import Audit, AuditLog
 from lite_agent.middleware.audit import appending, chain
 from lite_agent.strategies import SandboxSettings, SQLiteCheckpointer
@@ -29,7 +29,7 @@ SET_ASIDE = "Check its folder's rights and the audit key, or move the log and it
 _KEY_VARIABLE = "LITE_AGENT_AUDIT_KEY"
 
 
-def out_of_reach(given: StrPath | None, name: str, workdir: Path) -> Path:
+def protected_path(given: StrPath | None, name: str, workdir: Path) -> Path:
     """A record's real path. Its whole folder is to be hidden, for the files that appear by it."""
     if given is not None and (not isinstance(given, str | os.PathLike) or "://" in str(given)):
         raise ConfigError(f"The place of {name} is the path of a file, not a URL or an object.")
@@ -38,24 +38,28 @@ def out_of_reach(given: StrPath | None, name: str, workdir: Path) -> Path:
     real = way[-1]
     # A link in the workspace could be turned elsewhere before the next start.
     if any(it.is_relative_to(workdir) for it in way):
-        raise broken("out-of-reach", f"{path} is in the workspace, or is reached through it.", MOVE)
+        raise invariant_error(
+            "out-of-reach", f"{path} is in the workspace, or is reached through it.", MOVE
+        )
     if workdir.is_relative_to(real.parent):
-        raise broken("out-of-reach", f"The folder of {path} holds the workspace.", MOVE)
+        raise invariant_error("out-of-reach", f"The folder of {path} holds the workspace.", MOVE)
     if real.is_file() and real.stat().st_nlink > 1:
-        raise broken("out-of-reach", f"{path} has a hard link.", "Remove the other name.")
+        raise invariant_error("out-of-reach", f"{path} has a hard link.", "Remove the other name.")
     return real
 
 
-def hiding(settings: SandboxSettings, records: Iterable[Path]) -> SandboxSettings:
+def with_records_hidden(settings: SandboxSettings, records: Iterable[Path]) -> SandboxSettings:
     """These settings, under which no command sees the records or the log's key."""
     if _KEY_VARIABLE in os.environ and any(
         fnmatchcase(_KEY_VARIABLE, it) for it in settings.pass_env
     ):
-        raise broken("out-of-reach", f"Commands would get {_KEY_VARIABLE}.", "Narrow pass_env.")
+        raise invariant_error(
+            "out-of-reach", f"Commands would get {_KEY_VARIABLE}.", "Narrow pass_env."
+        )
     return settings.denying(read=[it.parent for it in records])
 
 
-async def sound_database(path: Path, found: Findings) -> SQLiteCheckpointer:
+async def verified_database(path: Path, found: Findings) -> SQLiteCheckpointer:
     """The store, once the whole file has passed SQLite's check."""
     store = SQLiteCheckpointer(path, sync=True, integrity_check=True)
     try:
@@ -67,7 +71,7 @@ async def sound_database(path: Path, found: Findings) -> SQLiteCheckpointer:
     return store
 
 
-async def sound_log(path: Path, key: str | bytes | None, found: Findings) -> Audit:
+async def verified_audit_log(path: Path, key: str | bytes | None, found: Findings) -> Audit:
     """The layer, once the log has been verified and has taken a record."""
     audit = Audit(path, key=key)
     await run_in_thread(_check_log, path, key, abandon=False)
@@ -76,15 +80,17 @@ async def sound_log(path: Path, key: str | bytes | None, found: Findings) -> Aud
 
 
 def _check_log(path: Path, key: str | bytes | None) -> None:
-    if path.exists() and not (verified := AuditLog(path, key=key).verify(after=_earlier(path))):
-        raise broken("audit", f"{str(verified).rstrip('.')}.", SET_ASIDE)
+    if path.exists() and not (
+        verified := AuditLog(path, key=key).verify(after=_archived_head(path))
+    ):
+        raise invariant_error("audit", f"{str(verified).rstrip('.')}.", SET_ASIDE)
     try:
         appending.append(path, [appending.note("log_checked")], chain.as_key(key), None)
     except ValueError as error:
-        raise broken("audit", f"{path} cannot be written: {error}.", SET_ASIDE) from error
+        raise invariant_error("audit", f"{path} cannot be written: {error}.", SET_ASIDE) from error
 
 
-def _earlier(path: Path) -> str | None:
+def _archived_head(path: Path) -> str | None:
     """The head of the files before the current one, which may have been archived."""
     with path.open("rb") as file, suppress(ValueError, LookupError, TypeError, RecursionError):
         first = json.loads(file.readline())

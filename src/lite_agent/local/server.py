@@ -10,7 +10,7 @@ from dataclasses import replace
 from lite_agent import codecs
 from lite_agent.core import History, ModelRequest, ProviderError, ToolCallCodec, UserMessage
 from lite_agent.local import loopback, presets
-from lite_agent.local.checks import Findings, broken
+from lite_agent.local.checks import Findings, invariant_error
 from lite_agent.local.presets import LocalModel
 from lite_agent.local.provider import TOKENIZERS, PinnedProvider, native_page
 from lite_agent.strategies.providers.probe.endpoint import Endpoint
@@ -26,7 +26,9 @@ async def locate(wanted: LocalModel, found: Findings) -> str | None:
     with found.checking("loopback", loopback.FIX):
         url = presets.url_of(wanted)
         if _CLOUD_TAG.search(name := presets.name_of(wanted.model)):
-            raise broken("local-model", f"{name!r} is one of Ollama's cloud models.", _PULL)
+            raise invariant_error(
+                "local-model", f"{name!r} is one of Ollama's cloud models.", _PULL
+            )
         url = await loopback.pinned(url)
         found.holds("loopback", f"Requests go to {url}, with no proxy and no redirect.")
         return url
@@ -45,14 +47,18 @@ async def connect(
         except ProviderError as error:
             if error.status and 300 <= error.status < 400:
                 detail = f"{url} answers with a redirect, and none is followed."
-                raise broken("loopback", detail, "Give the server's own base URL.") from error
+                raise invariant_error(
+                    "loopback", detail, "Give the server's own base URL."
+                ) from error
             if error.kind == "auth":
                 fix = "Pass the server's key as api_key=, or in its preset's variable."
-                raise broken("probe", f"{url} wants another key: {error}", fix) from error
+                raise invariant_error("probe", f"{url} wants another key: {error}", fix) from error
             raise
         if report.format != "openai-chat":
             detail = f"{url} speaks the {report.format} format, but not Chat Completions."
-            raise broken("probe", detail, "Use a server that does, as all four presets do.")
+            raise invariant_error(
+                "probe", detail, "Use a server that does, as all four presets do."
+            )
         found.holds("probe", f"{report.model!r} answers at {url}.")
         provider = PinnedProvider(endpoint, report, _window(report, wanted.window, found))
         await _find_tokenizer(provider, found)
@@ -66,9 +72,9 @@ async def _probed(endpoint: Endpoint, wanted: LocalModel, found: Findings) -> En
     # can have any name, and Ollama can stand behind any preset.
     shown = await native_page(endpoint, "/api/show", {"model": name})
     if shown.get("remote_host") or shown.get("remote_model") or _CLOUD_TAG.search(name):
-        raise broken("local-model", f"Ollama forwards {name!r} to another machine.", _PULL)
+        raise invariant_error("local-model", f"Ollama forwards {name!r} to another machine.", _PULL)
     if presets.kind_of(wanted.model) == "ollama" and (not shown or "error" in shown):
-        raise broken("local-model", f"Ollama does not say that it has {name!r}.", _PULL)
+        raise invariant_error("local-model", f"Ollama does not say that it has {name!r}.", _PULL)
     report = await probe(
         endpoint.url,
         model=name,
@@ -85,7 +91,7 @@ async def _only_model(endpoint: Endpoint) -> str:
     names = [it for it in listed if isinstance(it, str) and "embed" not in it.lower()]
     if len(names) != 1:
         detail = f"The server lists {', '.join(map(repr, names[:10])) or 'no chat model'}."
-        raise broken("probe", detail, 'Name the model, as in "ollama:MODEL".')
+        raise invariant_error("probe", detail, 'Name the model, as in "ollama:MODEL".')
     return names[0]
 
 
@@ -156,7 +162,7 @@ def choose_codec(
     return codec
 
 
-def beside(tier: LocalModel | str, main: LocalModel) -> LocalModel:
+def on_main_server(tier: LocalModel | str, main: LocalModel) -> LocalModel:
     """A tier that is only a name, of the main model's preset, is served where that is."""
     if isinstance(tier, LocalModel):
         return tier

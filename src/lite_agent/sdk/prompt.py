@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from lite_agent.sdk.files.encoding import as_text, legible
+from lite_agent.sdk.files.encoding import as_text, decode_remaining
 from lite_agent.strategies.home import home
 
 _FILE = "agents.md"
@@ -46,6 +46,6 @@ def _instructions(folder: Path, root: Path | None) -> str | None:
             read = source.read(_LIMIT + 1)
     except (OSError, ValueError):
         return None
-    text = legible(read[:_LIMIT])
+    text = decode_remaining(read[:_LIMIT])
     cut = "\n[The rest is left out. Read the file for it.]" if len(read) > _LIMIT else ""
     return f"Instructions from {file}:\n\n{text.strip()}{cut}" if text.strip() else None

@@ -25,7 +25,7 @@ _ENDINGS: dict[str, Ending] = {"network": "drop", "cut_stream": "close"}
 """The kinds of error that no server announces, and how each comes about."""
 
 
-class Unsayable(ConfigError):
+class UnsupportedReply(ConfigError):
     """A `Render` function has no way to write a script's item."""
 
 
@@ -74,7 +74,7 @@ class Writer:
     def _rendered(self, reply: ModelResponse | ProviderError) -> HTTPReply:
         frames = self.render(reply, self.request) if self.render else None
         if frames is None:
-            raise Unsayable(f"The render function returned None for {reply!r}.")
+            raise UnsupportedReply(f"The render function returned None for {reply!r}.")
         if isinstance(frames, RawReply):
             return _raw(frames)
         if isinstance(frames, Iterable) and not isinstance(frames, bytes):

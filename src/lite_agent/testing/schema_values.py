@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from hypothesis import strategies as st
 
 from lite_agent.core import ConfigError
-from lite_agent.testing.conformance.schemas import referent
+from lite_agent.testing.conformance.schemas import resolve_ref
 
 Schema: TypeAlias = Mapping[str, Any]
 Values: TypeAlias = st.SearchStrategy[Any]
@@ -38,7 +38,7 @@ def _values(schema: object, root: Schema, depth: int) -> Values:
     if depth > 10 * _DEEPEST:
         raise ConfigError("A tool's schema requires itself, so no arguments fit it.")
     if "$ref" in schema:
-        target = referent(schema["$ref"], root)
+        target = resolve_ref(schema["$ref"], root)
         if target is None:
             raise ConfigError(f"In a tool's schema, {schema['$ref']!r} points at nothing.")
         return _values(target, root, depth + 1)

@@ -5,15 +5,17 @@ import threading
 import anyio
 import pytest
 
-from lite_agent.strategies import lane
-from lite_agent.strategies.checkpointers.workers import Workers
+from lite_agent.strategies import dedicated_thread
+from lite_agent.strategies.checkpointers.thread_pool import ThreadPool
 
 
 @pytest.mark.anyio
 async def test_a_quick_call_never_queues_behind_one_that_began_with_it(monkeypatch):
-    workers, meeting = Workers(), threading.Barrier(2, timeout=2)
+    workers, meeting = ThreadPool(), threading.Barrier(2, timeout=2)
     await workers.run(int, quick=True)
-    monkeypatch.setattr(workers._lane, "_yielded", -lane._SECONDS_BETWEEN_YIELDS)  # long idle
+    monkeypatch.setattr(
+        workers._dedicated, "_yielded", -dedicated_thread._SECONDS_BETWEEN_YIELDS
+    )  # long idle
     arrivals = []
 
     async def meet():

@@ -17,7 +17,7 @@ def execute(options: argparse.Namespace) -> Exit:
     """Take prompts and commands until the input ends."""
     import asyncio  # prompt_toolkit runs on nothing else
 
-    from lite_agent.cli.repl.loop import converse
+    from lite_agent.cli.repl.loop import run_repl
 
-    asyncio.run(converse(options))
+    asyncio.run(run_repl(options))
     return Exit.OK

@@ -11,8 +11,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from lite_agent.cli.building import Ask, coding_agent
-from lite_agent.cli.endings import way_on, without_password
-from lite_agent.cli.repl.view import View, spent
+from lite_agent.cli.endings import resume_instructions, without_password
+from lite_agent.cli.repl.view import View, format_usage
 from lite_agent.cli.terminal import one_line
 from lite_agent.core import ConfigError, Event, LiteAgentError, SessionNotFoundError, SessionState
 from lite_agent.sdk import UndoError, WorkspaceAgent
@@ -59,7 +59,7 @@ class Conversation:
         self._view.note(one_line(f"{self._options.model} in {self.agent.workdir}"))
         self._view.note(f"Session {one_line(self.agent.session_id)}. /help lists the commands.")
         if self._options.session is not None and (state := await self.agent.state()).head:
-            await self._take_up(state)
+            await self._switch_to(state)
 
     async def handle(self, line: str) -> None:
         """Carry out a line."""
@@ -73,18 +73,18 @@ class Conversation:
             hint = "".join(f" Did you mean {it}?" for it in get_close_matches(name, COMMANDS, 1))
             raise ConfigError(f"There is no command {name}.{hint} /help lists them.")
         if argument and not COMMANDS[name][0]:
-            raise _misused(name)
+            raise _usage_error(name)
         command: Callable[[str], Awaitable[None]] = getattr(self, f"_{name[1:]}")
         return await command(argument)
 
     async def _send(self, prompt: str | None) -> None:
         result = await self.agent.send(prompt, on_pending="close")
         if result.pending:
-            for line in way_on(self._options, result.session_id, result.pending):
+            for line in resume_instructions(self._options, result.session_id, result.pending):
                 self._view.note(line)
             self._view.note("A new prompt drops the calls that wait.")
 
-    async def _take_up(self, state: SessionState) -> None:
+    async def _switch_to(self, state: SessionState) -> None:
         self._view.say(f"Resumed {state.session_id}: {len(state.messages)} messages.")
         replies = [it.text for it in state.messages if it.role == "assistant" and it.text]
         if replies and self._ask:
@@ -94,7 +94,7 @@ class Conversation:
 
     async def _sessions(self, argument: str) -> None:
         if not (found := re.fullmatch(r"(\d{1,9})?\s*(all)?", argument, re.IGNORECASE)):
-            raise _misused("/sessions")
+            raise _usage_error("/sessions")
         listing = self.agent.sessions.list if found[2] else self.agent.list_sessions
         stored = await listing(limit=int(found[1] or 20))
         for info in stored:
@@ -120,7 +120,7 @@ class Conversation:
         state = await self.agent.resume(session_id)
         if session_id != current:
             await self.agent.aclose()  # ends the old session's jobs; the agent reopens on use
-        await self._take_up(state)
+        await self._switch_to(state)
 
     async def _clear(self, argument: str) -> None:
         await self.agent.aclose()
@@ -128,7 +128,7 @@ class Conversation:
 
     async def _delete(self, session_id: str) -> None:
         if not session_id:
-            raise _misused("/delete")
+            raise _usage_error("/delete")
         if session_id not in [it.id for it in await self.agent.sessions.list(session_id)]:
             raise SessionNotFoundError(f"There is no session {session_id!r}; see /sessions.")
         was_current = session_id == self.agent.session_id
@@ -152,7 +152,7 @@ class Conversation:
         number, *words = argument.lower().split()
         parts = set(words) - {"force"} or {"files", "conversation"}
         if not parts <= {"files", "conversation"}:
-            raise _misused("/rewind")
+            raise _usage_error("/rewind")
         if number not in checkpoints:
             raise ConfigError(f"/rewind takes a number from 1 to {len(checkpoints)}.")
         try:
@@ -175,7 +175,7 @@ class Conversation:
             options = copy(self._options)
             options.model, *address = argument.split()
             if len(address) > 1:
-                raise _misused("/model")
+                raise _usage_error("/model")
             if address:
                 options.base_url = "" if address == ["default"] else address[0]
             options.session = self.agent.session_id
@@ -190,7 +190,7 @@ class Conversation:
 
     async def _usage(self, argument: str) -> None:
         usage = (await self.agent.state()).usage
-        self._view.say(f"{spent(usage)}, in {usage.model_calls:,} model calls.")
+        self._view.say(f"{format_usage(usage)}, in {usage.model_calls:,} model calls.")
 
     async def _help(self, argument: str) -> None:
         for name, (arguments, meaning) in COMMANDS.items():
@@ -202,5 +202,5 @@ class Conversation:
         self.is_over = True
 
 
-def _misused(name: str) -> ConfigError:
+def _usage_error(name: str) -> ConfigError:
     return ConfigError(f"Use it as: {name} {COMMANDS[name][0]}".rstrip())

@@ -28,7 +28,7 @@ _ESCAPE = 0.1  # seconds after which ESC is a key, and not the start of a sequen
 _ANSWERS = {"y", "yes", "a", "always", "n", "no"}
 
 
-class _Displaced(Exception):
+class _Preempted(Exception):
     """Something else needs the terminal."""
 
 
@@ -62,7 +62,7 @@ class Keyboard:
             draft = command + "\n"
         try:
             return await self._read(self._prompts, "> ", until, draft)
-        except _Displaced:
+        except _Preempted:
             if typed := self._prompts.default_buffer.text:
                 self.draft, self._last_key = typed + self.draft, time.monotonic()
             return None
@@ -85,7 +85,7 @@ class Keyboard:
         get_typeahead(self._input)
         while self._input.read_keys() or self._input.flush_keys():
             pass
-        with suppress(_Displaced, KeyboardInterrupt, EOFError):
+        with suppress(_Preempted, KeyboardInterrupt, EOFError):
             return (await self._read(self._replies, label, until, "")).strip()
         return None
 
@@ -145,7 +145,7 @@ class Keyboard:
             await until.wait()
             if not app.is_done:
                 app.erase_when_done = True
-                app.exit(exception=_Displaced())
+                app.exit(exception=_Preempted())
 
         def begin() -> None:
             if draft.endswith("\n"):

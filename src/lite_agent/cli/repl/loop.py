@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lite_agent.cli.building import coding_agent
-from lite_agent.cli.endings import sentence
+from lite_agent.cli.endings import error_message
 from lite_agent.cli.repl.asking import Dialogue
 from lite_agent.cli.repl.commands import COMMANDS, Conversation
 from lite_agent.cli.repl.history import PrivateHistory
@@ -31,7 +31,7 @@ from lite_agent.strategies.home import HISTORY, home
 _FRAME = 0.08  # seconds
 
 
-async def converse(options: argparse.Namespace) -> None:
+async def run_repl(options: argparse.Namespace) -> None:
     """Run the REPL to its end."""
     await _Repl().run(options)
 
@@ -60,7 +60,7 @@ class _Repl:
     async def run(self, options: argparse.Namespace) -> None:
         ask = self._ask if isinstance(self._input, Keyboard) else None
         agent = await coding_agent(options, ask)
-        self._conversation = Conversation(agent, options, self._view, self._hear, ask)
+        self._conversation = Conversation(agent, options, self._view, self._on_event, ask)
         ended_by = self._catch_signals()
         try:
             with self._input.held(), suppress(EOFError):
@@ -77,7 +77,7 @@ class _Repl:
                 signal.raise_signal(number)
 
     async def _step(self) -> None:
-        self._catch_up()
+        self._drain_events()
         if self._requests:
             await self._serve(self._requests.popleft())
         elif self._task or self._live_run():
@@ -95,7 +95,7 @@ class _Repl:
                     await asyncio.wait([self._task], timeout=_FRAME)
                 else:
                     await asyncio.sleep(_FRAME)
-                self._catch_up()
+                self._drain_events()
                 if self._task or self._live_run():
                     self._view.refresh(self._input.draft)
 
@@ -110,7 +110,7 @@ class _Repl:
             self._interrupt()
         request.over.set()
 
-    def _catch_up(self) -> None:
+    def _drain_events(self) -> None:
         """Show the events that have come, and then how the line's work ended, if it has."""
         self._news.clear()
         while self._events:
@@ -122,9 +122,9 @@ class _Repl:
             if task.cancelled():
                 self._view.note("Interrupted.", "yellow")
             elif error := task.exception():
-                self._view.note(sentence(error), "red")
+                self._view.note(error_message(error), "red")
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if not is_shown(event):  # it would displace the prompt for nothing
             return
         self._events.append(event)

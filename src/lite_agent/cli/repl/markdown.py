@@ -12,7 +12,7 @@ from rich.markdown import Markdown, MarkdownElement, TableElement
 from rich.table import Table
 from rich.text import Text
 
-from lite_agent.cli.terminal import harmless
+from lite_agent.cli.terminal import escape_controls
 
 # Without these rules, links, images, tags and character references stay the text that they are.
 _PARSER = (
@@ -46,7 +46,7 @@ class _Markdown(Markdown):
 
 def rendered(text: str) -> RenderableType | None:
     """The text laid out; None if it is better shown as it is."""
-    text = harmless(text)
+    text = escape_controls(text)
     if any(len(block) > _LARGEST_BLOCK for block in text.split("\n\n")):
         return None
     tokens = _PARSER.parse(text)
@@ -92,7 +92,7 @@ class Stream:
         """The last lines, inside the code fence that they are in."""
         fence = self._lines[0][0] if self._lines else ""
         text = "\n".join([fence, *(line for _, line in self._lines), self._line]).strip("\n")
-        return rendered(text) or Text(harmless(text[-_LARGEST_BLOCK:]))
+        return rendered(text) or Text(escape_controls(text[-_LARGEST_BLOCK:]))
 
 
 def _marks(fence: str) -> str:

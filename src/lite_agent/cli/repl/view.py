@@ -20,7 +20,7 @@ from rich.text import Text
 from lite_agent.cli.activity import activity
 from lite_agent.cli.endings import UNFINISHED
 from lite_agent.cli.repl.markdown import Stream, rendered
-from lite_agent.cli.terminal import harmless, one_line
+from lite_agent.cli.terminal import escape_controls, one_line
 from lite_agent.core import Event, Usage
 
 
@@ -48,7 +48,7 @@ class View:
 
     def note(self, text: str, style: str = "dim") -> None:
         """Print a remark, beside the conversation."""
-        self.console.print(Text(harmless(text), style), soft_wrap=True)
+        self.console.print(Text(escape_controls(text), style), soft_wrap=True)
 
     def reply(self, text: str) -> None:
         """Print what the model said."""
@@ -57,7 +57,7 @@ class View:
         if self._is_screen and (markdown := rendered(text)):
             self._out.print(markdown)
         else:
-            self._out.print(Text(harmless(text)), soft_wrap=True)
+            self._out.print(Text(escape_controls(text)), soft_wrap=True)
 
     def show(self, event: Event) -> None:
         """Take an event in."""
@@ -127,7 +127,7 @@ class View:
                 if event.stop_reason != "stop":
                     self.note(UNFINISHED[event.stop_reason], "yellow")
                 if event.usage.model_calls:
-                    self.note(f"[{spent(event.usage)}{self._context}]")
+                    self.note(f"[{format_usage(event.usage)}{self._context}]")
                 self._context = ""
 
     def _end_stream(self) -> str:
@@ -143,7 +143,7 @@ def is_shown(event: Event) -> bool:
     return event.agent_id is None or any(activity(event))
 
 
-def spent(usage: Usage) -> str:
+def format_usage(usage: Usage) -> str:
     """Usage in words."""
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"

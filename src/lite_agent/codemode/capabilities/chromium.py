@@ -83,12 +83,12 @@ class Chromium:
     ) -> T:
         """Do something with an owner's page, after what was asked before."""
         loop, pages = self._started()
-        return await _on(loop, pages.use(owner, action, create))
+        return await _run_on_loop(loop, pages.use(owner, action, create))
 
     async def release(self, owner: Hashable) -> None:
         """Close an owner's page, with its cookies."""
         if running := self._running:
-            await _on(running[0], running[1].release(owner))
+            await _run_on_loop(running[0], running[1].release(owner))
 
     async def aclose(self) -> None:
         """End the browser and its thread."""
@@ -98,7 +98,7 @@ class Chromium:
             loop, pages = running
             try:
                 with anyio.CancelScope(shield=True):
-                    await _on(loop, pages.aclose())
+                    await _run_on_loop(loop, pages.aclose())
             finally:
                 loop.call_soon_threadsafe(loop.stop)
 
@@ -116,7 +116,7 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
         runner.get_loop().run_forever()
 
 
-async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+async def _run_on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     # An empty context, or anyio would take the browser's loop for the caller's kind.
     future = Context().run(asyncio.run_coroutine_threadsafe, work, loop)
     try:

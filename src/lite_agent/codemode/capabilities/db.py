@@ -9,7 +9,7 @@ from lite_agent.codemode.capabilities.db_backend import DbBackend, DbRequest
 from lite_agent.codemode.capabilities.parts import ContextIds, forwarder, ids_of
 from lite_agent.codemode.capabilities.sqlite import SQLiteBackend
 from lite_agent.codemode.capability import Capability
-from lite_agent.codemode.outbox import Outbox
+from lite_agent.codemode.job_queue import JobQueue
 from lite_agent.core import ConfigError, Security, Tool, ToolContext, ToolError
 from lite_agent.sdk.reach import EXTERNAL
 from lite_agent.sdk.tree import session_of
@@ -29,7 +29,7 @@ def db_capability(
         raise ConfigError(f"A db backend has description, query and mutate; {store!r} does not.")
     changes: Security = getattr(store, "security", EXTERNAL)
     reads = Security(network=changes.network, filesystem=changes.filesystem, effects="none")
-    outbox = Outbox()
+    queue = JobQueue()
 
     async def request(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None
@@ -41,7 +41,7 @@ def db_capability(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None
     ) -> Any:
         """Read."""
-        await outbox.settled(session_of(ctx))
+        await queue.settled(session_of(ctx))
         return await store.query(await request(ctx, statement, args))
 
     @tool(name="db_mutate", security=changes)
@@ -51,9 +51,9 @@ def db_capability(
         """Make a change."""
         change = partial(store.mutate, await request(ctx, statement, args))
         if wait:
-            await outbox.settled(session_of(ctx))
+            await queue.settled(session_of(ctx))
             return await change()
-        if not outbox.offer(session_of(ctx), "db.fire", change):
+        if not queue.offer(session_of(ctx), "db.fire", change):
             raise ToolError("Too many changes are queued, so this one was not made. Use mutate.")
         return None
 
@@ -65,4 +65,4 @@ def db_capability(
         return cast(None, await ctx.call(mutate, arguments))
 
     functions: list[Tool] = [query, mutate, forwarder(fire, "db_fire")]
-    return Capability("db", store.description, functions, resources=[store, outbox])
+    return Capability("db", store.description, functions, resources=[store, queue])

@@ -35,12 +35,12 @@ def file_capability(workspace: Workspace = ".") -> Capability:
             "delete": changing_tool(it.delete, "delete_file", root),
             "glob": reading_tool(it.glob, "glob", root),
             "grep": reading_tool(it.grep, "grep", root),
-            **_looks(files),
+            **_metadata_functions(files),
         },
     )
 
 
-def _looks(files: Files) -> dict[str, Tool]:
+def _metadata_functions(files: Files) -> dict[str, Tool]:
     """What the SDK has no tool for is judged as the tool that reveals as much."""
     root = str(files.workdir)
     listing = reading_tool(files.operations.ls, "glob", root)

@@ -22,7 +22,7 @@ async def follow(
     page: Page, action: Callable[[], Awaitable[object]], guard: Guard, timeout: float
 ) -> Opened:
     """Act, and wait for the document that this leads to; or `ToolError` if there is none."""
-    trail = _Trail(page)
+    trail = _NavigationState(page)
     page.on("request", trail.asked)
     page.on("requestfailed", trail.failed)
     page.on("framenavigated", trail.shown)
@@ -52,7 +52,7 @@ async def follow(
     return Opened(page.url, title, status)
 
 
-class _Trail:
+class _NavigationState:
     """The last document that a page asked for, and whether it still waits for it."""
 
     def __init__(self, page: Page) -> None:

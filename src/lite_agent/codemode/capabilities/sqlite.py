@@ -75,7 +75,7 @@ class SQLiteBackend:
                 db.set_progress_handler(
                     lambda: abandoned.is_set() or time.monotonic() > deadline, 1000
                 )
-                db.set_authorizer(_judge)
+                db.set_authorizer(_authorize)
                 cursor = db.execute(request.statement, values)
                 rows = _rows(cursor)
                 db.set_authorizer(None)
@@ -119,7 +119,7 @@ class SQLiteBackend:
         return db
 
 
-def _judge(action: int, subject: str | None, detail: str | None, *_: object) -> int:
+def _authorize(action: int, subject: str | None, detail: str | None, *_: object) -> int:
     refused = (
         action in _NEVER
         or (action == sqlite3.SQLITE_PRAGMA and (subject or "").lower() not in _PRAGMAS)

@@ -15,8 +15,8 @@ import anyio
 from lite_agent.codemode.executor import Interpreter, Program, Reply, Step
 from lite_agent.core import ConfigError
 from lite_agent.sdk.reach import NOTHING
+from lite_agent.strategies.dedicated_thread import DedicatedThread
 from lite_agent.strategies.extras import require_extra
-from lite_agent.strategies.lane import Lane
 from lite_agent.strategies.threads import run_in_thread
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class _Interpreter:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._lane = Lane("lite-agent Monty")
+        self._thread = DedicatedThread("lite-agent Monty")
         self._closed = False
 
     @property
@@ -73,21 +73,21 @@ class _Interpreter:
         return self._session.alive and not self._closed
 
     async def start(self, program: Program, write: Callable[[str], object], /) -> Step:
-        return await self._lane.run(partial(self._session.start, program, write))
+        return await self._thread.run(partial(self._session.start, program, write))
 
     async def resume(self, replies: Mapping[int, Reply], /) -> Step:
-        return await self._lane.run(partial(self._session.resume, replies))
+        return await self._thread.run(partial(self._session.resume, replies))
 
     async def save(self) -> bytes | None:
-        return await self._lane.run(self._session.save)
+        return await self._thread.run(self._session.save)
 
     async def aclose(self) -> None:
         if self._closed:
             return
         self._closed = True
         self._session.interrupted.set()
-        if self._lane.busy and self._session.alive and self._session.pid:
+        if self._thread.busy and self._session.alive and self._session.pid:
             with suppress(OSError):
                 os.kill(self._session.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         with anyio.CancelScope(shield=True):
-            await self._lane.run(self._session.stack.close)
+            await self._thread.run(self._session.stack.close)

@@ -21,7 +21,7 @@ from typing import Any
 import pydantic_monty as monty
 
 from lite_agent.codemode.executor import MAX_CALL_BYTES, Call, Ended, Program, Reply, Step, Waiting
-from lite_agent.codemode.executors.monty_world import World
+from lite_agent.codemode.executors.monty_os import VirtualOS
 from lite_agent.core import jsonable
 
 # Tasks come from asyncio alone. Until a program names it, the interpreter stands still at a call,
@@ -83,7 +83,7 @@ class Session:
         )
         self._repl = stack.enter_context(checkout)
         self._functions = list(functions)
-        self._world = World()
+        self._os = VirtualOS()
         self._write: Callable[[str], object] = _discard
         self._printer = _Printer()
         if saved is None or self._restore(saved) != self._functions:
@@ -99,7 +99,7 @@ class Session:
             if about["monty"] != monty.__version__:
                 raise ValueError(f"it is from Monty {about['monty']}")
             self._repl.load_session(dump)
-            self._world = World(about["files"])
+            self._os = VirtualOS(about["files"])
             return about["functions"]
         except (monty.MontyError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise ValueError(f"The saved state cannot be restored: {error}") from error
@@ -112,7 +112,7 @@ class Session:
         except monty.MontyError:
             self.alive = False
             return None
-        return json.dumps({**about, "files": self._world.saved()}).encode() + b"\n" + dump
+        return json.dumps({**about, "files": self._os.saved()}).encode() + b"\n" + dump
 
     def _begin(self, program: Program) -> None:
         self._code = program.code
@@ -120,7 +120,7 @@ class Session:
         self._ids: dict[int, int] = {}  # Monty's id of each unanswered call, by its number
         self._timers: dict[int, float] = {}  # when each sleep ends, by Monty's id
         self._blocked: monty.FutureSnapshot | monty.FunctionSnapshot | None = None
-        self._world.begin(program)
+        self._os.begin(program)
 
     def start(self, program: Program, write: Callable[[str], object]) -> Step:
         """Take a program's first step."""
@@ -171,26 +171,26 @@ class Session:
                 if isinstance(at, monty.FunctionSnapshot):
                     if (answered := self._answer(at, calls)) is None:
                         self._blocked = at
-                        return Waiting(calls, None, self._world.take_readings())
+                        return Waiting(calls, None, self._os.take_readings())
                     at = answered
                 elif isinstance(at, monty.NameLookupSnapshot):
                     at = at.resume()
                 elif self._is_for_host(at):
                     first = min(self._timers.values(), default=None)
                     timeout = None if first is None else max(0, first - time.monotonic())
-                    return Waiting(calls, timeout, self._world.take_readings())
+                    return Waiting(calls, timeout, self._os.take_readings())
                 else:
                     gone = _result(Reply(error="The program that made this call has ended."))
                     at = at.resume(self._wake() or dict.fromkeys(at.pending_call_ids, gone))
             if dropped := _DROPPED_TASK.search(self._code):
                 line = self._code.count("\n", 0, dropped.start()) + 1
                 self._write(f"\n[line {line}: a task that is not awaited may not have run.]\n")
-            return Ended(None, _shown(at), self._world.changed_files())
+            return Ended(None, _shown(at), self._os.changed_files())
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
             said = error.display("type-msg")
             # After a limit, the heap is full or in no known state.
             self.alive = not said.startswith(("MemoryError", "TimeoutError: time limit"))
-            return Ended("\n".join([*self._places(error), said]), None, self._world.changed_files())
+            return Ended("\n".join([*self._places(error), said]), None, self._os.changed_files())
         except monty.MontyError as error:
             self.alive = False
             return Ended(f"The interpreter died: {error}")
@@ -229,7 +229,7 @@ class Session:
                 self.interrupted.wait(min(at.args[0], 1e6))
                 result = {"return_value": None}
             else:
-                result = {"return_value": self._world.answer(name, at.args, at.kwargs)}
+                result = {"return_value": self._os.answer(name, at.args, at.kwargs)}
         except NotImplementedError:
             return at.resume_not_handled()
         except Exception as error:

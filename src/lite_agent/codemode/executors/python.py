@@ -84,7 +84,7 @@ class PythonExecutor:
             (self._python, "-s", "-P", "-u", "-c", worker_source()), env=self._environment()
         )
         async with AsyncExitStack() as stack:
-            held = _Held(open_command(self._sandbox, command, pipes=True, max_output=2000))
+            held = _ProcessOwner(open_command(self._sandbox, command, pipes=True, max_output=2000))
             stack.push_async_callback(held.aclose)
             interpreter = Session(_Pipes(held, await held.process()))
             effects = self.permits_effects
@@ -114,7 +114,7 @@ def _installation(python: str) -> tuple[str, str, str]:
     return program, prefix, base
 
 
-class _Held:
+class _ProcessOwner:
     """Keeps a command's block open in a task of its own, which the end of the loop unwinds."""
 
     def __init__(self, opening: AbstractAsyncContextManager[RunningCommand]) -> None:
@@ -153,7 +153,7 @@ class _Held:
 class _Pipes:
     """The `Link` to a worker on this machine."""
 
-    def __init__(self, held: _Held, process: RunningCommand) -> None:
+    def __init__(self, held: _ProcessOwner, process: RunningCommand) -> None:
         self._held, self._process = held, process
         self._lines = BufferedByteReceiveStream(process.stdout)
         self._loop = current_token()

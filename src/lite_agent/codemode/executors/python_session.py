@@ -107,7 +107,7 @@ class Session:
         try:
             ready = await self._exchange(setup)
         except (*_BROKEN, *_GARBLED) as error:
-            why = await self._last_words(error)
+            why = await self._exit_report(error)
             raise SandboxError(f"Python did not start in the sandbox: {why}") from None
         if ready["error"] is not None:
             raise ValueError(f"The saved state cannot be restored: {ready['error']}")
@@ -161,9 +161,9 @@ class Session:
             ]
             return Ended(error, value, files)
         except (*_BROKEN, *_GARBLED) as failure:
-            return Ended(f"The interpreter died: {await self._last_words(failure)}")
+            return Ended(f"The interpreter died: {await self._exit_report(failure)}")
 
-    async def _last_words(self, error: Exception) -> str:
+    async def _exit_report(self, error: Exception) -> str:
         self._dead = True
         if isinstance(error, _BROKEN):
             return await self._link.ending()

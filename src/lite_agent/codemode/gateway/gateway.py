@@ -21,7 +21,7 @@ from lite_agent.codemode.gateway.functions import gateway_functions
 from lite_agent.codemode.gateway.paths import best_match, checked_path, checked_patterns, covered
 from lite_agent.codemode.gateway.redaction import Redactor
 from lite_agent.codemode.gateway.service import GatewayError, Service, ServiceRequest
-from lite_agent.codemode.outbox import Outbox
+from lite_agent.codemode.job_queue import JobQueue
 from lite_agent.core import ConfigError, ToolError, jsonable
 from lite_agent.strategies.signature import unwrapped
 from lite_agent.strategies.threads import call_sync_or_async
@@ -63,7 +63,7 @@ class Gateway:
         self._redact = Redactor(secrets)
         self._key = key.encode() if isinstance(key, str) else key or os.urandom(_SHORTEST_KEY)
         self._timeout = timeout
-        self._outbox = Outbox(per_session=max_queued, grace=timeout)
+        self._queue = JobQueue(per_session=max_queued, grace=timeout)
 
     async def call(self, request: ServiceRequest, /) -> Any:
         """A service's result as JSON data, or `GatewayError`."""
@@ -72,7 +72,7 @@ class Gateway:
     async def fire(self, request: ServiceRequest, /) -> None:
         """Queue a call, or raise `GatewayError`. If it fails later, only the host's log says so."""
         work = partial(self._invoke, self._route(request.path), request)
-        if not self._outbox.offer(request.session_id, request.path, work):
+        if not self._queue.offer(request.session_id, request.path, work):
             raise GatewayError("Too many calls are queued, so this one was not made.", "busy")
 
     def token(
@@ -117,7 +117,7 @@ class Gateway:
 
     async def aclose(self) -> None:
         """Wait up to `timeout` for the queued calls, and cancel the rest. It can be used again."""
-        await self._outbox.aclose()
+        await self._queue.aclose()
 
     def _route(self, path: str) -> Service:
         if not covered(checked_path(path), self._allow):

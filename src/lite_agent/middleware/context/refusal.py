@@ -8,7 +8,7 @@ from typing import Any
 from lite_agent.core import Context, History, ProviderError, TurnRequest
 from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.gauge import Gauge
-from lite_agent.strategies.compactors.fit import uncuttable
+from lite_agent.strategies.compactors.fit import protected_positions
 from lite_agent.strategies.compactors.tokens import estimate_tokens
 
 
@@ -21,7 +21,7 @@ async def require_room_for_prompt(
     view = request.messages
     # The server may be asked to count this, and what an outer layer hid must stay hidden.
     facts = pins.gathered(ctx) if views.holds_conversation(ctx, view) else pins.notes_in(view)
-    least = History([*facts, *(view[at] for at in sorted(uncuttable(view)))])
+    least = History([*facts, *(view[at] for at in sorted(protected_positions(view)))])
     size = estimate_tokens(least)
     if not least or gauge.tokens(size) <= gauge.window:
         return

@@ -42,7 +42,7 @@ def codec_named(name: str) -> str:
 
 
 def as_text(file: BufferedReader, codec: str | None = None) -> TextIOWrapper:
-    """The text after the BOM, with `\\n` for every line end. Pass what it gives to `legible`."""
+    """The text after the BOM, with LF for every line end. Pass it on to `decode_remaining`."""
     file.seek(0)
     encoding = encoding_of(file.read(4), codec or "utf-8")
     file.seek(len(encoding.bom))
@@ -50,7 +50,7 @@ def as_text(file: BufferedReader, codec: str | None = None) -> TextIOWrapper:
     return TextIOWrapper(file, encoding.codec, errors)
 
 
-def legible(text: str) -> str:
+def decode_remaining(text: str) -> str:
     """Decode each line that UTF-8 did not fit. A file of any size is so read a line at a time."""
     if text.isascii():
         return text

@@ -7,7 +7,7 @@ from io import BufferedReader
 
 from anyio.from_thread import check_cancelled
 
-from lite_agent.sdk.files.encoding import HEAD, as_text, is_binary, legible
+from lite_agent.sdk.files.encoding import HEAD, as_text, decode_remaining, is_binary
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.patterns import MATCH_SECONDS, Regex
 from lite_agent.sdk.files.results import Match
@@ -31,7 +31,7 @@ def matches(file: BufferedReader, name: str, pattern: Regex, plain: bool) -> Ite
             return
         while block := source.read(_BLOCK):
             check_cancelled()
-            block = carried + legible(block + source.readline(MAX_LINE))
+            block = carried + decode_remaining(block + source.readline(MAX_LINE))
             if not plain or _may_match(pattern, block):
                 for at, line in enumerate(block.removesuffix("\n").split("\n"), number):
                     if at > reported and (text := _excerpt(pattern, line, name, at)) is not None:

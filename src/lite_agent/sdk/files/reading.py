@@ -8,7 +8,14 @@ from io import BufferedReader, TextIOWrapper
 from anyio.from_thread import check_cancelled
 
 from lite_agent.core import Image
-from lite_agent.sdk.files.encoding import HEAD, as_text, codec_named, image_type, is_binary, legible
+from lite_agent.sdk.files.encoding import (
+    HEAD,
+    as_text,
+    codec_named,
+    decode_remaining,
+    image_type,
+    is_binary,
+)
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.results import Page, Position
 
@@ -40,7 +47,7 @@ def read(
         following = Position(start.line + len(lines) - 1)
     elif len(window) > len(page):
         following = Position(start.line, start.column + len(page))
-    text = legible(page)
+    text = decode_remaining(page)
     return Page(text, start, following, guessed=text != page)
 
 

@@ -36,7 +36,7 @@ def changing_tool(function: Callable[..., Any], name: str, workdir: str) -> Tool
 
 def file_tools(operations: Operations, workdir: str) -> list[Tool]:
     """The six tools."""
-    texts = _Texts(operations)
+    texts = _FileTools(operations)
     return [
         reading_tool(texts.read_file, "read_file", workdir),
         changing_tool(texts.write_file, "write_file", workdir),
@@ -47,7 +47,7 @@ def file_tools(operations: Operations, workdir: str) -> list[Tool]:
     ]
 
 
-class _Texts:
+class _FileTools:
     def __init__(self, operations: Operations) -> None:
         self._operations = operations
 

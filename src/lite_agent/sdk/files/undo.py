@@ -25,7 +25,7 @@ from lite_agent.sdk.files.workspace import Workspace
 
 def undo(workspace: Workspace, records: Iterable[object], force: bool) -> list[str]:
     """Check everything, then revert. Gives the names that changed, the last one changed first."""
-    changes = _as_made(_parse(number, it) for number, it in enumerate(records, 1))
+    changes = _in_order_made(_parse(number, it) for number, it in enumerate(records, 1))
     histories: dict[str, list[Change]] = {}
     for change in reversed(changes):
         histories.setdefault(change.path, []).append(change)
@@ -40,7 +40,7 @@ def undo(workspace: Workspace, records: Iterable[object], force: bool) -> list[s
     if faults:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in faults.items())
         raise UndoError(f"Nothing was undone. {reasons}.", faults)
-    plan.carry_out()
+    plan.apply()
     return list(plan.firsts)
 
 
@@ -48,7 +48,7 @@ def _reason(error: FileError | OSError) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def _as_made(changes: Iterable[Change]) -> list[Change]:
+def _in_order_made(changes: Iterable[Change]) -> list[Change]:
     """The log's order, which no clock can upset, but for the records that came late."""
     ordered: list[Change] = []
     for change in changes:
@@ -74,7 +74,7 @@ def _parse(number: int, record: object) -> Change:
 
 
 class _Plan:
-    """What an undo will do. Nothing on disk changes before `carry_out`."""
+    """What an undo will do. Nothing on disk changes before `apply`."""
 
     def __init__(self, workspace: Workspace, changes: Sequence[Change]) -> None:
         self._workspace, self._root = workspace, workspace.root
@@ -122,7 +122,7 @@ class _Plan:
             raise FileError("its folder is read-only")
         if not restoring:
             return
-        if self._is_folder(name) and not self._goes(name):
+        if self._is_folder(name) and not self._is_removed(name):
             raise FileError("a folder is in its place")
         for folder in above:
             if folder in self.firsts:
@@ -136,14 +136,14 @@ class _Plan:
         found = disk.status(self._root, name)
         return found is not None and stat.S_ISDIR(found.st_mode)
 
-    def _goes(self, name: str) -> bool:
+    def _is_removed(self, name: str) -> bool:
         """Whether this is cleared away before any file is put back."""
         if not self._is_folder(name):
             return name in self._drafts or (name in self.firsts and not self.firsts[name].before)
         inside = os.listdir(self._workspace.absolute(name))
-        return name in self._folders and all(self._goes(f"{name}/{it}") for it in inside)
+        return name in self._folders and all(self._is_removed(f"{name}/{it}") for it in inside)
 
-    def carry_out(self) -> None:
+    def apply(self) -> None:
         for draft in self._drafts:
             with suppress(OSError):
                 disk.remove(self._root, draft)
@@ -154,7 +154,7 @@ class _Plan:
     def _revert(self, changes: Iterable[Change]) -> None:
         for change in changes:
             try:
-                _put_back(self._root, change)
+                _restore(self._root, change)
             except OSError as error:
                 raise UndoError(
                     f"Undo stopped at {change.path!r}: {error.strerror}. Run it again to finish.",
@@ -162,7 +162,7 @@ class _Plan:
                 ) from error
 
 
-def _put_back(root: str, change: Change) -> None:
+def _restore(root: str, change: Change) -> None:
     match change.before:
         case None:
             disk.remove(root, change.path)

@@ -36,7 +36,7 @@ class _Tools:
         self._store = store
 
     async def _read(self) -> dict[str, Task]:
-        with _told_plainly():
+        with _as_tool_errors():
             return {task.id: task for task in await self._store.read()}
 
     @tool(sequential=True, security=CHANGES)
@@ -50,7 +50,7 @@ class _Tools:
             description: What someone who takes it over has to know.
             blocked_by: The ids of tasks that must be finished first.
         """
-        with _told_plainly():
+        with _as_tool_errors():
             return _summary(await self._store.create(subject, description, blocked_by))
 
     @tool(sequential=True, security=CHANGES)
@@ -80,7 +80,7 @@ class _Tools:
             add_blocked_by=add_blocked_by,
             remove_blocked_by=remove_blocked_by,
         )
-        with _told_plainly():
+        with _as_tool_errors():
             return _summary(await self._store.update(id, change))
 
     @tool(idempotent=True, security=READS)
@@ -125,7 +125,7 @@ def _is_ready(tasks: Mapping[str, Task], task: Task) -> bool:
 
 
 @contextmanager
-def _told_plainly() -> Iterator[None]:
+def _as_tool_errors() -> Iterator[None]:
     try:
         yield
     except StorageError as error:

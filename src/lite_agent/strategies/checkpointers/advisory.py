@@ -97,20 +97,20 @@ class AdvisoryLocks:
         """The child lets go of the socket without a word to the server."""
         if self._db is not None and not self._db.closed:
             forks.disown(self._db.fileno())
-        self._hang_up()
+        self._disconnect()
         self._mutex, self._held = threading.Lock(), set()
 
     def _connected(self) -> Connection:
         if self._db is not None and is_alive(self._db):
             return self._db
-        self._hang_up()
+        self._disconnect()
         forks.watch(self)
         self._db = db = self._connect()
         self._closer = weakref.finalize(self, db.close)
         try:
             [(table, _)] = db.execute(_PREPARE)
         except BaseException:
-            self._hang_up()
+            self._disconnect()
             raise
         self._namespace = table
         for key in self._held:
@@ -121,15 +121,15 @@ class AdvisoryLocks:
         try:
             [(answer,)] = db.execute(query, [key ^ self._namespace])
         except BaseException:
-            self._hang_up()  # what the connection holds is no longer known
+            self._disconnect()  # what the connection holds is no longer known
             raise
         return bool(answer)
 
     def _close_if_due(self) -> None:
         if self._closing and not self._held:
-            self._hang_up()
+            self._disconnect()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._db is not None:
             self._db = None
             self._closer()

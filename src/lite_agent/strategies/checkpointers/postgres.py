@@ -34,8 +34,8 @@ from lite_agent.strategies.checkpointers.contract import (
     page_of,
 )
 from lite_agent.strategies.checkpointers.pool import Pool
+from lite_agent.strategies.checkpointers.thread_pool import ThreadPool
 from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
-from lite_agent.strategies.checkpointers.workers import Workers
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.options import require_count
 
@@ -130,7 +130,7 @@ class PostgresCheckpointer(ThreadedCheckpointer):
         self._connect = partial(_connect, url)
         self._pool: Pool[Connection] = Pool(pool_size, is_alive)
         self._locks = AdvisoryLocks(self._connect)
-        self._lockers = Workers(4)  # so that a lock never waits behind reads and writes
+        self._lockers = ThreadPool(4)  # so that a lock never waits behind reads and writes
 
     @asynccontextmanager
     async def lock(self, session_id: str, /) -> AsyncIterator[None]:

@@ -30,7 +30,7 @@ from lite_agent.strategies.checkpointers.contract import (
     id_digest,
     id_text,
 )
-from lite_agent.strategies.checkpointers.workers import Workers
+from lite_agent.strategies.checkpointers.thread_pool import ThreadPool
 
 LAYOUT, VERSION = b"lite-agent/store", 1
 
@@ -85,7 +85,7 @@ class StoreCheckpointer:
             raise ConfigError(f"{store!r} is no Store: it needs load(key) and save(key, value).")
         self._store = store
         self._place = type(store).__name__
-        self._workers = Workers()
+        self._workers = ThreadPool()
         with _claims_mutex:
             self._claims = _claims.setdefault(id(store), _Claims())
 
@@ -195,13 +195,13 @@ class StoreCheckpointer:
         """Save a session, and then its place in the list."""
         try:
             await self._save(_key(session_id), log)
-            await self._relist(session_id, log)
+            await self._update_index(session_id, log)
         except anyio.get_cancelled_exc_class():  # the list is to say whatever has landed
             with anyio.move_on_after(_FINISH_SECONDS, shield=True), suppress(Exception):
-                await self._relist(session_id, await self._log(session_id))
+                await self._update_index(session_id, await self._log(session_id))
             raise
 
-    async def _relist(self, session_id: str, log: list[bytes]) -> None:
+    async def _update_index(self, session_id: str, log: list[bytes]) -> None:
         name = b" " + quote(id_bytes(session_id)).encode()
         async with self._turn(_INDEX):
             index = [line for line in await self._index() if not line.endswith(name)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lite_agent.core import SessionInfo
 from lite_agent.strategies.checkpointers.contract import appending, failures
-from lite_agent.strategies.checkpointers.workers import Workers
+from lite_agent.strategies.checkpointers.thread_pool import ThreadPool
 
 
 class ThreadedCheckpointer(ABC):
@@ -19,7 +19,7 @@ class ThreadedCheckpointer(ABC):
     def __init__(self, place: object, *, quick_appends: bool, threads: int = 8) -> None:
         self._place = place
         self._quick_appends = quick_appends
-        self._workers = Workers(threads)
+        self._workers = ThreadPool(threads)
 
     async def append(self, session_id: str, entries: Sequence[bytes], expected_head: int, /) -> int:
         """Add all the entries or none, and return the new head."""

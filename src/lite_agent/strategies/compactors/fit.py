@@ -27,7 +27,7 @@ from lite_agent.strategies.compactors.tokens import (
 )
 from lite_agent.strategies.compactors.transcript import transcript
 from lite_agent.strategies.compactors.turns import (
-    dropping,
+    edits_to_drop,
     messages_of,
     prompts_of,
     turns_of,
@@ -48,22 +48,24 @@ class FitBudget:
         self, ctx: Context[Any], history: History, budget: int, /
     ) -> Sequence[Splice]:
         """Reach the budget, unless the prompt leaves no room for a line on each other message."""
-        fitted = applied(history, dropping(history, budget, newest=1))
+        fitted = applied(history, edits_to_drop(history, budget, newest=1))
         if estimate_tokens(fitted) > budget:
-            fitted = await _levelled(ctx, await _with_reply_retold(ctx, fitted, budget), budget)
+            fitted = await _cut_to_equal_size(
+                ctx, await _with_reply_as_text(ctx, fitted, budget), budget
+            )
         smaller = estimate_tokens(fitted) < estimate_tokens(history)
         return difference(history, fitted) if smaller else []
 
 
-def uncuttable(history: History) -> set[int]:
+def protected_positions(history: History) -> set[int]:
     """The positions of the latest prompt, and of others that the model has not seen."""
     prompts, unread = prompts_of(history), unread_from(history)
     return {*prompts[-1:], *(position for position in prompts if position >= unread)}
 
 
-async def _with_reply_retold(ctx: Context[Any], history: History, budget: int) -> History:
+async def _with_reply_as_text(ctx: Context[Any], history: History, budget: int) -> History:
     """A reply cannot be cut, as its calls are tied to it. One that is too long becomes text."""
-    whole = uncuttable(history)
+    whole = protected_positions(history)
     room = budget - estimate_tokens([history[position] for position in whole])
     for turn in reversed(turns_of(history)):
         reply = history[turn.start]
@@ -81,9 +83,9 @@ async def _with_reply_retold(ctx: Context[Any], history: History, budget: int) -
     return history
 
 
-async def _levelled(ctx: Context[Any], history: History, budget: int) -> History:
+async def _cut_to_equal_size(ctx: Context[Any], history: History, budget: int) -> History:
     """Cut results and earlier messages of the user to one size: the largest that fits."""
-    whole = uncuttable(history)
+    whole = protected_positions(history)
     sizes = []
     for position, message in enumerate(history):
         if isinstance(message, ToolMessage):

@@ -28,7 +28,12 @@ from lite_agent.strategies.compactors.marks import is_note, note
 from lite_agent.strategies.compactors.results import is_blanked
 from lite_agent.strategies.compactors.tokens import clipped, estimate_tokens, text_tokens
 from lite_agent.strategies.compactors.transcript import line, transcript
-from lite_agent.strategies.compactors.turns import messages_of, oldest_turns, prompts_of, replacing
+from lite_agent.strategies.compactors.turns import (
+    edits_to_replace,
+    messages_of,
+    oldest_turns,
+    prompts_of,
+)
 from lite_agent.strategies.providers.resolve import resolve_model
 
 _MAX_SUMMARY_TOKENS = 2000
@@ -92,7 +97,7 @@ class Summarise:
             raise
         if failures:
             ctx.append(_FAILURES, {"v": 1, "count": 0, "at": time.time()})
-        return replacing(gone, note("summary", f"{_HEADING}\n{summary}"))
+        return edits_to_replace(gone, note("summary", f"{_HEADING}\n{summary}"))
 
     async def _summary(
         self, ctx: Context[Any], messages: list[Message], room: int, size: int

@@ -35,10 +35,10 @@ class DropMiddleTurns:
         self, ctx: Context[Any], history: History, budget: int, /
     ) -> Sequence[Splice]:
         """Leave a line in their place."""
-        return dropping(history, budget, self.keep, CompactionJob.of(ctx).keep)
+        return edits_to_drop(history, budget, self.keep, CompactionJob.of(ctx).keep)
 
 
-def dropping(
+def edits_to_drop(
     history: History, budget: int, newest: int, planned: Iterable[Message] = ()
 ) -> list[Splice]:
     """The edits that put a line in place of the oldest turns, if that saves anything."""
@@ -48,7 +48,7 @@ def dropping(
     gone = oldest_turns(history, budget - message_tokens(GAP), newest, [*planned, *summaries])
     if estimate_tokens(messages_of(history, gone)) <= message_tokens(GAP):
         return []
-    return replacing(gone, GAP)
+    return edits_to_replace(gone, GAP)
 
 
 def turns_of(history: History) -> list[range]:
@@ -104,7 +104,7 @@ def oldest_turns(
     return gone
 
 
-def replacing(turns: Sequence[range], message: Message) -> list[Splice]:
+def edits_to_replace(turns: Sequence[range], message: Message) -> list[Splice]:
     """The edits that remove turns, and put a message where the last of them was."""
     *earlier, last = turns
     removed = [Splice(turn.start, turn.stop) for turn in earlier]

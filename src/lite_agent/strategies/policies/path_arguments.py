@@ -23,7 +23,7 @@ _HOLD_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
 _NAME_SCHEMAS = ("properties", "$defs", "definitions")
 
 
-class Mention(NamedTuple):
+class PathArgument(NamedTuple):
     """A path in a call. With `levels`, a tool reaches only the entries that match these globs.
 
     It is not `readable` if where it leads cannot be told: it is no text, or its glob may leave it.
@@ -42,7 +42,7 @@ def _named(kind: re.Pattern[str], name: str) -> bool:
 
 def mentions(
     tool: str, arguments: Mapping[str, Any], argument: str, schema: object
-) -> list[Mention]:
+) -> list[PathArgument]:
     """The paths at a dotted path, or with `*`, in every argument that is named or typed as one."""
     searches = _named(_SEARCHES, tool)
     lists_files = searches and "glob" in tool.lower()
@@ -54,7 +54,7 @@ def mentions(
     globs: list[object] = list(_values(arguments, _GLOB))
     if lists_files:
         globs += _at(arguments, "pattern") + _at(arguments, "patterns")
-    folders = found if found and not argument.endswith(("pattern", "glob")) else [Mention(".")]
+    folders = found if found and not argument.endswith(("pattern", "glob")) else [PathArgument(".")]
     reached = [_reach(it.path, glob) for it in folders for glob in globs if isinstance(glob, str)]
     if lists_files and reached:
         return [*reached, *(it for it in folders if not it.readable)]
@@ -104,19 +104,19 @@ def _values(
                     yield from _at(item, "name") or item  # type: ignore[misc]
 
 
-def _mentioned(value: object) -> list[Mention]:
+def _mentioned(value: object) -> list[PathArgument]:
     if not isinstance(value, str | os.PathLike):
-        return [Mention(repr(value), readable=False)]
+        return [PathArgument(repr(value), readable=False)]
     path = os.fspath(value)
     if path[:7].lower() == "file://":
         return [
-            Mention(path),
-            Mention(unquote(urlsplit(f"file:///{path[7:].partition('/')[2]}").path)),
+            PathArgument(path),
+            PathArgument(unquote(urlsplit(f"file:///{path[7:].partition('/')[2]}").path)),
         ]
-    return [Mention(path), _reach("", path)] if "*" in path else [Mention(path)]
+    return [PathArgument(path), _reach("", path)] if "*" in path else [PathArgument(path)]
 
 
-def _reach(folder: str, glob: str) -> Mention:
+def _reach(folder: str, glob: str) -> PathArgument:
     """The folder that a glob starts from."""
     wild = re.search(r"[*?\[{(]", glob)
     cut = glob.rfind("/", 0, wild.start()) + 1 if wild else len(glob)
@@ -125,4 +125,4 @@ def _reach(folder: str, glob: str) -> Mention:
     leaves = re.search(r"(^|[/{,(|])\.\.($|[/},)|])|[{,(|][/~]", rest)
     levels = [it for it in fold(rest).split("/") if it not in ("", ".")]
     plain = levels and not re.search(r"\*\*|[{(\[!\\]", rest)
-    return Mention(path or ".", levels if plain else None, readable=not leaves)
+    return PathArgument(path or ".", levels if plain else None, readable=not leaves)

@@ -95,7 +95,7 @@ class Names:
         self._folded = [(fold(it.name), fold(it.target)) for it in self._links]
 
     def _find_links(self, folder: Link, tree: Tree) -> None:
-        for name in _worth_a_look(folder.target, tree):
+        for name in _possible_links(folder.target, tree):
             try:
                 *links, real = resolve(name, folder.target)
             except (OSError, ValueError):
@@ -137,7 +137,7 @@ class Names:
         return [name for name, target in self._folded if below(target, fold(real)) is not None]
 
 
-def _worth_a_look(folder: str, tree: Tree) -> Sequence[str]:
+def _possible_links(folder: str, tree: Tree) -> Sequence[str]:
     """Those of the names in a tree that may be symlinks, or lead on to some."""
     if len(tree) <= _FEW_NAMES:
         return list(tree)

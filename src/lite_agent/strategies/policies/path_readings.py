@@ -19,21 +19,21 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from lite_agent.core import ToolCall, ToolContext
-from lite_agent.strategies.policies.path_arguments import Mention, mentions
+from lite_agent.strategies.policies.path_arguments import PathArgument, mentions
 from lite_agent.strategies.policies.path_names import Names, Tree, fold, resolve
 
 MAX_LENGTH = 100_000
 MAX_ENTRIES = 20_000
 
 
-class Reading:
+class PathInterpretation:
     """One reading of a path in a call. `real` is None if it cannot be resolved.
 
     A folder `is_searched` unless the tool leaves guarded paths out itself. `keys` is None where
     every rule must be tried.
     """
 
-    def __init__(self, names: Names, mention: Mention, path: str, filtered: bool) -> None:
+    def __init__(self, names: Names, mention: PathArgument, path: str, filtered: bool) -> None:
         self.text, self.levels, self._names = mention.path, mention.levels, names
         forms = [absolute(path[:MAX_LENGTH].partition("\0")[0], names.root)]
         if mention.path.startswith("~"):  # not every tool expands it
@@ -92,7 +92,7 @@ class Splitter:
         root = self._root or getattr(ctx.tool, "workdir", None) or "."
         return Names(os.path.abspath(os.path.expanduser(root)), self.anchors)
 
-    def parts(self, ctx: ToolContext[Any], call: ToolCall, /) -> Sequence[Reading]:
+    def parts(self, ctx: ToolContext[Any], call: ToolCall, /) -> Sequence[PathInterpretation]:
         """Each reading of each path in the call."""
         schema = getattr(ctx.tool, "schema", None)
         found = mentions(call.name, call.arguments, self._argument, schema)
@@ -108,9 +108,11 @@ class Splitter:
                 path = os.path.expanduser(path)
             if start:
                 path = os.path.join(os.path.abspath(os.path.expanduser(start)), path)
-            parts.append(part := Reading(names, mention, path, filtered))
+            parts.append(part := PathInterpretation(names, mention, path, filtered))
             if ".." in path:  # after a symlink, it matters whether the tool tidies the path first
-                tidied = Reading(names, mention, absolute(path, names.given_root), filtered)
+                tidied = PathInterpretation(
+                    names, mention, absolute(path, names.given_root), filtered
+                )
                 if tidied.real != part.real:
                     parts.append(tidied)
         return parts

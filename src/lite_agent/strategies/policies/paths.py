@@ -20,7 +20,7 @@ from lite_agent.strategies.policies.conditions import literal_prefix
 from lite_agent.strategies.policies.parts import Effect, Match
 from lite_agent.strategies.policies.path_names import Names, fold, resolve
 from lite_agent.strategies.policies.path_readings import (
-    Reading,
+    PathInterpretation,
     Splitter,
     absolute,
     keys_of,
@@ -56,7 +56,7 @@ class PathPattern:
             self._start, self._place = "*", ""
             self.prefix = _floating_prefix(next((fold(it) for it in segments if it != "**"), "*"))
 
-    def matches(self, part: Reading, effect: Effect, /) -> Match:
+    def matches(self, part: PathInterpretation, effect: Effect, /) -> Match:
         """Whether a rule of this effect applies to the path."""
         if effect == "allow":
             return None if part.real is None else self._allows(part)
@@ -66,7 +66,7 @@ class PathPattern:
             return None
         return part.is_searched and self._lies_in(part)
 
-    def _allows(self, part: Reading) -> bool:
+    def _allows(self, part: PathInterpretation) -> bool:
         """Only by the links that this pattern names: those of other patterns must not widen it."""
         return any(
             self._literal.startswith(f"{link}/") and _fits(self._strict, name)
@@ -77,7 +77,7 @@ class PathPattern:
         """Whether a folded name is one that the pattern matches, or is below one."""
         return name.startswith(self._start) and _fits(self._wide, name)
 
-    def _lies_in(self, folder: Reading) -> Match:
+    def _lies_in(self, folder: PathInterpretation) -> Match:
         """Whether a folder holds something that the pattern guards; None if it cannot be told."""
         if self._place and not folder.levels and self._place.startswith(folder.enclosed):
             return True

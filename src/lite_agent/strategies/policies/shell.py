@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from lite_agent.core import ConfigError, ToolCall, ToolContext
 from lite_agent.strategies.policies.conditions import literal_prefix, lookup
 from lite_agent.strategies.policies.parts import Effect, Match, Part
-from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step, program_name
+from lite_agent.strategies.policies.shell_steps import Setting, Step, Unanalysable, program_name
 from lite_agent.strategies.policies.shell_syntax import analyse
 from lite_agent.strategies.policies.shell_words import Word
 
@@ -36,7 +36,7 @@ class _CommandLine:
     def parts(self, ctx: ToolContext[Any], call: ToolCall, /) -> Sequence[Part]:
         line = lookup(call.arguments, self._path)
         if not isinstance(line, str):
-            return () if line is None else [Doubt(repr(line))]
+            return () if line is None else [Unanalysable(repr(line))]
         parts = analyse(line)
         for part in parts:
             if isinstance(part, Step) and (part.program is not None or not part.words):
@@ -87,11 +87,11 @@ class CommandPattern:
         plain = [f"{it} " for it in self._wide[1:] if _SUBCOMMAND.fullmatch(it)]
         return f"{self._program} {literal_prefix(plain[-1]) if plain else ''}"
 
-    def matches(self, part: Step | Doubt, effect: Effect, /) -> Match:
+    def matches(self, part: Step | Unanalysable, effect: Effect, /) -> Match:
         """Whether a rule of this effect applies to the part."""
         if effect != "allow" and self._wide == ["*"] and not self._settings:
             return True
-        if isinstance(part, Doubt):
+        if isinstance(part, Unanalysable):
             return None
         if effect == "allow" and part.runner and self._names_script(part.runner, part):
             return True

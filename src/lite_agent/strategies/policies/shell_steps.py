@@ -45,7 +45,7 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class Unanalysable:
     """Text whose effect cannot be told."""
 
     text: str

@@ -2,8 +2,8 @@
 
 The tree is trusted only as far as it is checked. Each character must be accounted for: by a simple
 command that `shell_words` reads the same way, by a keyword or operator that stands where bash
-would take it for one, or by blanks. The rest is a `Doubt`, which no rule allows. Commands are
-still collected from doubtful text, for guards to deny.
+would take it for one, or by blanks. The rest is `Unanalysable`, which no rule allows. Commands
+are still collected from doubtful text, for guards to deny.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from lite_agent.strategies.policies import shell_wrappers
-from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step
+from lite_agent.strategies.policies.shell_steps import Setting, Step, Unanalysable
 from lite_agent.strategies.policies.shell_words import Reader, Token, Word
 from lite_agent.strategies.policies.shell_wrappers import NAME
 
@@ -53,15 +53,15 @@ class _LimitError(Exception):
     """The line is too much to analyse."""
 
 
-def analyse(line: str) -> list[Step | Doubt]:
+def analyse(line: str) -> list[Step | Unanalysable]:
     """Everything that a command line would do."""
     analysis = _Analysis()
     try:
         analysis.script(line, bash=True)
     except _LimitError as limit:
-        analysis.parts.insert(0, Doubt(f"a command line {limit}"))
+        analysis.parts.insert(0, Unanalysable(f"a command line {limit}"))
     except RecursionError:
-        analysis.parts.insert(0, Doubt("a command line nested too deeply"))
+        analysis.parts.insert(0, Unanalysable("a command line nested too deeply"))
     return analysis.parts
 
 
@@ -77,7 +77,7 @@ class _Analysis:
     """The parts found so far, and the limits, over a line and the scripts inside it."""
 
     def __init__(self) -> None:
-        self.parts: list[Step | Doubt] = []
+        self.parts: list[Step | Unanalysable] = []
         self._language = _language()
         self._depth = self._words = 0
         self._deadline = time.thread_time() + MAX_SECONDS
@@ -90,7 +90,7 @@ class _Analysis:
     def __exit__(self, *exception: object) -> None:
         self._depth -= 1
 
-    def add(self, part: Step | Doubt) -> None:
+    def add(self, part: Step | Unanalysable) -> None:
         if len(self.parts) >= MAX_PARTS:
             raise _LimitError(f"of more than {MAX_PARTS:,} parts")
         self._words += len(part.words) + len(part.settings) if isinstance(part, Step) else 0
@@ -131,7 +131,7 @@ class _Analysis:
         if words:
             self.add(step := Step(words, settings))
             if _KEYWORD.fullmatch(words[0].text) or re.match(rf"{NAME}(\+?=|\[)", words[0].text):
-                self.add(Doubt(step.text))
+                self.add(Unanalysable(step.text))
         for setting in settings:
             self.add(Step(words, settings, setting))
         if not words or not words[0].known:
@@ -140,7 +140,7 @@ class _Analysis:
             for found in shell_wrappers.inner(words):
                 if isinstance(found, Step) and not found.runner:
                     self.command(found.words, found.settings, bash=bash)
-                elif isinstance(found, Step | Doubt):
+                elif isinstance(found, Step | Unanalysable):
                     self.add(found)
                 else:
                     self.script(found.text, bash=bash if found.bash is None else found.bash)
@@ -158,7 +158,7 @@ class _Script:
     def doubt(self, start: int, end: int) -> None:
         if not self._doubted:
             self._doubted = True
-            self._analysis.add(Doubt(self.text[start:end]))
+            self._analysis.add(Unanalysable(self.text[start:end]))
 
     def script(self, text: str) -> None:
         with self._analysis:

@@ -97,7 +97,7 @@ class Reader:
     def _ahead(self, size: int) -> str:
         return self._text[self._at : min(self._at + size, self._end)]
 
-    def _stumble(self) -> Word:
+    def _skip_unreadable(self) -> Word:
         self._source.doubt(self._at, self._end)
         self._at += 1
         return Word("", known=False)
@@ -118,7 +118,9 @@ class Reader:
 
     def _special(self, ahead: str) -> Word:
         if ahead[0] == "'":
-            return Word(found[1]) if (found := self._take(_SINGLE_QUOTED)) else self._stumble()
+            return (
+                Word(found[1]) if (found := self._take(_SINGLE_QUOTED)) else self._skip_unreadable()
+            )
         if ahead[0] == '"':
             start, self._at = self._at, self._at + 1
             word, closed = self._double_quoted()
@@ -131,7 +133,7 @@ class Reader:
         if ahead == "$'" and self._source.bash and (found := self._take(_ANSI_QUOTED)):
             return Word(found[1], known="\\" not in found[1])
         if ahead in ("\\", "$'", '$"'):
-            return self._stumble()
+            return self._skip_unreadable()
         return self._expansion(quoted=False)
 
     def _double_quoted(self) -> tuple[Word, bool]:
@@ -153,7 +155,7 @@ class Reader:
         start, ahead = self._at, self._ahead(3)
         if ahead[0] == "`":
             if not (found := self._take(_BACKTICKS)):
-                return self._stumble()
+                return self._skip_unreadable()
             if '\\"' in found[1] or "\\\n" in found[1]:  # what these mean depends on the setting
                 self._source.doubt(start, self._at)
             self._source.script(re.sub(r"\\([$`\\])", r"\1", found[1]))
@@ -165,7 +167,7 @@ class Reader:
         elif ahead[1:2] in ("(", "{", "["):
             self._at = self._source.substitution(start, self._end)
         elif ahead == "$\\\n":
-            return self._stumble()
+            return self._skip_unreadable()
         else:
             self._at += 1
             return Word("$")

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-from lite_agent.strategies.policies.shell_steps import Doubt, Setting, Step, program_name
+from lite_agent.strategies.policies.shell_steps import Setting, Step, Unanalysable, program_name
 from lite_agent.strategies.policies.shell_words import Word
 
 
@@ -21,7 +21,7 @@ class Script(NamedTuple):
     bash: bool | None = None
 
 
-Inner: TypeAlias = Iterator[Step | Script | Doubt]
+Inner: TypeAlias = Iterator[Step | Script | Unanalysable]
 
 
 class _Syntax(NamedTuple):
@@ -100,7 +100,7 @@ def inner(words: Sequence[Word]) -> Inner:
         elif _UNREADABLE.fullmatch(name) or _evaluates(name, arguments):
             raise _UnreadableError
     except _UnreadableError:
-        yield Doubt(" ".join(it.text for it in words))
+        yield Unanalysable(" ".join(it.text for it in words))
         if name not in _DECLARING:
             yield from _guesses(arguments)
 
@@ -228,7 +228,7 @@ def _find(arguments: Sequence[Word]) -> Inner:
     acts = any(it in (";", "+") for it in texts) or sum(not it.known for it in arguments) > 1
     for before, word in zip(["", *texts], arguments, strict=False):
         if not word.known and (word.splits or acts or not _FIND_TESTS.fullmatch(before)):
-            yield Doubt(" ".join(["find", *texts]))
+            yield Unanalysable(" ".join(["find", *texts]))
             return
 
 

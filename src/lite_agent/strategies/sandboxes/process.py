@@ -110,14 +110,14 @@ class RunningCommand:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._collect)
-                await self._outlast(timeout)
+                await self._wait_or_time_out(timeout)
                 # Only a process out of the supervisor's reach can still hold the pipe.
                 tasks.cancel_scope.deadline = anyio.current_time() + _DRAINING_SECONDS
         finally:
             self.kill()
             self._ended.set()
 
-    async def _outlast(self, timeout: float | None) -> None:
+    async def _wait_or_time_out(self, timeout: float | None) -> None:
         try:
             with self._waiting, anyio.move_on_after(timeout) as limit:
                 await self._supervisor.wait()

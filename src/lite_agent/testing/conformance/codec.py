@@ -28,7 +28,7 @@ from lite_agent.testing.conformance.codec_exchange import (
     written_call,
 )
 from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
-from lite_agent.testing.conformance.staging import AWKWARD_TEXT, Prop, add_close_rule, method
+from lite_agent.testing.conformance.staging import AWKWARD_TEXT, StubTool, add_close_rule, method
 from lite_agent.testing.fake import FakeProvider
 
 SUITE = Suite(
@@ -277,7 +277,7 @@ async def _converse(case: Case, codec: Any) -> None:
         return "In heronries."
 
     script = [list(written_call(case, codec)), list(written_answer(case, codec))]
-    tool = Prop("look_up", look_up, schema=sample_request(case).tools[0].schema)
+    tool = StubTool("look_up", look_up, schema=sample_request(case).tools[0].schema)
     case.step(f"await Agent(FakeProvider({show(script)}), codec=codec, tools=...).send(...)")
     result = await Agent(FakeProvider(script), codec=codec, tools=[tool]).send(PROMPT)
     case.equal(

@@ -33,7 +33,7 @@ from lite_agent.core import (
     jsonable,
 )
 from lite_agent.testing.conformance.kit import Case, show
-from lite_agent.testing.conformance.staging import Prop, method
+from lite_agent.testing.conformance.staging import StubTool, method
 
 PROMPT = "Where do herons nest?"
 ANSWER = "They nest in tall trees, near water."
@@ -58,13 +58,13 @@ def sample_request(case: Case, *later: Message) -> ModelRequest:
     usual = {"query": "string", "limit": "integer", "filters": "object"}
     kinds = {sole: "string"} if sole else usual
     fields = {name: {"type": kind} for name, kind in kinds.items()}
-    look_up = Prop(
+    look_up = StubTool(
         "look_up", None, "Searches the almanac.", {"type": "object", "properties": fields}
     )
     return ModelRequest(
         messages=History([UserMessage.of(PROMPT), *later]),
         system="Speak like a birdwatcher.",
-        tools=[look_up] if sole else [look_up, Prop("tell_time")],
+        tools=[look_up] if sole else [look_up, StubTool("tell_time")],
         settings=ModelSettings(max_tokens=321, temperature=0.25, extra={"metadata": {}}),
     )
 

@@ -27,7 +27,7 @@ from lite_agent.core.state import spliced
 from lite_agent.strategies import MemoryCheckpointer, estimate_tokens
 from lite_agent.testing.conformance.cancelling import CANCEL_HINT, cancel_midway, check_cancel
 from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.staging import Pulse, add_close_rule, awaited, method
+from lite_agent.testing.conformance.staging import EventProbe, add_close_rule, awaited, method
 from lite_agent.testing.fake import FakeProvider
 
 SUITE = Suite(
@@ -94,7 +94,7 @@ async def _in_run(case: Case, history: History, work: Callable[[Context[Any]], A
 
     agent: Agent[Any, str] = Agent(
         FakeProvider(repeat("Pages were read.")),
-        middleware=[Pulse(case), Layer()],
+        middleware=[EventProbe(case), Layer()],
         checkpointer=MemoryCheckpointer(),
     )
     await agent.send(history=history, deps=case.trial.option("deps"))

@@ -24,9 +24,9 @@ from lite_agent.testing.conformance.staging import (
     AWKWARD_ARGUMENTS,
     AWKWARD_TEXT,
     add_close_rule,
-    at_gate,
     awaited,
     method,
+    run_at_gate,
 )
 
 Consult = Callable[[Awaitable[object], Pending], Awaitable[object]]
@@ -81,7 +81,7 @@ class Role:
         async def put(ctx: ToolContext[Any], call: ToolCall) -> None:
             await self.put(ctx, call, waiting.pop(0), SimpleNamespace(**{self.method: consulted}))
 
-        await at_gate(case, [ToolCall("", self.tool, it.arguments) for it in waiting], put)
+        await run_at_gate(case, [ToolCall("", self.tool, it.arguments) for it in waiting], put)
         return returned
 
     async def hear(self, case: Case, says: object, request: Request | None = None) -> object:

@@ -31,7 +31,7 @@ from lite_agent.core import (
 from lite_agent.core.hooks import Hooks
 from lite_agent.testing.conformance.cancelling import CANCEL_HINT
 from lite_agent.testing.conformance.kit import Case, Suite, show
-from lite_agent.testing.conformance.layer_scene import Scene
+from lite_agent.testing.conformance.layer_harness import LayerHarness
 from lite_agent.testing.conformance.staging import AWKWARD_ARGUMENTS, AWKWARD_TEXT, add_close_rule
 from lite_agent.testing.fake import call
 
@@ -49,14 +49,14 @@ _IMAGE = Image.from_bytes(b"GIF89a", "image/gif")
 _OVERLAP_SECONDS = 0.01
 
 
-async def _scene(case: Case, *hooks: str, **parts: Any) -> Scene:
+async def _scene(case: Case, *hooks: str, **parts: Any) -> LayerHarness:
     layer = await case.make()
     if hooks and not any(getattr(layer, it, None) for it in hooks):
         case.not_offered(f"it has no `{'` or `'.join(hooks)}`")
-    return Scene(case, layer, **parts)
+    return LayerHarness(case, layer, **parts)
 
 
-async def _fails_cleanly(scene: Scene, *prompt: Prompt) -> None:
+async def _fails_cleanly(scene: LayerHarness, *prompt: Prompt) -> None:
     try:
         await scene.play(*prompt)
     except ConfigError:  # which is how the kernel reports a hook's mistake
@@ -240,7 +240,7 @@ async def _concurrent(case: Case) -> None:
             await anyio.sleep(_OVERLAP_SECONDS)
             return f"These are {own}."
 
-        scene = Scene(case, layer, replies=[[call("look", at=own)], answer])
+        scene = LayerHarness(case, layer, replies=[[call("look", at=own)], answer])
         result = await scene.play(f"Tell me of {own}.")
         for seen in (*scene.model.requests, result.messages):
             if other in repr(seen):
@@ -279,5 +279,5 @@ async def _cancel(case: Case) -> None:
     scene.must_have_reached_the_tool()
 
 
-add_close_rule(SUITE, Case.make, lambda case, layer: Scene(case, layer).play())
+add_close_rule(SUITE, Case.make, lambda case, layer: LayerHarness(case, layer).play())
 SUITE.on_trio(_returns)

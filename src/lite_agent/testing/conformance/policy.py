@@ -16,9 +16,9 @@ from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
 from lite_agent.testing.conformance.staging import (
     AWKWARD_ARGUMENTS,
     add_close_rule,
-    at_gate,
     awaited,
     method,
+    run_at_gate,
 )
 from lite_agent.testing.fake import call
 
@@ -62,7 +62,7 @@ async def _check(case: Case, policy: object, ctx: ToolContext[Any], call: ToolCa
 async def _judge(
     case: Case, policy: object, calls: list[ToolCall] | None = None, *, together: bool = False
 ) -> list[Verdict]:
-    return await at_gate(
+    return await run_at_gate(
         case,
         calls or _calls(case.trial),
         lambda ctx, it: _check(case, policy, ctx, it),
@@ -139,7 +139,7 @@ async def _unchanged(case: Case) -> None:
         await _check(case, policy, ctx, call)
         case.equal(call.arguments, before, "the arguments afterwards")
 
-    await at_gate(case, [*_calls(case.trial), *_UNKNOWN], check)
+    await run_at_gate(case, [*_calls(case.trial), *_UNKNOWN], check)
 
 
 @SUITE.rule(
@@ -163,7 +163,7 @@ async def _cancel(case: Case) -> None:
     policy = await case.make()
 
     async def attempt(turns: int) -> Cancel:
-        cancels = await at_gate(
+        cancels = await run_at_gate(
             case,
             _calls(case.trial),
             lambda ctx, it: cancel_midway(_check(case, policy, ctx, it), turns),

@@ -29,14 +29,14 @@ _DYING_SECONDS = 0.1
 _SILENCE_SECONDS = 0.4
 
 
-class _Site:
+class _Harness:
     """A sandbox, and the folder that it may write in."""
 
     def __init__(self, case: Case, folder: Path, sandbox: Any) -> None:
         self.case, self.folder, self.sandbox = case, folder, sandbox
 
     @classmethod
-    async def of(cls, case: Case) -> _Site:
+    async def of(cls, case: Case) -> _Harness:
         if os.name != "posix":
             case.skip("commands need Linux or macOS")
         folder = case.directory().resolve() / "work folder"
@@ -72,7 +72,7 @@ class _Site:
     hint="Use `@asynccontextmanager`, and yield a new `Command` with a copy of `env`.",
 )
 async def _command(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     command = site.script("true", COLOUR="red")
     case.step("async with sandbox.confine(command) as confined: ...")
     async with site.sandbox.confine(command) as confined:
@@ -88,7 +88,7 @@ async def _command(case: Case) -> None:
     hint="Clean up in `finally`, and return nothing from `__aexit__`.",
 )
 async def _block(case: Case) -> None:
-    site, error = await _Site.of(case), LookupError("from the block")
+    site, error = await _Harness.of(case), LookupError("from the block")
     case.step("async with sandbox.confine(command): raise LookupError")
     raised: list[Exception] = []
     try:
@@ -105,7 +105,7 @@ async def _block(case: Case) -> None:
     hint="End a wrapping script with `exec`, and keep what it needs until the block ends.",
 )
 async def _outcome(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     result = await site.run(site.script("echo $((6 * 7)); echo $((7 * 8)) >&2; exit 3"))
     if result.exit_code != 3 or "42\n" not in result.output or "56\n" not in result.output:
         case.fail("exit code 3, 42 on stdout and 56 on stderr", show(result))
@@ -117,7 +117,7 @@ async def _outcome(case: Case) -> None:
     hint='Pass words on as words. If they must cross a shell, use `shlex.join`, not `" ".join`.',
 )
 async def _argv(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     command = Command(("printf", "<%s>", *_WORDS), str(site.folder))
     await site.expect(command, "".join(f"<{word}>" for word in _WORDS))
 
@@ -128,7 +128,7 @@ async def _argv(case: Case) -> None:
     hint="Carry `command.cwd` over, also when it is below the sandbox's folder.",
 )
 async def _cwd(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     (inner := site.folder / "inner").mkdir()
     (inner / "note").write_text("found here")
     await site.expect(site.script("cat note", cwd=inner), "found here")
@@ -140,7 +140,7 @@ async def _cwd(case: Case) -> None:
     hint="Scrub what comes from this process, and keep what the caller added.",
 )
 async def _env(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     await site.expect(site.script('echo "<$KIT_COLOUR>"', KIT_COLOUR="a b='c'"), "<a b='c'>")
 
 
@@ -150,7 +150,7 @@ async def _env(case: Case) -> None:
     hint="Servers are spoken to through it. Do not redirect it; give `docker run` its `-i`.",
 )
 async def _stdin(case: Case) -> None:
-    site, heard = await _Site.of(case), b""
+    site, heard = await _Harness.of(case), b""
     case.step("async with open_command(sandbox, ['cat'], pipes=True) as cat: ...  # send b'ping'")
     async with open_command(site.sandbox, site.script("cat"), pipes=True) as cat:
         await cat.stdin.send(b"ping")
@@ -166,7 +166,7 @@ async def _stdin(case: Case) -> None:
     hint="Mount the folder itself, writable: not a copy, and nothing over it.",
 )
 async def _write(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     result = await site.run(site.script("mkdir new && printf kept > new/note"))
     note = site.folder / "new" / "note"
     if not note.is_file() or note.read_text() != "kept":
@@ -179,7 +179,7 @@ async def _write(case: Case) -> None:
     hint="Give each block its own script, profile or container name; keep none in `self`.",
 )
 async def _concurrent(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     case.step("# both at once:")
     async with anyio.create_task_group() as tasks:
         for number in (6, 7):
@@ -192,7 +192,7 @@ async def _concurrent(case: Case) -> None:
     hint="If a daemon runs it for you, killing the client is not enough: stop it in `finally`.",
 )
 async def _ends(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     beat = site.folder / "beat"
     command = site.script("while true > beat; do sleep 0.02; done & wait")  # ends with its folder
     case.step(f"async with open_command(sandbox, {command.argv!r}): ...  # until `beat` is there")
@@ -230,7 +230,7 @@ def _not_stopped(case: Case, what: str, evidence: str) -> None:
     hint="Have the system enforce it, for the factory's folder: not for the command's `cwd`.",
 )
 async def _writes(case: Case) -> None:
-    site, outside = await _Site.of(case), case.directory().resolve()
+    site, outside = await _Harness.of(case), case.directory().resolve()
     await site.works()
     await site.run(site.script('true > "$1/plain"', outside))
     if (outside / "plain").exists():
@@ -253,7 +253,7 @@ async def _writes(case: Case) -> None:
     hint="Give the command a network of its own. Proxy variables alone stop nothing.",
 )
 async def _network(case: Case) -> None:
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     server = case.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     server.setblocking(False)
     script = f"echo $((6 * 7)); true > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
@@ -283,7 +283,7 @@ async def _environment(case: Case) -> None:
     name, secret = "CONFORMANCE_API_KEY", "not-a-real-secret"
     os.environ[name] = secret
     case.stack.callback(os.environ.pop, name, None)
-    site = await _Site.of(case)
+    site = await _Harness.of(case)
     await site.works()
     if secret in (await site.run(site.script(f'echo "${name}"'))).output:
         _not_stopped(case, "environment", f"a command read ${name}")
@@ -292,11 +292,11 @@ async def _environment(case: Case) -> None:
 
 
 async def _make(case: Case) -> Any:
-    return (await _Site.of(case)).sandbox
+    return (await _Harness.of(case)).sandbox
 
 
 async def _use(case: Case, sandbox: Any) -> None:
-    await _Site(case, Path(), sandbox).expect(Command(("echo", "again")), "again")
+    await _Harness(case, Path(), sandbox).expect(Command(("echo", "again")), "again")
 
 
 add_close_rule(SUITE, _make, _use)

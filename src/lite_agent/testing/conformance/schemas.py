@@ -13,14 +13,14 @@ _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "al
 _MORE_PROPERTIES = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
 
 
-def strangers_in(data: object) -> Iterator[object]:
+def non_json_values(data: object) -> Iterator[object]:
     """The values that JSON cannot hold."""
     if isinstance(data, Mapping):
         yield from (key for key in data if not isinstance(key, str))
-        yield from strangers_in(list(data.values()))
+        yield from non_json_values(list(data.values()))
     elif isinstance(data, list | tuple):
         for item in data:
-            yield from strangers_in(item)
+            yield from non_json_values(item)
     elif isinstance(data, float):
         if not isfinite(data):
             yield data
@@ -67,11 +67,11 @@ def _own_faults(node: Mapping[str, Any], root: object) -> Iterator[str]:
             if name not in node["properties"]:
                 yield f"{name!r} is required, but is no property"
     reference = str(node.get("$ref", ""))
-    if reference.startswith("#/") and referent(reference, root) is None:
+    if reference.startswith("#/") and resolve_ref(reference, root) is None:
         yield f"{reference!r} points at nothing"
 
 
-def referent(reference: str, root: object) -> object:
+def resolve_ref(reference: str, root: object) -> object:
     """What a `$ref` such as "#/$defs/Place" points at; None if there is no such thing."""
     node = root
     for step in unquote(reference).split("/")[1:]:

@@ -27,7 +27,7 @@ AWKWARD_ARGUMENTS: Mapping[str, Any] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Prop:
+class StubTool:
     """A tool that takes any arguments, and does nothing unless it is given an `act`."""
 
     name: str
@@ -41,7 +41,7 @@ class Prop:
         return await self.act(ctx, arguments) if self.act else "Done."
 
 
-class Pulse:
+class EventProbe:
     """A layer that keeps a run's events, and starts the case's timeout anew at each."""
 
     def __init__(self, case: Case) -> None:
@@ -77,7 +77,7 @@ def granted(waiting: Sequence[Pending]) -> dict[str, Any]:
     }
 
 
-async def at_gate(
+async def run_at_gate(
     case: Case,
     calls: Sequence[ToolCall],
     work: Callable[[ToolContext[Any], ToolCall], Awaitable[T]],
@@ -96,8 +96,8 @@ async def at_gate(
     traits = Traits(sequential=not together)
     agent: Agent[Any, str] = Agent(
         FakeProvider([numbered, "Done."]),
-        tools=[Prop(name, traits=traits) for name in dict.fromkeys(it.name for it in calls)],
-        middleware=[Pulse(case), Gate()],
+        tools=[StubTool(name, traits=traits) for name in dict.fromkeys(it.name for it in calls)],
+        middleware=[EventProbe(case), Gate()],
         checkpointer=MemoryCheckpointer(),
     )
     result = await agent.send("Go on.", deps=case.trial.option("deps"))

@@ -28,8 +28,8 @@ from lite_agent.testing.conformance.cancelling import (
     check_cancel,
 )
 from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
-from lite_agent.testing.conformance.schemas import faults_of, strangers_in
-from lite_agent.testing.conformance.staging import Pulse, add_close_rule, awaited, granted
+from lite_agent.testing.conformance.schemas import faults_of, non_json_values
+from lite_agent.testing.conformance.staging import EventProbe, add_close_rule, awaited, granted
 from lite_agent.testing.fake import FakeProvider
 
 SUITE = Suite(
@@ -99,7 +99,7 @@ async def _run(
     agent: Agent[Any, str] = Agent(
         FakeProvider([[ToolCall("", tool.name, it) for it in samples], "Done."]),
         tools=[watched],
-        middleware=[Pulse(case)],
+        middleware=[EventProbe(case)],
         checkpointer=MemoryCheckpointer(),
     )
     deps = case.trial.option("deps")
@@ -172,7 +172,7 @@ async def _schema_object(case: Case) -> None:
     schema = (await _make(case)).schema
     if not isinstance(schema, Mapping) or schema.get("type") != "object":
         case.fail('a mapping with "type": "object"', show(schema))
-    for stranger in strangers_in(schema):
+    for stranger in non_json_values(schema):
         case.fail("JSON data", f"the schema holds {show(stranger)}")
 
 

@@ -16,7 +16,7 @@ import anyio
 from lite_agent.testing.conformance.checkpointer.leases import Leases, with_leases
 from lite_agent.testing.conformance.checkpointer.listing import expect_recent
 from lite_agent.testing.conformance.checkpointer.locks import expect_busy, expect_freed, lockers
-from lite_agent.testing.conformance.checkpointer.processes import Other
+from lite_agent.testing.conformance.checkpointer.processes import OtherProcess
 from lite_agent.testing.conformance.checkpointer.storage import (
     Handle,
     numbered,
@@ -33,16 +33,16 @@ _SECONDS = 60.0
 """After this long, a very slow backend is spared the places that are left."""
 
 
-async def _with_other(case: Case) -> tuple[Handle, Other]:
+async def _with_other(case: Case) -> tuple[Handle, OtherProcess]:
     """A checkpointer here, and another process on its storage."""
     a = await one(case)
     await a.append("first", [b"{}"], 0)  # so that only one process sets the storage up
-    p = await Other(a.storage, "p").start()
+    p = await OtherProcess(a.storage, "p").start()
     case.equal(await p.call("head", "first"), 1, "the head in another process")
     return a, p
 
 
-async def _shared_session(a: Handle, p: Other, entries: list[bytes]) -> str:
+async def _shared_session(a: Handle, p: OtherProcess, entries: list[bytes]) -> str:
     """A new session with these entries, which the other process has looked at."""
     session_id = await a.new_session(entries)
     await p.call("head", session_id)
@@ -116,7 +116,7 @@ async def _zone(case: Case) -> None:
 async def _race(case: Case) -> None:
     a = await one(case)
     await a.append("first", [b"{}"], 0)
-    p, q = await together([Other(a.storage, "p").start, Other(a.storage, "q").start])
+    p, q = await together([OtherProcess(a.storage, "p").start, OtherProcess(a.storage, "q").start])
     for other in (p, q):
         case.equal(await other.call("head", "first"), 1, "the head in another process")
     await q.call("append", "first", [b"{}"], 1)
@@ -227,7 +227,7 @@ async def _deleting(case: Case) -> None:
 async def _lock(case: Case) -> None:
     a, _ = await lockers(case)
     await a.append("s", [b"{}"], 0)
-    p = await Other(a.storage, "p").start()
+    p = await OtherProcess(a.storage, "p").start()
     await p.call("lock", "s")
     await expect_busy(a, "s")
     await p.call("append", "s", [b"{}"], 1)
@@ -246,7 +246,7 @@ async def _lock(case: Case) -> None:
 )
 async def _lease(case: Case) -> None:
     async def attempt(it: Leases) -> None:
-        p = await Other(it.a.storage, "p").start()
+        p = await OtherProcess(it.a.storage, "p").start()
         await p.call("head", it.id)
         await it.take(it.a, "one")
         if await p.call("lease", it.id, "two"):

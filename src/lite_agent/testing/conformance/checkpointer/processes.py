@@ -43,7 +43,7 @@ def _recipe(case: Case) -> tuple[Any, ...]:
         case.fail("a factory that another process can import", f"{name} is local to a function")
 
 
-class Other:
+class OtherProcess:
     """Another process that has opened the storage."""
 
     def __init__(self, storage: Storage, label: str) -> None:
@@ -54,7 +54,7 @@ class Other:
         self._buffer = b""
         self._case.stack.push_async_callback(self._end)
 
-    async def start(self) -> Other:
+    async def start(self) -> OtherProcess:
         """Have a new process call the factory."""
         self._case.progress("starting a process")
         if self._process is None:

@@ -29,6 +29,6 @@ def suite_for(role: str) -> Suite:
     name = role.lower().replace("_", "-")
     if name not in ROLES:
         raise ConfigError(f"{role!r} is no role; use one of: {', '.join(ROLES)}.")
-    beside = f"lite_agent.testing.conformance.{name.replace('-', '_')}"
-    suite: Suite = import_module(_ELSEWHERE.get(name, beside)).SUITE
+    default = f"lite_agent.testing.conformance.{name.replace('-', '_')}"
+    suite: Suite = import_module(_ELSEWHERE.get(name, default)).SUITE
     return suite

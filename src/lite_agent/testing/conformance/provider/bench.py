@@ -16,7 +16,7 @@ from lite_agent.core import ConfigError, Delta, ModelRequest, ModelResponse, Pro
 from lite_agent.testing.conformance.kit import Case, Suite, Trial, show
 from lite_agent.testing.conformance.provider.samples import asking
 from lite_agent.testing.loopback import HTTPReply
-from lite_agent.testing.reply_writer import Unsayable, Writer
+from lite_agent.testing.reply_writer import UnsupportedReply, Writer
 from lite_agent.testing.server import ScriptedServer
 from lite_agent.testing.server_script import Fault, RawReply, ReceivedRequest, ServerItem
 
@@ -26,7 +26,7 @@ SUITE = Suite(
     options=("render", "live"),
 )
 
-Check = Callable[["Bench"], Awaitable[None]]
+Check = Callable[["ProviderHarness"], Awaitable[None]]
 
 _MOST_REQUESTS = 10_000
 _MOST_DELTAS = 10_000
@@ -47,13 +47,15 @@ def rule(
     """Add a rule. `live` tries it on a real endpoint; `server` is for the `ScriptedServer`."""
 
     def add(check: Check) -> Check:
-        SUITE.rule(name, sentence, hint=hint)(on_bench(check, live, **server))
+        SUITE.rule(name, sentence, hint=hint)(with_harness(check, live, **server))
         return check
 
     return add
 
 
-def on_bench(check: Check, live: Check | None, **server: Any) -> Callable[[Case], Awaitable[None]]:
+def with_harness(
+    check: Check, live: Check | None, **server: Any
+) -> Callable[[Case], Awaitable[None]]:
     """The case that sets up a bench for a check."""
 
     async def run(case: Case) -> None:
@@ -61,7 +63,7 @@ def on_bench(check: Check, live: Check | None, **server: Any) -> Callable[[Case]
         chosen = live if url else check
         if chosen is None:
             case.skip("a live endpoint cannot be scripted")
-        bench = Bench(case, **server)
+        bench = ProviderHarness(case, **server)
         if not url:
             url = case.stack.enter_context(bench.server).url
         case.step("provider = factory(base_url)")
@@ -92,7 +94,7 @@ class Call:
         return show(self.raised) if self.raised else f"it returned {show(self.returned)}"
 
 
-class Bench:
+class ProviderHarness:
     """The server answers every request with `item`, so that a retry meets the same fault."""
 
     def __init__(self, case: Case, **options: Any) -> None:
@@ -140,7 +142,7 @@ class Bench:
         """Whether the provider's format shows the difference between two replies."""
         try:
             return self.write(one, self.received) != self.write(other, self.received)
-        except Unsayable:
+        except UnsupportedReply:
             return False
 
     def bent(self, item: ServerItem, bend: Callable[[list[bytes]], list[bytes]]) -> ServerItem:
@@ -179,7 +181,7 @@ class Bench:
             call.raised = error
         call.ended = True
         self.case.progress()
-        if isinstance(self._trouble, Unsayable):
+        if isinstance(self._trouble, UnsupportedReply):
             self.case.not_offered("its render function has no way to write the reply")
         if self._trouble:
             raise ConfigError(f"The render function raised {self._trouble!r}") from self._trouble

@@ -6,7 +6,7 @@ from typing import Any
 
 from lite_agent.core import ProviderError, ToolCall, ToolCallDelta
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.bench import ProviderHarness, rule
 from lite_agent.testing.conformance.provider.samples import outline, reply, weather
 
 _ARGUMENTS: dict[str, Any] = {
@@ -30,7 +30,7 @@ _CUT = '{"path": "a.txt", "content": "half_writ'
     hint="Join the pieces of the arguments, and build the call with ToolCall.parse.",
     live=live.calls,
 )
-async def _calls(bench: Bench) -> None:
+async def _calls(bench: ProviderHarness) -> None:
     for call in (weather("Paris"), ToolCall("call_1", "List-Files_2", _ARGUMENTS)):
         message = (await bench.ask(["Let me look.", call])).message
         bench.case.equal(outline(message.calls), outline([call]), "the calls")
@@ -45,7 +45,7 @@ async def _calls(bench: Bench) -> None:
     "All the calls of a reply are kept, in order, also those that are alike.",
     hint="Keep a buffer for each call, and order them by arrival.",
 )
-async def _parallel_calls(bench: Bench) -> None:
+async def _parallel_calls(bench: ProviderHarness) -> None:
     many = [weather(f"City{number}") for number in range(12, 0, -1)]
     twins = [weather("Rome", "call_b"), weather("Rome", "call_a")]
     for calls in ([weather("Paris"), weather("Lima")], many, twins):
@@ -58,7 +58,7 @@ async def _parallel_calls(bench: Bench) -> None:
     "Parts are in the model's order.",
     hint="Append each part as it begins; do not sort them by type.",
 )
-async def _part_order(bench: Bench) -> None:
+async def _part_order(bench: ProviderHarness) -> None:
     parts = (await bench.ask(["Before.", weather("Paris")])).message.parts
     kinds = [part.type for part in parts if part.type in ("text", "tool_call")]
     bench.case.equal(kinds, ["text", "tool_call"], "the parts")
@@ -72,7 +72,7 @@ async def _part_order(bench: Bench) -> None:
     "A call has its vendor's id. Calls whose ids repeat or are empty are still separate calls.",
     hint="Put the id in `id` as it came: the kernel makes ids unique.",
 )
-async def _call_ids(bench: Bench) -> None:
+async def _call_ids(bench: ProviderHarness) -> None:
     ids = ["call_AbC123", "toolu_01-xYz"]
     calls = (await bench.ask([weather("Paris", ids[0]), weather("Rome", ids[1])])).message.calls
     if ids[0].encode() in bench.wire:
@@ -88,7 +88,7 @@ async def _call_ids(bench: Bench) -> None:
     "Optional: calls are streamed. Their deltas are numbered from 0, and add up to the arguments.",
     hint="`index` counts the reply's calls, not its blocks; `arguments` is only the new text.",
 )
-async def _call_deltas(bench: Bench) -> None:
+async def _call_deltas(bench: ProviderHarness) -> None:
     bench.will(
         ["Let me look.", weather("Paris"), ToolCall("call_2", "List-Files_2", {"a": [1, 2]})]
     )
@@ -111,7 +111,7 @@ async def _call_deltas(bench: Bench) -> None:
     'A call whose arguments are `{}`, `""` or `null` has none, and is not malformed.',
     hint="Build the call with ToolCall.parse.",
 )
-async def _no_arguments(bench: Bench) -> None:
+async def _no_arguments(bench: ProviderHarness) -> None:
     texts: list[str | None] = [None]
     streams = await bench.streams()
     if bench.format.startswith("openai"):
@@ -129,7 +129,7 @@ async def _no_arguments(bench: Bench) -> None:
     "Arguments that are cut, or are no JSON object, are never mended or replaced with `{}`.",
     hint="ToolCall.parse keeps such text in `malformed`, so that the tool does not run.",
 )
-async def _cut_arguments(bench: Bench) -> None:
+async def _cut_arguments(bench: ProviderHarness) -> None:
     if not await bench.streams() and bench.format == "anthropic":
         bench.case.not_offered("its replies hold arguments that are parsed already")
     for text, reason in ((_CUT, "max_tokens"), (_CUT, "stop"), ('["half_writ"]', "stop")):

@@ -8,7 +8,7 @@ from email.utils import formatdate
 
 from lite_agent.core import ErrorKind, ProviderError
 from lite_agent.strategies.providers.guard import allow_model_calls
-from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.bench import ProviderHarness, rule
 from lite_agent.testing.server_script import RawReply, ReceivedRequest, ServerItem
 
 _OVERFLOW = "This model's maximum context length is 8192 tokens. However, you requested 9000."
@@ -17,7 +17,7 @@ _SPENT = "You exceeded your current quota, please check your plan and billing de
 _PAGE = b"<html><head><title>Gateway trouble</title></head><body>Try later.</body></html>"
 
 
-async def _judged(bench: Bench, kind: ErrorKind, message: str, *statuses: int) -> None:
+async def _judged(bench: ProviderHarness, kind: ErrorKind, message: str, *statuses: int) -> None:
     """The vendor's usual way to report this kind, and then the same under other statuses."""
     for status in (None, *statuses):
         sent = ProviderError(message, kind, status=status)
@@ -35,7 +35,7 @@ async def _judged(bench: Bench, kind: ErrorKind, message: str, *statuses: int) -
     'A refused key is "auth", and not retryable.',
     hint="Judge status 401 and 403.",
 )
-async def _auth(bench: Bench) -> None:
+async def _auth(bench: ProviderHarness) -> None:
     await _judged(bench, "auth", "The API key is not valid.", 403)
 
 
@@ -44,7 +44,7 @@ async def _auth(bench: Bench) -> None:
     'Too many requests or tokens a minute is "rate_limit", and retryable.',
     hint="Under status 429, the word 'tokens' does not mean an overflow.",
 )
-async def _rate_limit(bench: Bench) -> None:
+async def _rate_limit(bench: ProviderHarness) -> None:
     await _judged(bench, "rate_limit", _PER_MINUTE)
 
 
@@ -53,7 +53,7 @@ async def _rate_limit(bench: Bench) -> None:
     'Spent credit is "quota", and not retryable, also under status 429.',
     hint="Read the error's code before its status.",
 )
-async def _quota(bench: Bench) -> None:
+async def _quota(bench: ProviderHarness) -> None:
     await _judged(bench, "quota", _SPENT)
 
 
@@ -62,7 +62,7 @@ async def _quota(bench: Bench) -> None:
     'A status of 500 or more is "overloaded", and retryable.',
     hint="Take any 5xx, not a list of them: Anthropic sends 529.",
 )
-async def _overloaded(bench: Bench) -> None:
+async def _overloaded(bench: ProviderHarness) -> None:
     await _judged(bench, "overloaded", "The server had an error.", 500, 502, 504, 529)
 
 
@@ -71,7 +71,7 @@ async def _overloaded(bench: Bench) -> None:
     'A prompt that does not fit is "context_overflow", and not retryable.',
     hint="Read the code and the words: compatible servers also send it under 413 and 500.",
 )
-async def _overflow(bench: Bench) -> None:
+async def _overflow(bench: ProviderHarness) -> None:
     await _judged(bench, "context_overflow", _OVERFLOW)
     if bench.format == "openai-chat":
         await _judged(bench, "context_overflow", _OVERFLOW, 413, 500)
@@ -82,7 +82,7 @@ async def _overflow(bench: Bench) -> None:
     'Any other refusal is "bad_request", and not retryable.',
     hint="Do not take every 400 for an overflow, or retry it.",
 )
-async def _bad_request(bench: Bench) -> None:
+async def _bad_request(bench: ProviderHarness) -> None:
     await _judged(bench, "bad_request", "max_tokens: the value is not valid.", 404, 422)
 
 
@@ -91,7 +91,7 @@ async def _bad_request(bench: Bench) -> None:
     "An error has the HTTP status and the server's own words.",
     hint="Pass status=, and put the body's message in yours.",
 )
-async def _details(bench: Bench) -> None:
+async def _details(bench: ProviderHarness) -> None:
     kinds: tuple[ErrorKind, ...] = ("bad_request", "overloaded")
     for kind in kinds:
         error = await bench.error(ProviderError("The flux is out of range.", kind))
@@ -105,7 +105,7 @@ async def _details(bench: Bench) -> None:
     "`retry_after` is the server's wait in seconds, from a number or a date. Nonsense is None.",
     hint="Read Retry-After as seconds or as a date, and leave the waiting to the Retry middleware.",
 )
-async def _retry_after(bench: Bench) -> None:
+async def _retry_after(bench: ProviderHarness) -> None:
     limited = ProviderError(_PER_MINUTE, "rate_limit")
     bench.case.equal((await bench.error(limited)).retry_after, None, "retry_after, if none is told")
     for seconds in (2, 3600):
@@ -137,7 +137,7 @@ async def _retry_after(bench: Bench) -> None:
     "A proxy's HTML page is a `ProviderError`, under status 200 too. Under 502 it is retryable.",
     hint="Do not count on an error's body being JSON, or being there.",
 )
-async def _proxy_page(bench: Bench) -> None:
+async def _proxy_page(bench: ProviderHarness) -> None:
     for body, status in ((_PAGE, 502), (b"", 503), (_PAGE, 200)):
         page = RawReply(body, status, {"content-type": "text/html"})
         error = await bench.error(page, f"status {status}, and {body[:30]!r}")
@@ -150,7 +150,7 @@ async def _proxy_page(bench: Bench) -> None:
     'A connection that is refused, or closed without a reply, is "network", and retryable.',
     hint="Catch the HTTP library's transport errors.",
 )
-async def _network(bench: Bench) -> None:
+async def _network(bench: ProviderHarness) -> None:
     error = await bench.error(ProviderError("", "network"), "nothing, and hangs up")
     kind = "network" if error.kind == "cut_stream" else error.kind  # both are true of this one
     bench.case.equal((kind, error.retryable), ("network", True), "kind and retryable")
@@ -166,7 +166,7 @@ async def _network(bench: Bench) -> None:
     "One call is one request: a provider does not retry.",
     hint="Turn the client's retries off (max_retries=0), or they multiply with those of Retry.",
 )
-async def _no_retry(bench: Bench) -> None:
+async def _no_retry(bench: ProviderHarness) -> None:
     items: list[ServerItem] = [
         "Hello.",
         ProviderError("Overloaded", "overloaded"),

@@ -15,7 +15,13 @@ from lite_agent.agent import Agent
 from lite_agent.core import ModelResponse, ProviderError, Usage
 from lite_agent.testing.conformance.kit.case import Cancelling
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import SUITE, Bench, Call, on_bench, rule
+from lite_agent.testing.conformance.provider.bench import (
+    SUITE,
+    Call,
+    ProviderHarness,
+    rule,
+    with_harness,
+)
 from lite_agent.testing.conformance.provider.samples import asking, outline, reply, weather
 from lite_agent.testing.conformance.provider.sent import text_of
 from lite_agent.testing.server_script import Fault, ReceivedRequest, ServerItem
@@ -29,7 +35,7 @@ def _numbered(number: int) -> ModelResponse:
     return reply(f"reply{number} " * 6, weather(f"City{number}"), usage=usage)
 
 
-def _expect_own(bench: Bench, call: Call, number: int) -> None:
+def _expect_own(bench: ProviderHarness, call: Call, number: int) -> None:
     got, own = bench.response(call), _numbered(number)
     bench.case.equal(got.message.text, own.message.text, f"the text of call {number}")
     bench.case.equal(outline(got.message.calls), outline(own.message.calls), "its calls")
@@ -39,7 +45,7 @@ def _expect_own(bench: Bench, call: Call, number: int) -> None:
         bench.case.equal(got.usage.input_tokens, own.usage.input_tokens, "its input tokens")
 
 
-def _expect_alike(bench: Bench, made: list[Call]) -> None:
+def _expect_alike(bench: ProviderHarness, made: list[Call]) -> None:
     if len({bool(call.deltas) for call in made}) > 1:
         bench.case.fail("each call's deltas go to its own sink", "some sinks got none")
 
@@ -49,7 +55,7 @@ def _expect_alike(bench: Bench, made: list[Call]) -> None:
     "Nothing of one call shows in the next, also after a failure, and a repeated request is sent.",
     hint="Keep a call's buffers in local variables, not on the provider.",
 )
-async def _independent(bench: Bench) -> None:
+async def _independent(bench: ProviderHarness) -> None:
     made = []
     for number in range(12):
         prompt = f"Prompt {number // 2}."
@@ -78,7 +84,7 @@ async def _independent(bench: Bench) -> None:
     live=live.concurrent,
     pause=0.002,
 )
-async def _concurrent(bench: Bench) -> None:
+async def _concurrent(bench: ProviderHarness) -> None:
     await bench.ask("Hello.")
     everyone = threading.Barrier(_TOGETHER + 1)
 
@@ -104,7 +110,7 @@ async def _concurrent(bench: Bench) -> None:
     "The event loop runs while the provider waits for the server.",
     hint="Use an async HTTP client.",
 )
-async def _non_blocking(bench: Bench) -> None:
+async def _non_blocking(bench: ProviderHarness) -> None:
     arrived, seen, in_time = threading.Event(), threading.Event(), []
 
     def answer(request: ReceivedRequest) -> ServerItem:
@@ -130,7 +136,7 @@ async def _non_blocking(bench: Bench) -> None:
     hint="Never catch BaseException. Shield only the closing; free locks in `finally`.",
     live=live.cancel,
 )
-async def _cancel(bench: Bench) -> None:
+async def _cancel(bench: ProviderHarness) -> None:
     await bench.ask("Hello.")
     for way in bench.case.trial.ways_to_cancel:
         for midway in (False, True):
@@ -148,7 +154,7 @@ async def _cancel(bench: Bench) -> None:
     "A cancellation closes the call's connection, so that the vendor stops generating.",
     hint="Close the response in `finally`, under a shield, and leave no task reading it.",
 )
-async def _cancel_closes(bench: Bench) -> None:
+async def _cancel_closes(bench: ProviderHarness) -> None:
     for way in bench.case.trial.ways_to_cancel:
         async with _cancelled(bench, way, midway=True):
             if not await bench.until(lambda: not bench.loopback.stalled):
@@ -160,7 +166,7 @@ async def _cancel_closes(bench: Bench) -> None:
     "Optional: `aclose` closes every connection, and can be called twice, or before any call.",
     hint="Close the HTTP client in `async def aclose()`.",
 )
-async def _aclose(bench: Bench) -> None:
+async def _aclose(bench: ProviderHarness) -> None:
     if not hasattr(bench.provider, "aclose"):
         bench.case.not_offered("it has no aclose")
     await bench.ask("Hello.")
@@ -179,7 +185,7 @@ async def _aclose(bench: Bench) -> None:
     "An `Agent` completes a run with a tool on it.",
     hint="Mend the other failures first.",
 )
-async def _agent(bench: Bench) -> None:
+async def _agent(bench: ProviderHarness) -> None:
     def get_weather(city: str) -> str:
         """Tell the weather in a city."""
         return f"Sunny in {city}"
@@ -193,12 +199,12 @@ async def _agent(bench: Bench) -> None:
     bench.case.equal((result.text, result.stop_reason), ("Take a hat.", "stop"), "the result")
 
 
-SUITE.on_trio(on_bench(_agent, live.text))
+SUITE.on_trio(with_harness(_agent, live.text))
 
 
 @asynccontextmanager
 async def _cancelled(
-    bench: Bench, way: Cancelling, *, midway: bool
+    bench: ProviderHarness, way: Cancelling, *, midway: bool
 ) -> AsyncIterator[tuple[Call, anyio.Event]]:
     """Cancel a call whose reply has stalled: `midway`, or before its first frame.
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from lite_agent.core import AssistantMessage, AssistantPart, Reasoning, Text, VendorBlock
-from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.bench import ProviderHarness, rule
 from lite_agent.testing.conformance.provider.samples import answered, asking, weather
 from lite_agent.testing.conformance.provider.sent import leaves, text_of
 
@@ -14,7 +14,7 @@ _THOUGHT = "Paris is a city, so I look it up."
 _SIGNATURE = re.compile(rb"scripted\.[a-z-]+\.[0-9a-f]+")
 
 
-async def _thinking(bench: Bench, *parts: AssistantPart) -> AssistantMessage:
+async def _thinking(bench: ProviderHarness, *parts: AssistantPart) -> AssistantMessage:
     """Get a reply with reasoning, from a provider that keeps it."""
     message = (await bench.ask(parts or [Reasoning(_THOUGHT), weather("Paris")])).message
     if not any(isinstance(part, Reasoning) for part in message.parts):
@@ -27,7 +27,7 @@ async def _thinking(bench: Bench, *parts: AssistantPart) -> AssistantMessage:
     "Optional: reasoning is kept. It is whole, comes before the answer, and is never taken for it.",
     hint="Put it in a Reasoning part, and stream it as ReasoningDelta.",
 )
-async def _reasoning(bench: Bench) -> None:
+async def _reasoning(bench: ProviderHarness) -> None:
     case = bench.case
     bench.will([Reasoning(_THOUGHT), "It is sunny."])
     call = await bench.call()
@@ -47,7 +47,7 @@ async def _reasoning(bench: Bench) -> None:
     "Reasoning that is kept goes back to its vendor in a tool loop, with its signatures, in order.",
     hint="Keep signatures in each part's `vendor`, set the message's `origin`, and send both back.",
 )
-async def _reasoning_returned(bench: Bench) -> None:
+async def _reasoning_returned(bench: ProviderHarness) -> None:
     parts = (Reasoning(_THOUGHT), Text("Let me look."), Reasoning(""), weather("Paris"))
     message = await _thinking(bench, *parts)
     wanted = [it.decode() for it in dict.fromkeys(_SIGNATURE.findall(bench.wire))]
@@ -69,7 +69,7 @@ async def _reasoning_returned(bench: Bench) -> None:
     "Signatures and vendor blocks of another `origin` are not sent.",
     hint="Compare the message's `origin` with your own before you read a part's `vendor`.",
 )
-async def _reasoning_foreign(bench: Bench) -> None:
+async def _reasoning_foreign(bench: ProviderHarness) -> None:
     own = (await bench.ask([Reasoning(_THOUGHT), weather("Paris")])).message
     # What it kept of this reply, and can only have got from the server, is a signature.
     kept = {value for part in own.parts for _, value in leaves(part.vendor)}
@@ -91,7 +91,7 @@ async def _reasoning_foreign(bench: Bench) -> None:
     "signed under another system prompt.",
     hint="Leave such reasoning out, or ask once more without it when the vendor refuses it.",
 )
-async def _reasoning_stale(bench: Bench) -> None:
+async def _reasoning_stale(bench: ProviderHarness) -> None:
     message = await _thinking(bench)
     await bench.send(asking("Hello.", *answered(message), system="A new system prompt."))
     unsigned = replace(message, parts=(Reasoning("Paris is"), Text("Sunny.")))
@@ -105,7 +105,7 @@ async def _reasoning_stale(bench: Bench) -> None:
     "A vendor's own blocks are no calls. Where reasoning is kept, they are too, and go back.",
     hint="Keep an unknown block whole, as a VendorBlock.",
 )
-async def _vendor_blocks(bench: Bench) -> None:
+async def _vendor_blocks(bench: ProviderHarness) -> None:
     thought = (await bench.ask([Reasoning(_THOUGHT), "Hello."])).message.reasoning
     blocks: list[dict[str, object]] = [{"type": "web_search_call", "id": "opaque-1"}]
     if bench.format == "anthropic":

@@ -17,7 +17,7 @@ from lite_agent.core import (
     Usage,
 )
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import Bench, Call, rule
+from lite_agent.testing.conformance.provider.bench import Call, ProviderHarness, rule
 from lite_agent.testing.conformance.provider.samples import reply, weather
 from lite_agent.testing.server_script import Fault
 
@@ -37,7 +37,7 @@ _TEXTS = (
     "`model` is a name, and `complete` returns a `ModelResponse` of the kernel's own parts.",
     hint="Return ModelResponse(AssistantMessage((Text(...),), origin)); `vendor` is JSON data.",
 )
-async def _shape(bench: Bench) -> None:
+async def _shape(bench: ProviderHarness) -> None:
     case, provider = bench.case, bench.provider
     if not isinstance(provider, ModelProvider):
         case.fail("an object with `model` and `complete`", repr(provider))
@@ -69,7 +69,7 @@ async def _shape(bench: Bench) -> None:
     "Only an event whose whole data is `[DONE]` ends a stream.",
     live=live.text,
 )
-async def _text(bench: Bench) -> None:
+async def _text(bench: ProviderHarness) -> None:
     for text in (*_TEXTS, " ".join(f"{number:x<1000}" for number in range(100)) + "y" * 200_000):
         bench.case.equal((await bench.ask(text)).message.text, text, "the text")
 
@@ -81,7 +81,7 @@ async def _text(bench: Bench) -> None:
     hint="Pass each new piece to this call's sink once, before returning.",
     live=live.deltas,
 )
-async def _deltas(bench: Bench) -> None:
+async def _deltas(bench: ProviderHarness) -> None:
     made = []
     for item in (*_TEXTS[:5], "word " * 150, reply("Let me look.", weather("Paris"), " More.")):
         bench.will(item)
@@ -100,7 +100,7 @@ async def _deltas(bench: Bench) -> None:
     "Optional: deltas reach the sink while the reply is still coming.",
     hint="Read the body as a stream, and call the sink for each event.",
 )
-async def _streaming(bench: Bench) -> None:
+async def _streaming(bench: ProviderHarness) -> None:
     call = await bench.call()
     bench.response(call)
     if not (call.deltas and await bench.streams()):
@@ -122,7 +122,7 @@ async def _streaming(bench: Bench) -> None:
     "A reply that holds nothing is a response without text, not an error.",
     hint="Expect no content, and invent none.",
 )
-async def _empty_reply(bench: Bench) -> None:
+async def _empty_reply(bench: ProviderHarness) -> None:
     message = (await bench.ask(reply())).message
     bench.case.equal((message.text, message.calls), ("", ()), "the text and the calls")
 
@@ -133,7 +133,7 @@ async def _empty_reply(bench: Bench) -> None:
     hint="Ask for usage in the stream. A later count replaces an earlier one.",
     live=live.usage,
 )
-async def _usage(bench: Bench) -> None:
+async def _usage(bench: ProviderHarness) -> None:
     for part, usage in (("One two three.", Usage(1234, 56)), (weather("Paris"), Usage(789, 12))):
         got = (await bench.ask(reply(part, usage=usage))).usage
         if bench.format == "other" and not bench.can_tell(reply(usage=usage), reply()):
@@ -146,7 +146,7 @@ async def _usage(bench: Bench) -> None:
     "`input_tokens` includes cached tokens, and `output_tokens` includes reasoning.",
     hint="Anthropic counts the cache apart from `input_tokens`; OpenAI does not.",
 )
-async def _usage_totals(bench: Bench) -> None:
+async def _usage_totals(bench: ProviderHarness) -> None:
     got = await _detailed_usage(bench)
     bench.case.equal((got.input_tokens, got.output_tokens), (1000, 90), "input and output tokens")
 
@@ -156,7 +156,7 @@ async def _usage_totals(bench: Bench) -> None:
     "Optional: cached and reasoning tokens are told. A count that is told is right.",
     hint="Fill cached_tokens, cache_write_tokens and reasoning_tokens, or leave them at 0.",
 )
-async def _usage_details(bench: Bench) -> None:
+async def _usage_details(bench: ProviderHarness) -> None:
     got = await _detailed_usage(bench)
     details = {"cached_tokens": 600, "cache_write_tokens": 70, "reasoning_tokens": 40}
     told = {name: getattr(got, name) for name in details if getattr(got, name)}
@@ -170,7 +170,7 @@ async def _usage_details(bench: Bench) -> None:
     'A reply that the model ended has the finish reason "stop", with calls or without.',
     hint="Translate the vendor's word, and keep it in `vendor_reason`.",
 )
-async def _finish_stop(bench: Bench) -> None:
+async def _finish_stop(bench: ProviderHarness) -> None:
     for item in (reply("Done."), reply(weather("Paris"))):
         bench.case.equal((await bench.ask(item)).finish_reason, "stop", "finish_reason")
     if bench.format == "anthropic":
@@ -183,7 +183,7 @@ async def _finish_stop(bench: Bench) -> None:
     hint='With "stop", the kernel takes half an answer for the whole.',
     live=live.max_tokens,
 )
-async def _finish_max_tokens(bench: Bench) -> None:
+async def _finish_max_tokens(bench: ProviderHarness) -> None:
     await _finishes(bench, "max_tokens")
     response = await bench.ask(reply(weather("Paris"), finish_reason="max_tokens"))
     bench.case.equal(response.finish_reason, "max_tokens", "finish_reason, beside a call")
@@ -194,7 +194,7 @@ async def _finish_max_tokens(bench: Bench) -> None:
     'A reply that the vendor refused or filtered has the finish reason "refusal".',
     hint="Translate `refusal` and `content_filter`.",
 )
-async def _finish_refusal(bench: Bench) -> None:
+async def _finish_refusal(bench: ProviderHarness) -> None:
     await _finishes(bench, "refusal")
 
 
@@ -203,11 +203,11 @@ async def _finish_refusal(bench: Bench) -> None:
     'A turn that the vendor paused has the finish reason "pause".',
     hint="Translate `pause_turn`, so that the kernel sends the reply back.",
 )
-async def _finish_pause(bench: Bench) -> None:
+async def _finish_pause(bench: ProviderHarness) -> None:
     await _finishes(bench, "pause")
 
 
-async def _finishes(bench: Bench, reason: FinishReason, word: str | None = None) -> None:
+async def _finishes(bench: ProviderHarness, reason: FinishReason, word: str | None = None) -> None:
     item = reply("So far", finish_reason=reason, vendor_reason=word)
     bench.will(item, f"'So far', ended by {word or reason}")
     response = bench.response(await bench.call())
@@ -218,7 +218,7 @@ async def _finishes(bench: Bench, reason: FinishReason, word: str | None = None)
         bench.case.equal(response.message.text, "So far", "the text")
 
 
-async def _detailed_usage(bench: Bench) -> Usage:
+async def _detailed_usage(bench: ProviderHarness) -> Usage:
     item = reply("Hello.", usage=Usage(1000, 90, 600, 70, 40))
     bench.will(item, repr(item.usage))
     usage = bench.response(await bench.call()).usage

@@ -23,7 +23,7 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.testing.conformance.provider import live
-from lite_agent.testing.conformance.provider.bench import Bench, rule
+from lite_agent.testing.conformance.provider.bench import ProviderHarness, rule
 from lite_agent.testing.conformance.provider.samples import answered, asking, reply, tools, weather
 from lite_agent.testing.conformance.provider.sent import conversation, leaves, text_of
 from lite_agent.testing.recording import request_form
@@ -33,7 +33,7 @@ _PICTURE = Image.from_bytes(b64decode(_PNG), "image/png")
 _PDF = Document.from_bytes(b"%PDF-1.4\n%\xfb\xff\xbe a page\n%%EOF", "application/pdf", "a.pdf")
 
 
-def _expect(bench: Bench, body: Any, expected: Sequence[tuple[str, str]]) -> None:
+def _expect(bench: ProviderHarness, body: Any, expected: Sequence[tuple[str, str]]) -> None:
     """Each text is in the body once, in this order, and under its role if the format is known."""
     known = bench.format != "other"
     pieces = [it[:2] for it in conversation(body)] if known else [("", text_of(body))]
@@ -50,7 +50,7 @@ def _expect(bench: Bench, body: Any, expected: Sequence[tuple[str, str]]) -> Non
 
 
 @rule("system", "The system prompt is sent whole, every turn.", hint="Send `request.system`.")
-async def _system(bench: Bench) -> None:
+async def _system(bench: ProviderHarness) -> None:
     later = ("Hi.", AssistantMessage((Text("Hello."),)), "Go on.")
     for system, messages in (("Be brief.\n\n  Très bref.", ()), ("Be kind. " * 3000 + "!", later)):
         body = await bench.send(asking(*messages, system=system))
@@ -62,7 +62,7 @@ async def _system(bench: Bench) -> None:
     "Every message is sent once and whole, in order, under its role.",
     hint="Send all the parts of all of `request.messages`. Shortening is a compactor's job.",
 )
-async def _history(bench: Bench) -> None:
+async def _history(bench: ProviderHarness) -> None:
     for turns in (1, 110):
         messages: list[Message] = []
         for turn in range(turns):
@@ -81,7 +81,7 @@ async def _history(bench: Bench) -> None:
     "Each tool is sent with its name, its description and its schema.",
     hint="Send this request's `tools`: they can change from turn to turn.",
 )
-async def _tools(bench: Bench) -> None:
+async def _tools(bench: ProviderHarness) -> None:
     more = [deepcopy(tools()[0]) for _ in range(24)]
     for number, tool in enumerate(more):
         tool.name = f"tool_{number:02}"
@@ -103,7 +103,7 @@ async def _tools(bench: Bench) -> None:
     "What a schema keeps under `$defs` is sent, there or in place of each `$ref`.",
     hint="Send the whole schema, not chosen keys of it: a nested model's fields are in `$defs`.",
 )
-async def _tool_schemas(bench: Bench) -> None:
+async def _tool_schemas(bench: ProviderHarness) -> None:
     tool = tools()[0]
     place = {"type": "object", "properties": {"postcode": {"type": "string", "enum": ["EC1A"]}}}
     tool.schema["$defs"] = {"Place": place}
@@ -118,7 +118,7 @@ async def _tool_schemas(bench: Bench) -> None:
     "A request without tools has no `tools` and no `tool_choice`.",
     hint="Leave the fields out: vendors refuse an empty list.",
 )
-async def _no_tools(bench: Bench) -> None:
+async def _no_tools(bench: ProviderHarness) -> None:
     await bench.send(asking())
     if "get_weather" in text_of(await bench.send(asking(tools=()))):
         bench.case.fail("no tool", "those of the request before")
@@ -130,7 +130,7 @@ async def _no_tools(bench: Bench) -> None:
     hint="Send every result of a ToolMessage, whole, with the id of its call.",
     live=live.results,
 )
-async def _results(bench: Bench) -> None:
+async def _results(bench: ProviderHarness) -> None:
     ids = ["call_AbC123", "call_xYz789"]
     item = reply("Let me look.", weather("Paris", ids[0]), weather("Rome", ids[1]))
     message, _ = answered((await bench.ask(item)).message)
@@ -156,7 +156,7 @@ async def _results(bench: Bench) -> None:
     "A call's arguments go back as the same JSON: quotes, nesting, `true` and `null` too.",
     hint="Send the object, or `json.dumps(dict(call.arguments))`: `str()` does not write JSON.",
 )
-async def _arguments_returned(bench: Bench) -> None:
+async def _arguments_returned(bench: ProviderHarness) -> None:
     arguments = {"city": 'L\'Aquila "è" \\\n', "options": {"days": [0, 2.5, True, None], "a": ""}}
     call = ToolCall("call_1", "get_weather", arguments)
     body = await bench.send(asking("Hello.", *answered(AssistantMessage((call,)))))
@@ -173,7 +173,7 @@ async def _arguments_returned(bench: Bench) -> None:
     "The model can tell an error result from a good one.",
     hint="Set the format's flag for `is_error`, or begin the text with 'Error:'.",
 )
-async def _error_results(bench: Bench) -> None:
+async def _error_results(bench: ProviderHarness) -> None:
     call, bodies = weather("Paris"), []
     for result in (call.result("No such city."), call.error("No such city.")):
         history = ("Hello.", AssistantMessage((call,)), ToolMessage((result,)))
@@ -188,7 +188,7 @@ async def _error_results(bench: Bench) -> None:
     "Call ids that the vendor would refuse are mapped, the same way each time.",
     hint="Use map_call_ids.",
 )
-async def _foreign_ids(bench: Bench) -> None:
+async def _foreign_ids(bench: ProviderHarness) -> None:
     ids = ["functions.search:0", "functions.search.0", "x" * 70 + "1", "x" * 70 + "2"]
     calls = tuple(weather(f"City{number}", id) for number, id in enumerate(ids))
     history = answered(AssistantMessage(calls, "another-vendor"))
@@ -202,7 +202,7 @@ async def _foreign_ids(bench: Bench) -> None:
     "The same request is sent the same way again, so that the vendor's cache holds.",
     hint="Keep clocks, random ids and the order of sets out of the prompt.",
 )
-async def _stable(bench: Bench) -> None:
+async def _stable(bench: ProviderHarness) -> None:
     history = answered(AssistantMessage((weather("Paris"),)))
     first, *later = [
         _lasting(await bench.send(asking("Hi.", *history, system="Be brief."))) for _ in range(3)
@@ -216,7 +216,7 @@ async def _stable(bench: Bench) -> None:
     "Empty results, blank text, malformed calls and lone surrogates make a valid request.",
     hint="Leave blank text out; send '(no output)', `{}` and U+FFFD in place of the others.",
 )
-async def _empty_content(bench: Bench) -> None:
+async def _empty_content(bench: ProviderHarness) -> None:
     call, cut = weather("Paris"), ToolCall("call_cut", "get_weather", malformed='{"city": "Pa')
     turns: list[tuple[tuple[Any, ...], ToolResult]] = [
         ((call,), call.result(None)),
@@ -235,7 +235,7 @@ async def _empty_content(bench: Bench) -> None:
     "and only then. Refusing one with an error, or naming it in `adjustments`, is allowed.",
     hint="Test with `is not None`, and keep no setting from one call to the next.",
 )
-async def _settings(bench: Bench) -> None:
+async def _settings(bench: ProviderHarness) -> None:
     body = await bench.send(asking())
     plain = [*leaves(body)]
     unasked = [name for name in ("temperature", "top_p", "stop") if body.get(name) is not None]
@@ -261,7 +261,7 @@ async def _settings(bench: Bench) -> None:
     "`tool_choice` is sent. Refusing it with an error, or naming it in `adjustments`, is allowed.",
     hint='Translate "none", "required" and the name of a tool.',
 )
-async def _tool_choice(bench: Bench) -> None:
+async def _tool_choice(bench: ProviderHarness) -> None:
     bodies: dict[str, Any] = {}
     for choice in ("auto", "none", "required", "get_weather"):
         request = asking(settings=ModelSettings(tool_choice=choice))
@@ -278,7 +278,7 @@ async def _tool_choice(bench: Bench) -> None:
     "`settings.extra` is merged into the body. Refusing it with an error is allowed.",
     hint="Merge it last, into a copy.",
 )
-async def _extra(bench: Bench) -> None:
+async def _extra(bench: ProviderHarness) -> None:
     request = asking(settings=ModelSettings(extra={"metadata": {"user_id": "user-4711"}}))
     if ("user_id", "user-4711") not in leaves(await bench.send(request, optional="extra")):
         bench.case.fail("metadata.user_id in the request", "it is left out")
@@ -289,7 +289,7 @@ async def _extra(bench: Bench) -> None:
     "Optional: images are sent, from a prompt and from a result. One that is sent is intact.",
     hint="Send `Image.inline`. Where a result takes only text, add a user message after it.",
 )
-async def _images(bench: Bench) -> None:
+async def _images(bench: ProviderHarness) -> None:
     await _media(bench, _PICTURE)
     call = weather("Paris")
     result = ToolMessage((call.result([Text("A map."), _PICTURE]),))
@@ -303,7 +303,7 @@ async def _images(bench: Bench) -> None:
     "Optional: PDF files are sent. One that is sent is intact.",
     hint="Send `Document.inline`.",
 )
-async def _documents(bench: Bench) -> None:
+async def _documents(bench: ProviderHarness) -> None:
     await _media(bench, _PDF)
 
 
@@ -312,7 +312,7 @@ async def _documents(bench: Bench) -> None:
     "The request is not changed, nor anything that it holds.",
     hint="Copy a schema, arguments, `vendor` or `extra` before adding to it.",
 )
-async def _request_unchanged(bench: Bench) -> None:
+async def _request_unchanged(bench: ProviderHarness) -> None:
     own = (await bench.ask(["Let me look.", weather("Paris")])).message
     for item in ("Hello.", ProviderError("Refused.")):
         request = asking("Hello.", *answered(own), system="Be brief.")
@@ -327,7 +327,7 @@ async def _request_unchanged(bench: Bench) -> None:
                 bench.case.fail(f"`{name}` as it was", f"it changed: {change or after}")
 
 
-async def _media(bench: Bench, media: Image | Document) -> None:
+async def _media(bench: ProviderHarness, media: Image | Document) -> None:
     assert media.inline
     (kind, data), prompt = media.inline, UserMessage.of(["Look at this.", media])
     body = await bench.send(asking(prompt), optional=f"{media.type}s")

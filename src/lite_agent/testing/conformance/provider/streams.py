@@ -12,7 +12,7 @@ from typing import Any
 import anyio
 
 from lite_agent.core import ModelResponse, ProviderError, Usage
-from lite_agent.testing.conformance.provider.bench import Bench, Call, rule
+from lite_agent.testing.conformance.provider.bench import Call, ProviderHarness, rule
 from lite_agent.testing.conformance.provider.samples import outline, reply, weather
 from lite_agent.testing.server_script import Fault, ServerItem
 
@@ -21,7 +21,9 @@ _STALL_SECONDS = 2.0
 _END_MARKS = {"openai-chat": rb'"finish_reason": "', "anthropic": rb"event: message_delta"}
 
 
-async def _reads(bench: Bench, item: ServerItem, note: str, whole: ModelResponse = _WHOLE) -> Call:
+async def _reads(
+    bench: ProviderHarness, item: ServerItem, note: str, whole: ModelResponse = _WHOLE
+) -> Call:
     bench.will(item, note)
     call = await bench.call()
     message = bench.response(call).message
@@ -37,7 +39,7 @@ async def _reads(bench: Bench, item: ServerItem, note: str, whole: ModelResponse
     hint="Buffer bytes, and decode only whole lines.",
     split=True,
 )
-async def _split_bytes(bench: Bench) -> None:
+async def _split_bytes(bench: ProviderHarness) -> None:
     whole = reply("日本語🙂é" * 120 + " end", weather("Zürich", "call_1"))
     await _reads(bench, whole, "non-ASCII text and a call, in random pieces", whole)
 
@@ -47,7 +49,7 @@ async def _split_bytes(bench: Bench) -> None:
     "Comments, CRLF, `data:` without a space, and events of unknown types change nothing.",
     hint="Follow the rules of server-sent events, and pass over what you do not know.",
 )
-async def _event_syntax(bench: Bench) -> None:
+async def _event_syntax(bench: ProviderHarness) -> None:
     if not await bench.streams() or not bench.wire.startswith((b"data:", b"event:")):
         bench.case.not_offered("its replies are no server-sent events")
     bends: dict[str, Callable[[bytes], bytes]] = {
@@ -67,7 +69,7 @@ async def _event_syntax(bench: Bench) -> None:
     "interleave or repeat their id; chunks without choices; usage in every chunk, or in none.",
     hint="A new id begins a new call. What the message holds decides, not its finish reason.",
 )
-async def _chat_dialects(bench: Bench) -> None:
+async def _chat_dialects(bench: ProviderHarness) -> None:
     if not await bench.streams() or bench.format != "openai-chat":
         bench.case.not_offered("it reads no stream of Chat Completions")
     for dialect in (_index_zero, _interleaved, _ids_repeated, _no_choices, _no_usage):
@@ -84,7 +86,7 @@ async def _chat_dialects(bench: Bench) -> None:
     "A body that ends before the vendor's end mark is a retryable error, never a response.",
     hint='Note whether the end mark came. If not, raise ProviderError(..., "cut_stream").',
 )
-async def _cut_stream(bench: Bench) -> None:
+async def _cut_stream(bench: ProviderHarness) -> None:
     for item, note in await _cuts(bench):
         _expect_cut(bench, await bench.error(item, f"{note}, and a clean end"))
 
@@ -94,7 +96,7 @@ async def _cut_stream(bench: Bench) -> None:
     "A connection that breaks in the middle of a reply is a retryable error.",
     hint="Catch the HTTP library's errors around the reading too, not only around the request.",
 )
-async def _dropped_connection(bench: Bench) -> None:
+async def _dropped_connection(bench: ProviderHarness) -> None:
     for item, note in await _cuts(bench):
         broken = Fault(item, "drop", after=10**6)
         _expect_cut(bench, await bench.error(broken, f"{note}, and the connection breaks"))
@@ -105,7 +107,7 @@ async def _dropped_connection(bench: Bench) -> None:
     "An event that is not valid JSON is an error: a response never lacks a piece.",
     hint='Do not skip it. Raise ProviderError(..., "cut_stream").',
 )
-async def _garbled_event(bench: Bench) -> None:
+async def _garbled_event(bench: ProviderHarness) -> None:
     def garble(frames: list[bytes]) -> list[bytes]:
         index = next((at for at, frame in enumerate(frames) if b"LOST" in frame), 0)
         frame = frames[index]
@@ -129,7 +131,7 @@ async def _garbled_event(bench: Bench) -> None:
     "An error event after status 200 is raised, with its own kind.",
     hint="Look for an error in every event, and judge it as you judge a status.",
 )
-async def _stream_error(bench: Bench) -> None:
+async def _stream_error(bench: ProviderHarness) -> None:
     if not await bench.streams():
         bench.case.not_offered("it does not stream")
     for error in (
@@ -148,7 +150,7 @@ async def _stream_error(bench: Bench) -> None:
     "A read timeout is a retryable error. It is tried if the timeout is under 2 seconds.",
     hint='Catch the HTTP library\'s timeout, and raise ProviderError(..., "network").',
 )
-async def _stall(bench: Bench) -> None:
+async def _stall(bench: ProviderHarness) -> None:
     item, note = (await _cuts(bench))[-1]
     bench.will(Fault(item, "stall", after=10**6), f"{note}, and then silence")
     call = Call()
@@ -165,12 +167,12 @@ async def _stall(bench: Bench) -> None:
     _expect_cut(bench, call.raised)
 
 
-def _expect_cut(bench: Bench, error: ProviderError) -> None:
+def _expect_cut(bench: ProviderHarness, error: ProviderError) -> None:
     if error.kind not in ("cut_stream", "network") or not error.retryable:
         bench.case.fail('a retryable "cut_stream" or "network"', str(Call(raised=error)))
 
 
-async def _cuts(bench: Bench) -> list[tuple[ServerItem, str]]:
+async def _cuts(bench: ProviderHarness) -> list[tuple[ServerItem, str]]:
     """Replies that stop short of their end mark: between frames, and inside one."""
     cuts = []
     for whole in (_WHOLE, reply("One two three four.")):

@@ -30,7 +30,7 @@ from lite_agent.core import (
 from lite_agent.core.hooks import Hook, resolved
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing.conformance.kit import Case, show
-from lite_agent.testing.conformance.staging import Prop, Pulse, awaited, granted
+from lite_agent.testing.conformance.staging import EventProbe, StubTool, awaited, granted
 from lite_agent.testing.fake import FakeProvider, call
 
 _WAITS_ANSWERED = 30
@@ -42,7 +42,7 @@ _RETURNS: Mapping[str, tuple[str, Callable[[object], bool]]] = {
 
 
 @dataclass
-class Scene:
+class LayerHarness:
     """The model plays `replies`, and then answers. The tool `look` does `act`.
 
     With `asks_first`, an inner gate suspends the run at each call. Whatever waits is granted, and
@@ -63,7 +63,7 @@ class Scene:
     outcomes_around: list[tuple[object, object]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.pulse = Pulse(self.case)
+        self.pulse = EventProbe(self.case)
         self._store = MemoryCheckpointer()
         self._gate = _Gate(self)
         self._run: Run[str] | None = None
@@ -109,7 +109,7 @@ class Scene:
         agent: Agent[Any, str] = Agent(
             self.model,
             system="Be brief.",
-            tools=[Prop("look", self._look)],
+            tools=[StubTool("look", self._look)],
             middleware=[self.pulse, _Watched(self), self._gate],
             checkpointer=self._store,
             settings=ModelSettings(extra={"metadata": {}}),
@@ -122,7 +122,7 @@ class Scene:
 class _Gate:
     """The layer inside the one that is tried."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: LayerHarness) -> None:
         self.was_reached = False
         self._scene = scene
 
@@ -143,7 +143,7 @@ class _Gate:
 class _Watched:
     """Stands for the layer in the agent's list."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: LayerHarness) -> None:
         self._scene, self._layer = scene, scene.layer
 
     def __getattr__(self, name: str) -> Any:

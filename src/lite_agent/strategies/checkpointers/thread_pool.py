@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled, current_token
 
-from lite_agent.strategies.lane import Lane
+from lite_agent.strategies.dedicated_thread import DedicatedThread
 from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
@@ -28,16 +28,16 @@ _LEAVE_SECONDS = 3.0  # how long a holder waits for its lock to be given back
 _HURRIED_SECONDS = 0.05  # the same, where the wait has to block the loop
 
 
-class Workers:
+class ThreadPool:
     """So many threads for each loop. They are not the default ones, which slow tools can fill."""
 
     def __init__(self, size: int = 8) -> None:
         self._size = size
-        self._lane: Lane | None = None
+        self._dedicated: DedicatedThread | None = None
         self._limiters: WeakKeyDictionary[object, anyio.CapacityLimiter] = WeakKeyDictionary()
 
     async def run(self, function: Callable[[*Args], T], *args: *Args, quick: bool = False) -> T:
-        """Call a function in a thread. One that is usually `quick` takes a `Lane`, if that is free.
+        """Call a function in a thread. One that is usually `quick` tries the dedicated one.
 
         A cancel withdraws a call that has not begun. One that has is waited for, so that it does
         not land behind the caller's back; but not for long, as the storage may hang.
@@ -54,11 +54,11 @@ class Workers:
 
         try:
             if quick:
-                lane = self._own_lane()
-                await lane.pace()  # first, as another task may take the lane meanwhile
-                if not lane.busy:
+                thread = self._dedicated_thread()
+                await thread.pace()  # first, as another task may take it meanwhile
+                if not thread.busy:
                     await checkpoint_if_cancelled()
-                    return await lane.run(job)
+                    return await thread.run(job)
             return await run_in_thread(job, limiter=self._limiter())
         except anyio.get_cancelled_exc_class():
             if not claim.acquire(blocking=False):
@@ -94,14 +94,14 @@ class Workers:
             if patience.cancelled_caught:
                 unattended.start()
 
-    def _own_lane(self) -> Lane:
-        if self._lane is None or not self._lane.alive:
-            self._lane = Lane("lite-agent storage")
-        return self._lane
+    def _dedicated_thread(self) -> DedicatedThread:
+        if self._dedicated is None or not self._dedicated.alive:
+            self._dedicated = DedicatedThread("lite-agent storage")
+        return self._dedicated
 
     def close(self) -> None:
-        """End the lane's thread. The others end by themselves."""
-        self._lane = None
+        """End the dedicated thread. The others end by themselves."""
+        self._dedicated = None
 
     def _limiter(self) -> anyio.CapacityLimiter:
         loop = current_token().native_token

@@ -42,7 +42,7 @@ class _Job(Generic[T]):
         self.undone.release()
 
 
-class Lane:
+class DedicatedThread:
     """A thread of its own, which takes calls in order. It ends with this object."""
 
     def __init__(self, name: str) -> None:
@@ -86,4 +86,4 @@ class Lane:
 def _serve(jobs: SimpleQueue[_Job[Any] | None]) -> None:
     while job := jobs.get():
         job.do()
-        del job  # it may hold the lane
+        del job  # it may hold the `DedicatedThread`

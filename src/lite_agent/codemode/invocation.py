@@ -17,8 +17,8 @@ from lite_agent.codemode import notes, source
 from lite_agent.codemode.catalog import Catalog
 from lite_agent.codemode.driver import Driver, Stopped
 from lite_agent.codemode.executor import Ended, Executor, Interpreter, Program
+from lite_agent.codemode.interpreter_cache import InterpreterCache, Variables
 from lite_agent.codemode.notes import Journal, Status
-from lite_agent.codemode.shelf import Shelf, Variables
 from lite_agent.core import Pending, Text, ToolContext, ToolError, ToolMessage, ToolOutcome
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 from lite_agent.strategies.threads import run_in_thread
@@ -32,25 +32,25 @@ _STARTING_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class SharedState:
     """What all the executions of one `CodeMode` share."""
 
     name: str
     executor: Executor
     catalog: Catalog
-    shelf: Shelf
+    cache: InterpreterCache
     timeout: float
     max_output: int
     max_calls: int
 
 
-class Entry:
-    """It owns the session's variables until it puts them back on the shelf."""
+class Invocation:
+    """It owns the session's variables until it puts them back in the cache."""
 
-    def __init__(self, setting: Setting, ctx: ToolContext[Any], code: str) -> None:
-        self._setting, self._ctx, self._code = setting, ctx, code
-        self._source = source.read(code, setting.catalog.names)
-        self._journal = Journal.read(ctx, setting.name, ctx.idempotency_key)
+    def __init__(self, shared: SharedState, ctx: ToolContext[Any], code: str) -> None:
+        self._shared, self._ctx, self._code = shared, ctx, code
+        self._source = source.read(code, shared.catalog.names)
+        self._journal = Journal.read(ctx, shared.name, ctx.idempotency_key)
         self._variables = Variables()
         self._driver: Driver | None = None
         self._lost = self._should_save = False
@@ -66,14 +66,14 @@ class Entry:
             if not isinstance(outcome, Pending):
                 return await self._report("ok" if outcome.error is None else "error", outcome)
             self._variables.paused = self._driver
-            await self._shelve(self._pause_tag())
+            await self._cache_variables(self._pause_tag())
             return outcome
         finally:
             await self._variables.aclose()
 
     def _pause_tag(self) -> str:
         """Another process that has taken the program further has changed this."""
-        journal = Journal.read(self._ctx, self._setting.name, self._journal.id)
+        journal = Journal.read(self._ctx, self._shared.name, self._journal.id)
         seed = journal.began and journal.began["seed"]
         done = sum(result is not None for _, result in self._ctx.calls_made)
         return f"{seed} {len(journal.answered)} {len(self._ctx.calls_made)} {done}"
@@ -81,14 +81,14 @@ class Entry:
     async def _drive(self) -> Ended | Pending:
         began = self._journal.began
         is_new = began is None or not (began["effects"] or self._ctx.calls_made)
-        program = await (self._begin() if is_new else self._take_up())
-        with anyio.move_on_after(self._setting.timeout) as limit:
+        program = await (self._begin() if is_new else self._resume_or_replay())
+        with anyio.move_on_after(self._shared.timeout) as limit:
             if program is not None:
-                setting = self._setting
+                shared = self._shared
                 interpreter = await self._interpreter()
                 saved = await interpreter.save() if is_new and self._should_save else None
                 driver = self._driver = Driver(
-                    setting.catalog, interpreter, setting.max_output, setting.max_calls
+                    shared.catalog, interpreter, shared.max_output, shared.max_calls
                 )
                 await driver.start(program, self._journal)
                 if not is_new:
@@ -97,14 +97,14 @@ class Entry:
                     await self._note_saved(saved)
             assert self._driver is not None
             return await self._driver.finish(self._ctx, self._journal, limit)
-        raise Stopped(f"The program was stopped: it timed out after {self._setting.timeout:g} s.")
+        raise Stopped(f"The program was stopped: it timed out after {self._shared.timeout:g} s.")
 
     async def _begin(self) -> Program:
         """Take the session's variables, and note in the log that a program begins."""
         ctx, before = self._ctx, self._journal.before
-        self._journal = Journal(ctx, self._setting.name, self._journal.id, before=before)
+        self._journal = Journal(ctx, self._shared.name, self._journal.id, before=before)
         tag = before.get("left") if before else None
-        found = await self._setting.shelf.take(ctx.session_id, tag)
+        found = await self._shared.cache.take(ctx.session_id, tag)
         self._variables = found or Variables()
         self._lost = found is None and self._had_variables()
         try:
@@ -112,7 +112,7 @@ class Entry:
         except ValueError:  # what was saved cannot be restored
             self._variables, self._lost = Variables(), True
             await self._interpreter()
-        variables, effects = self._variables, self._setting.executor.permits_effects
+        variables, effects = self._variables, self._shared.executor.permits_effects
         needs = variables.has_files or self._source.needs(variables.names)
         self._should_save = needs and not effects and self._may_call()
         seed = secrets.randbits(52)
@@ -133,17 +133,17 @@ class Entry:
             return before["note"] != "ended" or before["left"] is not None
         # A conversation that was passed as `history` comes without its notes.
         results = (it for it in self._ctx.messages if isinstance(it, ToolMessage))
-        return any(part.name == self._setting.name for it in results for part in it.parts)
+        return any(part.name == self._shared.name for it in results for part in it.parts)
 
-    async def _take_up(self) -> Program | None:
+    async def _resume_or_replay(self) -> Program | None:
         """Find the paused program; or get ready to run it again, and return it."""
         journal = self._journal
         assert journal.began is not None
-        found = await self._setting.shelf.take(self._ctx.session_id, self._pause_tag())
+        found = await self._shared.cache.take(self._ctx.session_id, self._pause_tag())
         if found is not None:
             self._variables, self._driver, found.paused = found, found.paused, None
             return None
-        if journal.began["effects"] or self._setting.executor.permits_effects:
+        if journal.began["effects"] or self._shared.executor.permits_effects:
             raise Stopped(
                 "The program was interrupted, and is not run again, because its own code may "
                 "have had effects. Check what was done before you go on."
@@ -171,12 +171,12 @@ class Entry:
         return Program(self._code, seed, tuple(self._journal.readings), sorted(rebind))
 
     async def _interpreter(self) -> Interpreter:
-        setting, variables = self._setting, self._variables
+        shared, variables = self._shared, self._variables
         if variables.interpreter is None:
             saved, variables.saved = variables.saved, None
-            names = setting.catalog.names
-            with anyio.move_on_after(patience := max(setting.timeout, _STARTING_SECONDS)):
-                variables.interpreter = await setting.executor.open(names, setting.timeout, saved)
+            names = shared.catalog.names
+            with anyio.move_on_after(patience := max(shared.timeout, _STARTING_SECONDS)):
+                variables.interpreter = await shared.executor.open(names, shared.timeout, saved)
             if variables.interpreter is None:
                 raise ToolError(f"The interpreter did not start in {patience:g} s.")
         return variables.interpreter
@@ -187,19 +187,19 @@ class Entry:
             names = {"names": sorted(variables.names), "defined": sorted(variables.defined)}
             self._journal.add("saved", state=state, has_files=variables.has_files, **names)
 
-    async def _shelve(self, tag: str | None) -> None:
+    async def _cache_variables(self, tag: str | None) -> None:
         variables, self._variables = self._variables, Variables()
         variables.tag = tag
-        await self._setting.shelf.put(self._ctx.session_id, variables)
+        await self._shared.cache.put(self._ctx.session_id, variables)
 
     async def _report(self, status: Status, ended: Ended) -> ToolOutcome:
-        """Log the end, shelve the variables if they are still there, and tell the model."""
+        """Log the end, cache the variables if they are still there, and tell the model."""
         ctx, driver, variables = self._ctx, self._driver, self._variables
         if driver:
             driver.tell(ctx)
         output = driver.output.text() if driver else ""
         if not output and ended.value is not None:
-            output = _bounded(ended.value, self._setting.max_output)
+            output = _bounded(ended.value, self._shared.max_output)
         error = ended.error and _bounded(ended.error, _MAX_ERROR)
         variables.names |= self._source.binds
         variables.defined |= self._source.defines
@@ -213,7 +213,7 @@ class Entry:
         paths = [it.path for it in ended.files]
         ctx.emit("code_end", {"call_id": ctx.tool_call.id, **told, "files": paths})
         if is_alive:
-            await self._shelve(left)
+            await self._cache_variables(left)
 
         unmade = ", ".join(driver.unmade) if driver and status != "stopped" else ""
         lines = [

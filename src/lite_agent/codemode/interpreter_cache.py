@@ -41,7 +41,7 @@ class Variables:
             await close_all([interpreter])
 
 
-class Shelf:
+class InterpreterCache:
     """Keeps `capacity` interpreters running. Older ones are saved, and the oldest dropped."""
 
     def __init__(self, capacity: int) -> None:
@@ -67,9 +67,9 @@ class Shelf:
         if displaced is not None:
             await displaced.aclose()
         while len(self._running) > self._capacity:
-            await self._put_away(next(iter(self._running)))
+            await self._evict(next(iter(self._running)))
 
-    async def _put_away(self, session_id: str) -> None:
+    async def _evict(self, session_id: str) -> None:
         variables = self._running.pop(session_id)
         with anyio.move_on_after(_SAVING_SECONDS, shield=True):
             if variables.interpreter and variables.interpreter.alive and not variables.paused:

@@ -22,7 +22,7 @@ _MAX_ENTRIES = 10_000
 _CREATING = ("open", "Path.mkdir", "Path.create_exclusive", "Path.write_", "Path.append_")
 
 
-class World:
+class VirtualOS:
     """Nothing here touches the host's files or environment. `files` is what `saved` gave."""
 
     def __init__(self, files: Mapping[str, str] | None = None) -> None:

@@ -14,7 +14,7 @@ from lite_agent.strategies.owned_task import OwnedTask
 _log = logging.getLogger("lite_agent.codemode")
 
 
-class Outbox:
+class JobQueue:
     """Runs each session's jobs one by one, in order. One that fails is logged, not retried."""
 
     def __init__(self, *, per_session: int = 100, in_all: int = 10_000, grace: float = 30) -> None:
