@@ -51,7 +51,7 @@ async def read(request: Request, model: type[Model], max_body: int) -> Model:
     if patience.cancelled_caught:
         raise HTTPException(408, f"The whole body did not come within {BODY_SECONDS} s.")
     try:
-        return _parsed(body.removeprefix(b"\xef\xbb\xbf"), model)
+        return _parsed(body, model)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))[:200] or "the body"

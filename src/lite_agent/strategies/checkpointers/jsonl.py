@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import json
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple, NoReturn
 from urllib.parse import quote, unquote_to_bytes
@@ -48,7 +47,7 @@ def header(session_id: str) -> bytes:
 
 def first_line(file: BinaryIO) -> bytes:
     """The first line that is not blank."""
-    return next((raw for raw in file if raw.removeprefix(BOM_UTF8).strip()), b"")
+    return next((raw for raw in file if raw.decode("utf-8-sig", "replace").strip()), b"")
 
 
 def session_in(file: BinaryIO) -> str | None:
