@@ -14,13 +14,18 @@ from lite_agent.core.errors import ToolError
 from lite_agent.core.jsonform import dumps, jsonable
 
 if TYPE_CHECKING:
+    from pydantic import TypeAdapter
     from pydantic.json_schema import GenerateJsonSchema
-    from pydantic_core import ErrorDetails
+    from pydantic_core import ErrorDetails, SchemaValidator
 
 _PROBLEMS_SHOWN = 10
 _COPIES = 20  # of one definition; types that each use the next twice would double at every level
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs")
 _DATA = ("default", "const", "enum", "examples")
+_NOT_SCHEMAS = ("default", "expected", "members", "metadata", "serialization")
+_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")
+_CONSTRAINTS = (*_BOUNDS, "min_length", "max_length", "pattern")
+_COERCIONS = ("strict", "to_lower", "to_upper", "strip_whitespace")
 
 
 class Shape:
@@ -46,7 +51,7 @@ class Shape:
         """Turn JSON data into the type, or raise a `ToolError` that a model can act on."""
         while True:
             try:
-                value = self._validate(data)
+                value = _read(self._adapter, data)
                 return _listed(value) if self._has_iterables else value
             except self._invalid as error:
                 problems = error.errors(include_url=False)
@@ -54,12 +59,136 @@ class Shape:
             if not sum(_decode_string(data, problem) for problem in problems):
                 raise ToolError(_explained(problems)) from None
 
-    def _validate(self, data: Any) -> Any:
-        try:
-            text = dumps(data).encode()
-        except UnicodeEncodeError:  # pydantic's parser refuses lone surrogates
-            return self._adapter.validate_python(data)
-        return self._adapter.validate_json(text)  # so that strict models take dates and enums
+    def restore(self, data: Any) -> Any:
+        """Rebuild a valid value from its `jsonable` form, or raise `ToolError`.
+
+        The user's validators, `__post_init__` and `model_post_init` do not run again, so private
+        attributes have their defaults.
+        """
+        for restorer in self._restorers:
+            try:
+                value = _read(restorer, data)
+                return _listed(value) if self._has_iterables else value
+            except self._invalid as error:
+                problems = error.errors(include_url=False)
+        raise ToolError(_explained(problems))
+
+    @cached_property
+    def _restorers(self) -> list[SchemaValidator]:
+        """Constraints tell a union's members apart, but a validator's result may be past them."""
+        from pydantic_core import SchemaValidator
+
+        attempts = (_COERCIONS, _COERCIONS + _CONSTRAINTS)
+        return [SchemaValidator(_passive(self._adapter.core_schema, it)) for it in attempts]
+
+
+def _read(validator: TypeAdapter[Any] | SchemaValidator, data: Any) -> Any:
+    try:
+        text = dumps(data).encode()
+    except UnicodeEncodeError:  # pydantic's parser refuses lone surrogates
+        return validator.validate_python(data)
+    return validator.validate_json(text)  # so that strict models take dates and enums
+
+
+def _passive(core: Any, dropped: tuple[str, ...]) -> Any:
+    """Copy a core schema without the user's validators, and without the keys in `dropped`."""
+    if type(core) in (list, tuple):
+        return type(core)(_passive(item, dropped) for item in core)
+    if not isinstance(core, dict):
+        return core
+    if not isinstance(kind := core.get("type"), str):  # fields or choices, by name
+        return {name: _passive(item, dropped) for name, item in core.items()}
+    core = {
+        key: item if key in _NOT_SCHEMAS else _passive(item, dropped)
+        for key, item in core.items()
+        if key not in dropped
+    }
+    inner = core.get("schema")
+    if kind == "function-plain":  # it keeps the schema of the annotated type only to serialize
+        inner = _passive(core.get("serialization", {}).get("schema"), dropped)
+    if kind in ("model", "dataclass"):
+        return _passive_class(core)
+    if kind == "typed-dict":
+        return _passive_fields(core, core)
+    is_validator = kind.startswith("function-") and not _converts(core["function"]["function"])
+    if (is_validator or kind == "json") and inner and inner["type"] != "is-instance":
+        return {"type": "chain", "steps": [inner], "ref": core["ref"]} if "ref" in core else inner
+    return core
+
+
+def _converts(function: Any) -> bool:
+    """Whether a function is no validator, but the way that a type such as `Path` is made."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, type) and hasattr(owner, "__get_pydantic_core_schema__"):
+        return not hasattr(owner, "__pydantic_fields__")
+    if getattr(function, "keywords", {}).keys() & _CONSTRAINTS:  # one that follows a validator
+        return False
+    function = getattr(function, "func", function)
+    module = getattr(function, "__module__", None) or ""
+    return (
+        isinstance(function, type)
+        or "__get_pydantic_core_schema__" in getattr(function, "__qualname__", "")
+        or module.startswith(("pydantic._internal", "pydantic.networks", "pydantic.types"))
+    )
+
+
+def _passive_class(core: Any) -> Any:
+    """A model or a dataclass as its fields. Given the class, pydantic would use its validator."""
+    from pydantic_core import PydanticUndefined
+    from pydantic_core.core_schema import no_info_after_validator_function
+
+    cls, inner = core["cls"], core["schema"]
+
+    def build(data: Any) -> Any:
+        values = {"root": data} if core.get("root_model") else data
+        instance = object.__new__(cls)
+        if core["type"] == "model":
+            fields = {name: values.pop(name) for name in cls.model_fields}
+            private = cls.__private_attributes__.items()
+            defaults = {
+                name: it.default_factory() if it.default_factory else it.get_default()
+                for name, it in private
+                if it.default_factory or it.default is not PydanticUndefined
+            }
+            values = {
+                "__dict__": fields,
+                "__pydantic_fields_set__": {*fields, *values},
+                "__pydantic_extra__": values if cls.model_config.get("extra") == "allow" else None,
+                "__pydantic_private__": defaults if private else None,
+            }
+        for name, value in values.items():
+            object.__setattr__(instance, name, value)
+        return instance
+
+    schema = inner if core.get("root_model") else _passive_fields(inner, core)
+    return no_info_after_validator_function(build, schema, ref=core.get("ref"))
+
+
+def _passive_fields(core: Any, owner: Any) -> Any:
+    """Fields as a typed dict, which reads them by the names that they were written with."""
+    from pydantic_core import core_schema as cs
+
+    fields, config = core["fields"], owner.get("config", {})
+    named = fields.items() if isinstance(fields, dict) else [(it["name"], it) for it in fields]
+    read = {
+        name: cs.typed_dict_field(
+            it["schema"],
+            required=it.get("required", True) and it["schema"]["type"] != "default",
+            validation_alias=[[it.get("serialization_alias", name)], [name]],
+        )
+        for name, it in named
+        if not it.get("init_only")
+    }
+    skip = cs.with_default_schema(cs.is_instance_schema(Shape), on_error="omit")  # nothing passes
+    for it in core.get("computed_fields", ()):
+        read[it.get("alias", it["property_name"])] = cs.typed_dict_field(skip, required=False)
+    return cs.typed_dict_schema(
+        read,
+        extras_schema=core.get("extras_schema"),
+        extra_behavior=core.get("extra_behavior") or config.get("extra_fields_behavior"),
+        config={"val_json_bytes": config.get("ser_json_bytes", "utf8")},
+        ref=core.get("ref"),
+    )
 
 
 def _has_generator(core: object, seen: set[int]) -> bool:
