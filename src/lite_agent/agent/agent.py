@@ -165,7 +165,7 @@ class Agent(Generic[Deps, Output]):
     def send_sync(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
     ) -> RunResult[Output]:
-        """`send`, for code with no event loop. The run is on a loop in a thread of the agent's."""
+        """`send`, for code with no event loop. Async tools and hooks run on this thread."""
         return self._thread.call(partial(self.send, prompt, **options))
 
     def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -38,7 +38,6 @@ class Control:
         self.failure: BaseException | None = None
         # The caller's messages, until `on_prompt` has seen them. None once no more are taken.
         self.arrivals: list[Queued] | None = []
-        self._thread = threading.get_ident()
         self._token = current_token()
 
     def abort(self) -> None:
@@ -52,10 +51,20 @@ class Control:
         self.failure = self.failure or error
 
     def on_loop(self, function: Callable[..., T], *arguments: object) -> T:
-        """Call a function in the run's thread, from whichever this is."""
-        if threading.get_ident() == self._thread:
+        """Call a function on the run's loop, from whichever thread this is."""
+        if _running_loop() is self._token.native_token:
             return function(*arguments)
         return anyio.from_thread.run_sync(function, *arguments, token=self._token)
+
+
+def _running_loop() -> object:
+    """asyncio is asked first, since anyio may find no loop in a callback that is in no task."""
+    if (asyncio := sys.modules.get("asyncio")) and (loop := asyncio._get_running_loop()):
+        return loop
+    try:
+        return current_token().native_token
+    except RuntimeError:
+        return None
 
 
 class Runtime:
