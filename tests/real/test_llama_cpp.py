@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 from PIL import Image as Pillow
 
-from lite_agent import Agent, Image, ProviderError, tool
+from lite_agent import Agent, Image, ModelSettings, ProviderError, tool
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 
 pytestmark = pytest.mark.slow
@@ -89,13 +89,12 @@ async def test_a_prompt_past_the_window_is_an_overflow(agent, kind):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_tool_with_a_tuple_and_an_untyped_list(llama_server, anyio_backend):
-    seen = []
-
     def mark(point: tuple[float, float], tags: list):
         """Mark a point on the map, with tags."""
-        seen.append((point, tags))
 
     provider = OpenAIProvider("granite", base_url=f"{llama_server}/v1", api_key="none")
-    async with Agent(provider, tools=[mark], max_turns=1) as agent:
-        await agent.send('Mark the point [1.5, 2.5] with the tags ["red"].')
-    assert seen == [((1.5, 2.5), ["red"])]
+    forced = ModelSettings(tool_choice="required", max_tokens=200)
+    async with Agent(provider, tools=[mark], settings=forced, max_turns=1) as agent:
+        result = await agent.send('Mark the point [1.5, 2.5] with the tags ["red"].')
+    # The values are the model's choice. The server must take the schema and let a call through.
+    assert {it.name for it in result.messages[1].calls} == {"mark"}

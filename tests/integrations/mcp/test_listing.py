@@ -86,10 +86,17 @@ async def test_each_alternative_at_the_root_is_offered_and_enforced(tmp_path):
         )
     assert (good.is_error, bad.is_error) == (False, True)
     assert list(tool.schema["properties"]) == ["action", "id", "to"]
-    assert '"required": ["id"]' in tool.schema["description"]
+    assert '"required":["id"]' in tool.schema["description"]
     fits = Draft202012Validator(tool.schema).is_valid
     assert fits({"action": "put", "to": 1}) and fits({"action": "get", "id": 1})
     assert not fits({"action": "put", "to": "x"}) and not fits({"action": "post"})
+
+
+async def test_what_every_branch_requires_stays_required(tmp_path):
+    parts = [taking(a=TEXT) | {"required": ["a"]}, taking(b=NUMBER) | {"required": ["b"]}]
+    async with scripted(tmp_path, [{"name": "do", "inputSchema": {"allOf": parts}}]) as server:
+        (tool,) = await server.tools()
+    assert tool.schema["required"] == ["a", "b"]
 
 
 def test_any_name_gives_a_prefix_of_its_own_that_vendors_take():

@@ -32,7 +32,9 @@ async def test_a_reply_that_can_be_read_leniently_gives_its_text(server):
     hi, log = reply("hi"), '{"jsonrpc": "2.0", "method": "notifications/message", "params": {}}'
     cases = {
         reply("\x1b[31mred\t\0"): "\x1b[31mred\t\0",
-        reply("\x1b\\ud83d"): "\x1b?",
+        reply("\x1b\\ud83d"): "\x1b\ufffd",
+        reply(r"a\ud83d \uDE00\ud83d\ude00 \\ud83d"): "a\ufffd \ufffd\U0001f600 \\ud83d",
+        reply(r"\ud83d\ude00é" * 20_000): "\U0001f600é" * 20_000,
         f"\ufeff{hi}\r": "hi",
         f"Working...{hi}": "hi",
         f"{hi}done": "hi",
@@ -50,7 +52,6 @@ async def test_any_other_reply_fails_its_call_and_the_next_call_works(server):
         reply("hi")[:-9],
         reply("two\nlines"),
         reply("C:\\Users"),
-        reply("\\ud83d"),
         reply("hi").replace('"', "'"),
         reply("hi").replace("ID", "9999"),
         reply("hi").replace('"id": ID, ', ""),

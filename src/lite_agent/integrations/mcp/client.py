@@ -24,6 +24,7 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.integrations.mcp.connection import Endpoint
+from lite_agent.integrations.mcp.decoding import stdio_encoding
 from lite_agent.integrations.mcp.names import tool_prefix
 from lite_agent.integrations.mcp.remote import Remote
 from lite_agent.integrations.mcp.tool import RemoteTool
@@ -195,4 +196,6 @@ def _command(
         raise ConfigError("An MCP server's command is a list of strings, with the program first.")
     program, *arguments = (os.fspath(it) for it in words)
     folder = None if cwd is None else os.fspath(cwd)
-    return StdioServerParameters(command=program, args=arguments, env=env, cwd=folder)
+    return StdioServerParameters(
+        command=program, args=arguments, env=env, cwd=folder, encoding=stdio_encoding()
+    )

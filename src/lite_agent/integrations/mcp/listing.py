@@ -8,8 +8,9 @@ from typing import Any
 from mcp import Client, MCPError, types
 
 from lite_agent.core import jsonable
-from lite_agent.integrations.mcp.schemas import Schema, as_one_object, mended
+from lite_agent.integrations.mcp.schemas import Schema, mended
 from lite_agent.integrations.mcp.unchecked import as_sent
+from lite_agent.strategies.schema_root import as_one_object
 
 MAX_PAGES = 1000
 

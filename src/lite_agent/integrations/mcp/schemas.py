@@ -6,22 +6,20 @@ Nothing is dropped. What cannot stay a keyword is quoted in the description besi
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
-from urllib.parse import unquote
 
 from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 
+from lite_agent.strategies.schema_root import COMBINATORS, resolved
+
 Schema: TypeAlias = dict[str, Any]
 
-_BRANCHES = ("anyOf", "oneOf", "allOf")
-_NOT_AT_ROOT = (*_BRANCHES, "not", "enum", "const")
 _HOLD_ONE = (
     *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"),
     *("unevaluatedItems", "unevaluatedProperties"),
 )
-_HOLD_A_LIST = (*_BRANCHES, "prefixItems")
+_HOLD_A_LIST = (*COMBINATORS, "prefixItems")
 _HOLD_A_MAP = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
@@ -76,8 +74,8 @@ class _Mender:
 
     def _reference(self, reference: object) -> str | None:
         """A reference that holds in the mended schema. None if it leads outside or nowhere."""
-        target = _resolved(self._root, reference)
-        if not isinstance(reference, str) or target is None:
+        target = resolved(self._root, reference)
+        if not isinstance(reference, str) or not isinstance(target, dict | bool):
             return None
         if reference == "#" or reference.rpartition("/")[0] in ("#/$defs", "#/definitions"):
             return reference
@@ -101,50 +99,8 @@ def _fits_metaschema(keyword: str) -> bool:
     return bool(_META.is_valid(json.loads(keyword)))
 
 
-def _resolved(root: Schema, reference: object) -> Schema | bool | None:
-    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-        return None
-    target: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        try:
-            target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return None
-    return target if isinstance(target, dict | bool) else None
-
-
 def _quoting(schema: Schema, rules: object) -> Schema:
     if rules is None:
         return schema
     quote = f"Must also match: {json.dumps(rules, ensure_ascii=False)}"
     return {**schema, "description": f"{schema.get('description', '')} {quote}".lstrip()}
-
-
-def as_one_object(schema: Schema) -> Schema:
-    """A valid schema with all its parameters in `properties`, and no alternatives at its root."""
-    root = schema
-    if isinstance(target := _resolved(schema, schema.get("$ref")), dict):
-        own = {key: it for key, it in schema.items() if key != "$ref"}
-        root = {**own, "allOf": [target]} if "properties" in own else {**target, **own}
-    choices: dict[str, list[Any]] = {}
-    for branch in _branches(root, schema, set()):
-        for name, choice in branch.get("properties", {}).items():
-            if choice not in choices.setdefault(name, []):
-                choices[name].append(choice)
-    properties = {name: {"anyOf": it} if it[1:] else it[0] for name, it in choices.items()}
-    properties |= {name: it for name, it in root.get("properties", {}).items() if it}
-    kept = {key: it for key, it in root.items() if key not in (*_NOT_AT_ROOT, "$schema", "$ref")}
-    rules = {key: root[key] for key in _NOT_AT_ROOT if key in root}
-    return _quoting({**kept, "type": "object", "properties": properties}, rules or None)
-
-
-def _branches(schema: Any, root: Schema, seen: set[int]) -> Iterator[Mapping[str, Any]]:
-    """The schema, and each other one that describes the same value."""
-    if isinstance(schema, dict) and id(schema) not in seen:
-        seen.add(id(schema))
-        yield schema
-        yield from _branches(_resolved(root, schema.get("$ref")), root, seen)
-        for key in _BRANCHES:
-            for branch in schema.get(key, ()):
-                yield from _branches(branch, root, seen)

@@ -6,15 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from lite_agent.strategies.providers.wire.encoding import JSON
+from lite_agent.strategies.providers.wire.tool_schema import respelled
+from lite_agent.strategies.schema_root import split_root, target
 
 OPENAI_HOSTS = ("api.openai.com", ".azure.com")
+_NEVER_STRICT = {"oneOf", "allOf", "not", "if", "prefixItems"}
 
 
 def openai_format(schema: Mapping[str, Any] | None, host: str) -> JSON | None:
     """A named schema. It is `strict` only where that does not change what it admits."""
     if schema is None:
         return None
-    sent = _one_object(schema) if host.endswith(OPENAI_HOSTS) else dict(schema)
+    # llama.cpp enforces a tuple's order only if it has no `items`, which OpenAI demands.
+    sent = respelled(schema, tuple_items=host.endswith((*OPENAI_HOSTS, "openrouter.ai")))
+    if host.endswith(OPENAI_HOSTS):
+        sent = _one_object(sent)
     return {"name": "reply", "schema": sent, "strict": "properties" in sent and _is_strict(sent)}
 
 
@@ -24,7 +30,7 @@ def anthropic_format(schema: Mapping[str, Any] | None) -> JSON | None:
         return None
     from anthropic import transform_schema
 
-    return {"type": "json_schema", "schema": transform_schema(_one_object(schema))}
+    return {"type": "json_schema", "schema": transform_schema(_one_object(respelled(schema)))}
 
 
 def anthropic_can_hold(schema: Mapping[str, Any]) -> bool:
@@ -48,26 +54,22 @@ def _has_free_keys(schema: Any) -> bool:
     return any(map(_has_free_keys, inner))
 
 
-def _one_object(schema: Mapping[str, Any]) -> JSON:
+def _one_object(schema: JSON) -> JSON:
     """A choice of objects as one object that admits them all, since the root may be no choice."""
-    branches = schema.get("anyOf")
-    if not branches or not all("properties" in branch for branch in branches):
-        return dict(schema)
-    choices: dict[str, list[Any]] = {}
-    for branch in branches:
-        for key, choice in branch["properties"].items():
-            choices.setdefault(key, []).append(choice)
-    return {key: value for key, value in schema.items() if key != "anyOf"} | {
-        "type": "object",
-        "properties": {key: {"anyOf": it} if it[1:] else it[0] for key, it in choices.items()},
-        "required": [k for k in choices if all(k in it.get("required", ()) for it in branches)],
-        "additionalProperties": False,
-    }
+    choices = schema.get("anyOf") or schema.get("oneOf") or [schema]
+    objects = [{**target(it, schema), **it} if isinstance(it, dict) else {} for it in choices]
+    if objects == [schema] or not all("properties" in it for it in objects):
+        return schema
+    root, _ = split_root(schema)
+    root.pop("discriminator", None)
+    if all(it.get("additionalProperties") is False for it in objects):
+        root["additionalProperties"] = False
+    return root
 
 
 def _is_strict(schema: Any) -> bool:
     """Whether every value has a type, and every object is closed and requires all its keys."""
-    if not isinstance(schema, Mapping) or schema.keys() & {"oneOf", "allOf", "not", "if"}:
+    if not isinstance(schema, Mapping) or schema.keys() & _NEVER_STRICT:
         return False
     properties, kind = schema.get("properties", {}), schema.get("type", "")
     is_open = schema.get("additionalProperties") is not False

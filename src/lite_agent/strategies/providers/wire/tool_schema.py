@@ -8,18 +8,24 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from lite_agent.core import Tool, dumps
 from lite_agent.strategies.providers.wire.encoding import JSON
+from lite_agent.strategies.schema_root import (
+    COMBINATORS,
+    as_one_object,
+    branches,
+    combined,
+    resolved,
+    unique,
+    with_rule,
+)
 
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
-_NOT_AT_ROOT = (*_COMBINATORS, "enum", "const", "not")
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _SCHEMAS = (
-    *_COMBINATORS,
+    *COMBINATORS,
     *("not", "if", "then", "else", "items", "prefixItems", "contains", "unevaluatedItems"),
     *("additionalProperties", "propertyNames", "unevaluatedProperties"),
 )
@@ -29,14 +35,12 @@ _ANTHROPIC_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 def object_schema(tool: Tool) -> JSON:
     """A tool's schema in draft 2020-12, with a plain object at its root and `items` in arrays."""
-    schema = _Upgrade(json.loads(dumps(tool.schema))).whole()
-    properties, required = _parameters(schema, schema, {})
-    root = {**_target(schema, schema), **schema, "type": "object", "properties": properties}
-    moved = {key: root[key] for key in _NOT_AT_ROOT if key in root}
-    root = {key: value for key, value in root.items() if key not in (*moved, "$ref")}
-    if required:
-        root["required"] = required
-    return _with_rule(root, moved)
+    return as_one_object(respelled(tool.schema))
+
+
+def respelled(schema: Mapping[str, Any], *, tuple_items: bool = True) -> JSON:
+    """A schema in draft 2020-12, with `items` in arrays; in tuples only if `tuple_items`."""
+    return _Upgrade(json.loads(dumps(schema)), tuple_items).whole()
 
 
 def anthropic_schema(tool: Tool) -> JSON:
@@ -48,21 +52,14 @@ def anthropic_schema(tool: Tool) -> JSON:
     patterns = {"^" + re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", key) + "$": odd[key] for key in odd}
     schema["properties"] = {key: it for key, it in schema["properties"].items() if key not in odd}
     schema["patternProperties"] = schema.get("patternProperties", {}) | patterns
-    return _with_rule(schema, {"properties": odd})
-
-
-def _with_rule(schema: JSON, rule: JSON) -> JSON:
-    if not rule:
-        return schema
-    words = f"The arguments must also match this schema: {dumps(rule, compact=True)}"
-    return {**schema, "description": f"{schema.get('description', '')} {words}".lstrip()}
+    return with_rule(schema, {"properties": odd})
 
 
 class _Upgrade:
     """Respells what older drafts wrote differently, at every depth."""
 
-    def __init__(self, original: JSON) -> None:
-        self._original = original
+    def __init__(self, original: JSON, tuple_items: bool) -> None:
+        self._original, self._tuple_items = original, tuple_items
         self._hoisted: dict[str, str] = {}  # a new name under `$defs`, by old reference
 
     def whole(self) -> JSON:
@@ -71,7 +68,7 @@ class _Upgrade:
         while new := [
             (ref, name) for ref, name in self._hoisted.items() if name not in definitions
         ]:
-            definitions |= {name: self._schema(_at(self._original, ref)) for ref, name in new}
+            definitions |= {name: self._schema(resolved(self._original, ref)) for ref, name in new}
         return schema | {"$defs": schema.get("$defs", {}) | definitions} if definitions else schema
 
     def _schema(self, node: Any) -> Any:
@@ -96,7 +93,8 @@ class _Upgrade:
                 schema[key] = {name: self._schema(item) for name, item in value.items()}
             elif key == "$ref":
                 schema[key] = self._reference(value)
-        _add_items(schema)
+        if self._tuple_items or "prefixItems" not in schema:
+            _add_items(schema)
         _spell_out_any(schema)
         return schema
 
@@ -104,7 +102,7 @@ class _Upgrade:
         """Zod refers to a type where it was first used. That place may move, so it is copied."""
         if re.fullmatch(r"#(/(\$defs|definitions)/[^/]+)?", str(ref)):
             return ref
-        if _at(self._original, ref) is None:
+        if resolved(self._original, ref) is None:
             return ref
         return "#/$defs/" + self._hoisted.setdefault(ref, f"shared.{len(self._hoisted)}")
 
@@ -118,7 +116,7 @@ def _respell_required(schema: JSON) -> None:
             k for k, it in properties.items() if isinstance(it, dict) and it.get("required") is True
         ]
         if marked:
-            schema["required"] = _unique([*schema.get("required", ()), *marked])
+            schema["required"] = unique([*schema.get("required", ()), *marked])
 
 
 def _respell_bounds(schema: JSON) -> None:
@@ -142,13 +140,13 @@ def _add_items(schema: JSON) -> None:
     kind, items = schema.get("type"), schema.get("items", True)
     if not isinstance(items, bool) or "array" not in (kind if isinstance(kind, list) else [kind]):
         return
-    members = _branches(schema, "prefixItems")
+    members = branches(schema, "prefixItems")
     longest = schema.get("maxItems")
     is_closed = isinstance(longest, int) and longest <= len(members)
     if not items and not is_closed:
         schema["maxItems"], is_closed = len(members), True
     # Some servers read `items` alone, so it says what a closed tuple's members can be.
-    schema["items"] = _combined("anyOf", members) if is_closed and members else {}
+    schema["items"] = combined("anyOf", members) if is_closed and members else {}
 
 
 def _spell_out_any(schema: JSON) -> None:
@@ -158,71 +156,3 @@ def _spell_out_any(schema: JSON) -> None:
     for name, it in schema.get("properties", {}).items():
         if it == {}:
             schema["properties"][name] = _ANY
-
-
-def _parameters(node: Any, root: JSON, known: dict[int, Any]) -> tuple[JSON, list[Any]]:
-    """The properties that a schema and its branches have, and those that are always required."""
-    if not isinstance(node, dict):
-        return {}, []
-    if id(node) in known:
-        found: tuple[JSON, list[Any]] = known[id(node)]
-        return found
-    known[id(node)] = {}, []  # for a branch that refers back to this
-    own = node.get("properties")
-    properties = dict(own) if isinstance(own, dict) else {}
-    required = list(node.get("required", ()))
-    for part in [_target(node, root) or None, *_branches(node, "allOf")]:
-        more, also_required = _parameters(part, root, known)
-        for name, it in more.items():
-            properties[name] = _both(properties[name], it) if name in properties else it
-        required += also_required
-    for key in ("anyOf", "oneOf"):
-        choices = [_parameters(it, root, known) for it in _branches(node, key)]
-        options: dict[str, list[Any]] = {}
-        for more, _ in choices:
-            for name, it in more.items():
-                options.setdefault(name, []).append(it)
-        for name, schemas in options.items():
-            properties.setdefault(name, _combined("anyOf", schemas))
-        if choices:
-            required += [it for it in choices[0][1] if all(it in names for _, names in choices)]
-    known[id(node)] = properties, _unique(required)
-    return properties, _unique(required)
-
-
-def _branches(schema: JSON, key: str) -> list[Any]:
-    return branches if isinstance(branches := schema.get(key), list) else []
-
-
-def _both(first: Any, second: Any) -> Any:
-    if isinstance(first, dict) and isinstance(second, dict) and first | second == second | first:
-        return first | second
-    return _combined("allOf", [first, second])
-
-
-def _combined(key: str, schemas: Iterable[Any]) -> Any:
-    distinct: list[Any] = [{} if it is True else it for it in _unique(schemas)]
-    return distinct[0] if len(distinct) == 1 else {key: distinct}
-
-
-def _unique(items: Iterable[Any]) -> list[Any]:
-    return list({dumps(item): item for item in items}.values())
-
-
-def _target(schema: JSON, root: JSON) -> Mapping[str, Any]:
-    """What a schema's `$ref` stands for; empty if it has none."""
-    return target if isinstance(target := _at(root, schema.get("$ref")), dict) else {}
-
-
-def _at(root: JSON, ref: object) -> Any:
-    """The part of a schema that a reference names, or None."""
-    if not isinstance(ref, str) or not ref.startswith("#/"):
-        return None
-    node: Any = root
-    try:
-        for step in unquote(ref).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node[int(key) if isinstance(node, list) else key]
-    except (LookupError, TypeError, ValueError):
-        return None
-    return node
