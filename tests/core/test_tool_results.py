@@ -7,13 +7,14 @@ from collections import deque
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import pytest
 from pydantic import BaseModel, ConfigDict
 
-from lite_agent import ToolContext, tool
+from lite_agent import ConfigError, ToolContext, tool
 from lite_agent.core import Document, Image, Text, ToolCall
 from lite_agent.testing import call
 from tests.components import missing
@@ -214,3 +215,10 @@ async def test_bytes_in_a_nested_call_arrive_unchanged_or_are_refused():
     result = await scripted(call("outer"), "ok", tools=[outer]).send("Go")
     assert got == [b"/w==", "thé\0".encode()]
     assert "not UTF-8" in results(result.messages)[0].text
+
+
+@pytest.mark.parametrize("kind", [Image, Document])
+@pytest.mark.parametrize("given", [b"\x89PNG", Path("a.png")])
+def test_media_from_bytes_or_a_path_names_the_right_constructor(kind, given):
+    with pytest.raises(ConfigError, match=f"{kind.__name__}.from_bytes"):
+        kind(given)

@@ -25,7 +25,8 @@ from pydantic import (
 )
 from typing_extensions import Doc, ReadOnly, TypeAliasType, TypedDict
 
-from lite_agent import ConfigError, ToolError, tool
+from lite_agent import Agent, ConfigError, ToolError, tool
+from lite_agent.testing import FakeProvider, call
 from tests.strategies.test_function_tool import outcome
 
 T = TypeVar("T")
@@ -306,6 +307,50 @@ def test_a_string_that_is_none_of_the_choices_is_refused(sent):
 
     with pytest.raises(ToolError, match="1, 2 or 3"):
         tool(f).validate({"it": sent})
+
+
+class Level(enum.Enum):
+    LOW = 1
+
+
+class Ratings(BaseModel):
+    by_stars: dict[Literal[1, 2], int]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "value"),
+    [
+        (dict[Literal[1, 2], str], {"2": "b", "1": "1"}, {2: "b", 1: "1"}),
+        (dict[Literal[1, "all"], Literal[3]], {"all": 3, "1": "3"}, {"all": 3, 1: 3}),
+        (dict[Level, dict[Level, int]] | None, {"1": {"1": 0}}, {Level.LOW: {Level.LOW: 0}}),
+        (list[Ratings], '[{"by_stars": {"2": 7}}]', [Ratings(by_stars={2: 7})]),
+    ],
+)
+async def test_a_choice_of_number_may_be_a_key(annotation, sent, value):
+    seen = []
+
+    def f(it: annotation):
+        seen.append(it)
+
+    await Agent(FakeProvider([call("f", it=sent), "Done."]), tools=[f]).send("Go.")
+    assert seen == [value]
+
+
+@pytest.mark.parametrize("sent", [{"3": 0}, {"[1]": 0}, {"1": 0, "1.0": 1}])
+def test_the_keys_on_offer_are_shown_and_others_refused(sent):
+    def f(it: dict[Literal[1, 2], int]): ...
+
+    assert tool(f).schema["properties"]["it"]["propertyNames"] == {"enum": ["1", "2"]}
+    with pytest.raises(ToolError, match="1 or 2"):
+        tool(f).validate({"it": sent})
+
+
+@pytest.mark.parametrize("annotation", [dict[tuple[int, int], str], dict[First, int], type[int]])
+def test_a_parameter_that_json_cannot_fill_is_refused(annotation):
+    def f(other: int, it: annotation): ...
+
+    with pytest.raises(ConfigError, match="'it' of 'f' has a type with no JSON form"):
+        Agent(FakeProvider([]), tools=[f])
 
 
 class Place(typing.NamedTuple):

@@ -57,6 +57,14 @@ class _Media:
     url: str
     name: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str):
+            kind = type(self).__name__
+            raise ConfigError(
+                f"{kind} takes a URL as a string, not {type(self.url).__name__}. "
+                f"Use {kind}.from_bytes(data, media_type) or {kind}.from_path(path)."
+            )
+
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, name: str | None = None) -> Self:
         """Carry the content itself, as a `data:` URL."""

@@ -83,6 +83,20 @@ class Shape:
 
 
 def _read(validator: TypeAdapter[Any] | SchemaValidator, data: Any) -> Any:
+    """Validate JSON data, also where its keys stand for choices that are no strings."""
+    from pydantic_core import ValidationError
+
+    copy = None
+    while True:
+        try:
+            return _read_json(validator, data) if copy is None else validator.validate_python(copy)
+        except ValidationError as error:
+            copy = jsonable(data) if copy is None else copy
+            if not sum(_decode_key(copy, problem) for problem in error.errors(include_url=False)):
+                raise
+
+
+def _read_json(validator: TypeAdapter[Any] | SchemaValidator, data: Any) -> Any:
     try:
         text = dumps(data).encode()
     except UnicodeEncodeError:  # pydantic's parser refuses lone surrogates
@@ -226,6 +240,7 @@ def describe(schema: dict[str, Any], *texts: str) -> None:
 
 @cache
 def _generator() -> type[GenerateJsonSchema]:
+    from pydantic import PydanticInvalidForJsonSchema
     from pydantic.json_schema import GenerateJsonSchema
 
     class Generator(GenerateJsonSchema):
@@ -233,6 +248,22 @@ def _generator() -> type[GenerateJsonSchema]:
 
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
+
+        def dict_schema(self, schema: Any) -> dict[str, Any]:
+            written = super().dict_schema(schema)
+            keys = self.generate_inner(schema["keys_schema"]) if "keys_schema" in schema else {}
+            with suppress(RuntimeError):  # a recursive type is not defined yet
+                keys = self.resolve_ref_schema(keys)
+            if keys.get("type") in ("array", "object"):
+                raise PydanticInvalidForJsonSchema("A key cannot be an array or an object.")
+            choices = [keys["const"]] if "const" in keys else keys.get("enum", ())
+            if not all(isinstance(it, str) for it in choices):
+                names = [it if isinstance(it, str) else dumps(it) for it in choices]
+                written["propertyNames"] = {"enum": names}
+            return written
+
+        def is_subclass_schema(self, schema: Any) -> dict[str, Any]:
+            return self.handle_invalid_for_json_schema(schema, "a class")
 
         def call_schema(self, schema: Any) -> dict[str, Any]:  # a NamedTuple before pydantic 2.14
             return _with_names(schema["function"], super().call_schema(schema))
@@ -343,11 +374,11 @@ def _decode_string(data: Any, problem: ErrorDetails) -> bool:
         text, steps, wanted = isinstance(text, dict) and text.get(key), (*steps, key), (int,)
     else:
         wanted = (list, dict) if problem["type"].endswith("_type") else ()
-    if not wanted or not isinstance(text, str):
+    if not wanted or not isinstance(text, str) or "[key]" in steps:
         return False
-    for step in steps:  # they also name members of unions, which are not in the data
-        in_list = isinstance(data, list) and isinstance(step, int) and step < len(data)
-        if not in_list and not (isinstance(data, dict) and step in data):
+    for name in steps:  # they also name members of unions, which are not in the data
+        step = str(name) if isinstance(data, dict) else name  # a key may have been decoded
+        if not _holds(data, step):
             continue
         if data[step] != text:
             data = data[step]
@@ -360,6 +391,28 @@ def _decode_string(data: Any, problem: ErrorDetails) -> bool:
             data[step] = decoded
             return True
     return False
+
+
+def _decode_key(data: Any, problem: ErrorDetails) -> bool:
+    """JSON's keys are strings. Where a choice of numbers is wanted, decode one."""
+    key, steps = problem["input"], problem["loc"]
+    if problem["type"] not in ("literal_error", "enum") or "[key]" not in steps:
+        return False
+    for step in steps[: steps.index("[key]") - 1]:
+        data = data[step] if _holds(data, step) else data
+    if isinstance(key, str) and isinstance(data, dict) and key in data:
+        with suppress(ValueError, RecursionError):
+            decoded = json.loads(key)
+            if not isinstance(decoded, str | list | dict) and decoded not in data:
+                data[decoded] = data.pop(key)
+                return True
+    return False
+
+
+def _holds(data: Any, step: int | str) -> bool:
+    if isinstance(data, list):
+        return isinstance(step, int) and step < len(data)
+    return isinstance(data, dict) and step in data
 
 
 def _offers_booleans(problem: ErrorDetails) -> bool:

@@ -76,6 +76,8 @@ def test_sampling_goes_to_the_models_that_take_it(format, model, effort, is_sent
         (ANTHROPIC, "claude-fable-5-1", {}, False),
         (ANTHROPIC, "claude-haiku-4-5", BUDGET, False),
         (CHAT, "anthropic/claude-opus-5.5", {}, False),
+        (CHAT, "~anthropic/claude-opus-latest", {}, False),
+        (CHAT, "~anthropic/claude-haiku-latest", {}, True),
         (CHAT, "deepseek-v4-pro", {}, False),
         (CHAT, "deepseek-v4-pro", {"thinking": {"type": "disabled"}}, True),
     ],

@@ -6,6 +6,9 @@ import re
 from typing import NamedTuple
 
 _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d)(?:[-.](\d)(?!\d))?(?:-([a-z]+))?")
+_LATEST = re.compile(r"claude-([a-z]+)-latest")
+_NEWEST = {"opus": (5, 6), "sonnet": (5, 6), "haiku": (5, 5), "fable": (5, 2), "mythos": (5, 2)}
+"""What an alias such as OpenRouter's "~anthropic/claude-opus-latest" stands for, at least."""
 _GPT = re.compile(r"(?:^|[/.])(?:gpt-([5-9])(?:\.(\d+))?(?!\d)(?!.*-chat)|o\d(?:-|$))")
 
 
@@ -18,6 +21,8 @@ class Claude(NamedTuple):
 
 def claude(model: str) -> Claude | None:
     """Read "claude-opus-5-5", "anthropic/claude-3.7-sonnet" or a cloud's id for either."""
+    if (alias := _LATEST.search(model.lower())) and alias[1] in _NEWEST:
+        return Claude(alias[1], _NEWEST[alias[1]])
     found = _CLAUDE.search(model.lower())
     return found and Claude(found[1] or found[4] or "", (int(found[2]), int(found[3] or 0)))
 
