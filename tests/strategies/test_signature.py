@@ -18,6 +18,7 @@ from pydantic import (
     AliasPath,
     Base64Bytes,
     BaseModel,
+    BeforeValidator,
     Field,
     create_model,
     field_validator,
@@ -26,6 +27,7 @@ from pydantic import (
 from typing_extensions import Doc, ReadOnly, TypeAliasType, TypedDict
 
 from lite_agent import Agent, ConfigError, ToolError, tool
+from lite_agent.core.schema import Shape
 from lite_agent.testing import FakeProvider, call
 from tests.strategies.test_function_tool import outcome
 
@@ -351,6 +353,17 @@ def test_a_parameter_that_json_cannot_fill_is_refused(annotation):
 
     with pytest.raises(ConfigError, match="'it' of 'f' has a type with no JSON form"):
         Agent(FakeProvider([]), tools=[f])
+
+
+def test_a_validator_can_fill_what_json_cannot():
+    pair = Annotated[tuple[int, int], BeforeValidator(lambda text: tuple(text.split(",")))]
+    kind = Annotated[type[int], BeforeValidator({"bool": bool}.get)]
+
+    def f(cells: dict[pair, kind]): ...
+
+    assert "cells" in tool(f).schema["properties"]
+    seen = Shape(dict[pair, kind]).validate({"1,2": "bool"})
+    assert seen == {(1, 2): bool}
 
 
 class Place(typing.NamedTuple):

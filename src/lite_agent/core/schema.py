@@ -22,6 +22,7 @@ _PROBLEMS_SHOWN = 10
 _COPIES = 20  # of one definition; types that each use the next twice would double at every level
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs")
 _DATA = ("default", "const", "enum", "examples")
+_CONVERTERS = ("function-before", "function-wrap", "function-plain")
 _NOT_SCHEMAS = ("default", "expected", "members", "metadata", "serialization")
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")
 _CONSTRAINTS = (*_BOUNDS, "min_length", "max_length", "pattern")
@@ -246,15 +247,27 @@ def _generator() -> type[GenerateJsonSchema]:
     class Generator(GenerateJsonSchema):
         """Makes up no titles for fields, and describes them with the strings in `Annotated`."""
 
+        _converters = 0  # validators around this place, which may make anything of a string
+
+        def generate_inner(self, schema: Any) -> dict[str, Any]:
+            converts = schema["type"] in _CONVERTERS
+            self._converters += converts
+            try:
+                return super().generate_inner(schema)
+            finally:
+                self._converters -= converts
+
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
         def dict_schema(self, schema: Any) -> dict[str, Any]:
             written = super().dict_schema(schema)
-            keys = self.generate_inner(schema["keys_schema"]) if "keys_schema" in schema else {}
+            core = schema.get("keys_schema", {"type": "any"})
+            keys = self.generate_inner(core)
             with suppress(RuntimeError):  # a recursive type is not defined yet
                 keys = self.resolve_ref_schema(keys)
-            if keys.get("type") in ("array", "object"):
+            is_converted = self._converters or core["type"] in _CONVERTERS
+            if keys.get("type") in ("array", "object") and not is_converted:
                 raise PydanticInvalidForJsonSchema("A key cannot be an array or an object.")
             choices = [keys["const"]] if "const" in keys else keys.get("enum", ())
             if not all(isinstance(it, str) for it in choices):
@@ -263,7 +276,9 @@ def _generator() -> type[GenerateJsonSchema]:
             return written
 
         def is_subclass_schema(self, schema: Any) -> dict[str, Any]:
-            return self.handle_invalid_for_json_schema(schema, "a class")
+            return (
+                {} if self._converters else self.handle_invalid_for_json_schema(schema, "a class")
+            )
 
         def call_schema(self, schema: Any) -> dict[str, Any]:  # a NamedTuple before pydantic 2.14
             return _with_names(schema["function"], super().call_schema(schema))
