@@ -3,12 +3,11 @@
 A call is resolved against the tools that its turn offered, so a model cannot use a hidden one.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import anyio
 
-from lite_agent import Agent, Context, ModelProvider, ToolContext, tool
-from lite_agent.core import ModelResponse, NextModelCall, TurnRequest
+from lite_agent import Agent, Context, ModelProvider, Tool, ToolContext, tool
 from lite_agent.testing import FakeProvider, call
 
 
@@ -31,19 +30,15 @@ async def check_out(ctx: ToolContext[Basket]) -> str:
     return f"Ordered {', '.join(ordered) or 'nothing'}."
 
 
-class OfferCheckOut:
-    """Adds `check_out` to the turns in which it makes sense."""
+class Till:
+    """A toolset: it offers `check_out` in the turns in which that makes sense."""
 
-    async def wrap_model_call(
-        self, ctx: Context[Basket], request: TurnRequest, call_next: NextModelCall
-    ) -> ModelResponse:
-        if ctx.deps.items:
-            request = replace(request, tools=[*request.tools, check_out])
-        return await call_next(request)
+    async def get_tools(self, ctx: Context[Basket]) -> list[Tool]:
+        return [check_out] if ctx.deps.items else []
 
 
 def shop(model: ModelProvider | str) -> Agent[Basket]:
-    return Agent(model, tools=[add_item], middleware=[OfferCheckOut()], deps_type=Basket)
+    return Agent(model, tools=[add_item, Till()], deps_type=Basket)
 
 
 async def main() -> None:

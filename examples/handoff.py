@@ -40,15 +40,21 @@ ROLES = {
 }
 
 
+def speaker(ctx: Context) -> Role:
+    handoffs = ctx.entries("handoff")
+    return ROLES[handoffs[-1] if handoffs else "reception"]
+
+
 class Handoff:
     """Gives each turn the system prompt and the tools of whoever has the conversation."""
+
+    async def get_tools(self, ctx: Context) -> Sequence[Tool]:
+        return speaker(ctx).tools
 
     async def wrap_model_call(
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
-        handoffs = ctx.entries("handoff")
-        role = ROLES[handoffs[-1] if handoffs else "reception"]
-        return await call_next(replace(request, system=role.system, tools=role.tools))
+        return await call_next(replace(request, system=speaker(ctx).system))
 
 
 def help_desk(model: ModelProvider | str, checkpointer: Checkpointer) -> Agent:

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
         ToolError,
         ToolMessage,
         ToolResult,
+        Toolset,
         Usage,
         UserMessage,
     )
@@ -95,6 +96,7 @@ __all__ = [
     "ToolError",
     "ToolMessage",
     "ToolResult",
+    "Toolset",
     "Usage",
     "UserMessage",
     "tool",

@@ -128,7 +128,7 @@ async def test_after_a_crash_at_any_entry_the_child_goes_on_and_repeats_nothing(
     whole = build(recorder()[0])
     await whole.send("Go", session_id="s")
     lines = await whole.checkpointer.read("s")
-    effect_at = max(n for n, line in enumerate(lines, 1) if rb"\"started\"" in line)
+    effect_at = max(n for n, line in enumerate(lines, 1) if b'"started"' in line)
     for number in range(2, len(lines)):
         effect, effects = recorder()
         store = await cut_after(whole.checkpointer, "s", "kind", number)
@@ -171,7 +171,7 @@ async def test_children_with_nested_sequential_calls_do_not_deadlock():
     assert len(effects) == 12
 
 
-@pytest.mark.parametrize("failing", range(2, 15))
+@pytest.mark.parametrize("failing", range(2, 14))
 async def test_one_failed_write_anywhere_leaves_a_child_that_goes_on(failing):
     class Blip(MemoryCheckpointer):
         writes = 0
@@ -191,11 +191,3 @@ async def test_one_failed_write_anywhere_leaves_a_child_that_goes_on(failing):
         await agent.send("Go", session_id="s")
     result = await agent.send(session_id="s")
     assert results(result.messages)[0].text == "done" and len(effects) <= 1
-
-
-async def test_a_childs_log_of_a_later_version_is_refused_by_name():
-    async def plant(ctx: ToolContext):
-        await ctx.append("agent:call_2", {"v": 2})
-
-    agent = scripted(call("plant"), TASK, "ok", tools=[plant, helper("Never.")])
-    assert "version 2" in results((await agent.send("Go")).messages)[1].text

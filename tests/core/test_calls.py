@@ -282,3 +282,41 @@ async def test_a_nested_call_is_two_writes_and_is_stored_before_it_runs():
     [result] = results((await agent.send("Go.")).messages)
     assert result.text == "nested started"
     assert writes[2:6] == [["started"], ["nested", "started"], ["finished"], ["finished"]]
+
+
+async def test_the_developer_gets_what_a_tool_raised_with_its_traceback(caplog):
+    seen = []
+
+    class Looks:
+        async def wrap_tool_call(self, ctx, call, call_next):
+            outcome = await call_next(call)
+            seen.append(ctx.exception)
+            return outcome
+
+    async def breaks():
+        raise ExceptionGroup("both", [ValueError("one"), ExceptionGroup("", [KeyError("two")])])
+
+    result = await scripted(call("breaks"), "ok", tools=[breaks], middleware=[Looks()]).send("Go")
+    assert results(result.messages)[0].text == "ValueError: one\nKeyError: 'two'"
+    assert caplog.records[0].exc_info[1] is seen[0] and "in breaks" in caplog.text
+
+
+async def test_an_exit_in_a_group_is_not_swallowed_and_names_the_other_members():
+    async def exits():
+        raise BaseExceptionGroup("both", [ValueError("one"), SystemExit(3)])
+
+    with pytest.raises(SystemExit) as raised:
+        await scripted(call("exits"), "ok", tools=[exits]).send("Go")
+    assert raised.value.code == 3 and "ValueError: one" in raised.value.__notes__[0]
+
+
+async def test_no_failure_of_layers_around_parallel_calls_is_lost():
+    class Broken:
+        async def wrap_tool_call(self, ctx, call, call_next):
+            await anyio.wait_all_tasks_blocked()
+            raise ValueError(f"broke on {call.id}")
+
+    agent = scripted([call("add", a=1, b=1)] * 2, tools=[add], middleware=[Broken()])
+    with pytest.raises(ValueError, match="broke on") as raised:
+        await agent.send("Go")
+    assert all(it in f"{raised.value}{raised.value.__notes__}" for it in ("call_1", "call_2"))

@@ -247,3 +247,20 @@ async def test_nothing_that_a_reader_does_to_an_event_changes_what_runs(options)
         "Go"
     )
     assert effects == [1]
+
+
+@pytest.mark.parametrize(
+    "name", ["wrap_tool_calls", "wrap_toolcall", "wrapToolCall", "wrap_tool", "before_tools"]
+)
+def test_a_misspelt_hook_is_refused_though_the_layer_has_another(name):
+    gate = type("Gate", (), {"on_event": lambda *_: None, name: lambda *_: None})()
+    with pytest.raises(
+        ConfigError, match=f"Gate.{name}.*Did you mean (wrap_tool_call|before_tool)"
+    ):
+        scripted(middleware=[gate])
+
+
+def test_a_layers_own_methods_are_not_taken_for_hooks():
+    names = ["on_event", "tools", "compact", "on_error", "run", "before", "_wrap_tool_calls"]
+    layer = type("Layer", (), dict.fromkeys(names, lambda *_: None))()
+    assert scripted(middleware=[layer]).middleware == (layer,)

@@ -1,10 +1,10 @@
 from datetime import date
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
-from lite_agent import ConfigError, OutputError
+from lite_agent import ConfigError, OutputError, ToolContext
 from lite_agent.testing import call
 from tests.support import assert_valid, recorder, results, scripted
 
@@ -80,3 +80,25 @@ async def test_a_run_that_ends_without_output_says_so_when_it_is_read():
 def test_a_type_with_no_schema_is_refused():
     with pytest.raises(ConfigError, match="output="):
         scripted(output=type("Opaque", (), {}))
+
+
+class Invoice(BaseModel):
+    total: Annotated[int, AfterValidator(lambda total: total + 5)]
+
+
+@pytest.mark.parametrize(
+    ("output", "value", "totals"),
+    [
+        (Invoice, Invoice(total=100), [105]),
+        (list[Invoice], [Invoice(total=1), Invoice(total=2)], [6, 7]),
+        (Invoice, {"total": 100}, [105]),
+    ],
+)
+async def test_what_a_tool_finishes_with_is_validated_once(output, value, totals):
+    async def bill(ctx: ToolContext):
+        ctx.finish(value)
+
+    agent = scripted(call("bill"), tools=[bill], output=output)
+    for _ in range(2):  # the second answer comes from the log
+        found = (await agent.send("Go", session_id="s", request_id="r")).output
+        assert [it.total for it in (found if isinstance(found, list) else [found])] == totals

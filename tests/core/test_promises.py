@@ -19,7 +19,8 @@ from lite_agent import (
     ToolContext,
     tool,
 )
-from lite_agent.core import TextDelta, ToolCallDelta, log, state
+from lite_agent.core import TextDelta, ToolCallDelta
+from lite_agent.core.log import state, writer
 from lite_agent.middleware import Retry
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
@@ -167,12 +168,12 @@ async def test_each_entry_is_written_once_and_folded_once_however_long_the_sessi
 
         monkeypatch.setattr(owner, name, wrapper)
 
-    counted(log, "encode")
-    counted(state.State, "fold")
+    counted(writer, "encode")
+    counted(state.State, "apply")
     agent = scripted(*[call("add", a=1, b=1), "ok"] * 100, tools=[add])
     for _ in range(100):
         await agent.send("Go", session_id="s")
-    assert counts["encode"] == counts["fold"] == await agent.checkpointer.head("s")
+    assert counts["encode"] == counts["apply"] == await agent.checkpointer.head("s")
 
 
 async def test_work_on_a_message_is_done_once_in_a_conversation():

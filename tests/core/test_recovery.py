@@ -19,7 +19,7 @@ from lite_agent import (
     Usage,
     tool,
 )
-from lite_agent.core import grace
+from lite_agent.core.run import shield
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import call
 from tests.support import (
@@ -132,7 +132,7 @@ async def test_a_full_disk_ends_the_run_before_the_next_effect_and_it_continues_
 
 
 async def test_a_stalled_write_cannot_hang_an_abort_and_is_harmless_when_it_lands(monkeypatch):
-    monkeypatch.setattr(grace, "GRACE_SECONDS", 0.02)
+    monkeypatch.setattr(shield, "GRACE_SECONDS", 0.02)
     late, stalled = [], anyio.Event()
 
     class Stalling(MemoryCheckpointer):
@@ -251,7 +251,7 @@ def rewritten(line, **changes):
         (lambda line: line[:30], "not JSON"),
         (lambda line: b"[]", "lacks the fields"),
         (lambda line: rewritten(line, message=5), "message"),
-        (lambda line: rewritten(line, v=2), "format version 2.*upgrade"),
+        (lambda line: rewritten(line, v=3), "format version 3.*upgrade"),
         (lambda line: rewritten(line, kind="delivered", entry=9), "does not follow"),
     ],
 )
@@ -285,7 +285,7 @@ async def test_every_entry_is_one_line_of_valid_json_whatever_a_tool_returns(val
     result = await agent.send("Go", session_id="s")
     for line in await agent.checkpointer.read("s"):
         assert len(line.decode().splitlines()) == 1 and b"\x00" not in line
-        assert json.loads(line)["v"] == 1
+        assert json.loads(line)["v"] == 2
     assert (await replayed(agent, "s")).messages == result.messages
 
 

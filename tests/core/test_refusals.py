@@ -278,3 +278,19 @@ def test_a_session_goes_on_whatever_is_refused(backend, shapes, data):
         assert all(sent == old or "poison" in repr(old) for old, sent in pairs)
 
     anyio.run(main, backend=backend)
+
+
+async def test_a_refusal_after_calls_does_not_follow_the_session():
+    def reply(request):
+        if len(request.messages) == 1:
+            return call("f", about="poison")
+        refused = ModelResponse(AssistantMessage(()), "refusal")
+        return refused if "poison" in repr(request.messages) else "fine"
+
+    def f(about: str):
+        return f"All about {about}"
+
+    agent = scripted(*[reply] * 3, tools=[f])
+    assert (await agent.send("poison", session_id="s")).stop_reason == "refusal"
+    result = await agent.send("Hello", session_id="s")
+    assert (result.text, results(result.messages)[0].text) == ("fine", "All about poison")

@@ -30,8 +30,8 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from lite_agent import ToolError
-from lite_agent.core.jsonform import jsonable
 from lite_agent.core.schema import Shape
+from lite_agent.foundation.jsonform import jsonable
 
 T = TypeVar("T")
 Fee = Annotated[int, AfterValidator(lambda n: n + 5)]

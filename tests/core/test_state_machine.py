@@ -14,7 +14,8 @@ from lite_agent.testing import FakeProvider, call
 from tests.support import Ask, assert_valid
 
 turns = st.lists(
-    st.lists(st.sampled_from(["effect", "risky", "parent"]), min_size=1, max_size=3), max_size=2
+    st.lists(st.sampled_from(["effect", "risky", "parent", "helper"]), min_size=1, max_size=3),
+    max_size=2,
 )
 picks = st.integers(0, 200)
 
@@ -61,7 +62,20 @@ class Machine(RuleBasedStateMachine):
             names = self.script.pop(0) if self.script else []
             return [call(name, n=next(self.numbers)) for name in names] or "Done."
 
-        tools = [effect, tool(effect, name="risky"), parent]
+        def childs_reply(request):
+            assert_valid(request)
+            n = request.messages[0].text
+            return (
+                [call("effect", n=n), call("risky", n=n)] if len(request.messages) == 1 else "Done."
+            )
+
+        @tool(resumable=True)
+        async def helper(ctx: ToolContext, n: int):
+            result = await child.delegate(ctx, str(n), name="child")
+            return result if isinstance(result, Pending) else result.text
+
+        tools = [effect, tool(effect, name="risky"), parent, helper]
+        child = Agent(FakeProvider(itertools.repeat(childs_reply)), tools=tools[:2])
         model = FakeProvider(itertools.repeat(reply))
         self.agent = Agent(model, tools=tools, middleware=[Ask("risky")], checkpointer=self.store)
 

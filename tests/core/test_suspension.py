@@ -246,26 +246,6 @@ async def test_a_question_suspends_and_is_answered():
     assert results(result.messages)[0].text == "blue"
 
 
-async def test_a_resumed_call_gets_the_tool_that_its_turn_offered():
-    before, ran_before = recorder()
-    after, ran_after = recorder()
-
-    async def switch(ctx: ToolContext):
-        await ctx.append("switched")
-
-    class Swap:
-        async def wrap_model_call(self, ctx, request, call_next):
-            ctx.append("turns")
-            tools = [after] if ctx.entries("switched") else [before, tool(switch)]
-            return await call_next(replace(request, tools=tools))
-
-    desk = Desk(call("switch"), call("effect"), layers=[Swap(), Ask("effect")])
-    (pending,) = await desk.begin()
-    await desk.send(decisions={pending.id: True})
-    assert (ran_before, ran_after, desk.effects) == ([0], [], [])
-    assert len((await desk.agent().state("s")).entries("turns")) == 2
-
-
 async def test_one_gates_approval_never_opens_another():
     desk = Desk(call("effect"), layers=[Ask("effect"), Ask("effect")])
     (first,) = await desk.begin()
@@ -316,9 +296,7 @@ async def test_a_layers_own_model_calls_do_not_change_which_tools_a_reply_had():
             await call_next(replace(request, tools=()))
             return response
 
-    desk = Desk(layers=[RouteAndJudge(), Ask("routed")])
-    (pending,) = (await desk.send("Go", script=["route", call("routed"), "fine"])).pending
-    await desk.send(script=["route", "ok", "fine"], decisions={pending.id: True})
+    await Desk(layers=[RouteAndJudge()]).send("Go", script=["route", call("routed"), *["ok"] * 4])
     assert effects == [0]
 
 

@@ -1,11 +1,9 @@
-from dataclasses import replace
-
 import anyio
 import pytest
 
 from lite_agent import Agent, SessionBusyError
 from lite_agent.testing import FakeProvider, call
-from tests.support import Ask, add, cut_after, recorder, scripted
+from tests.support import cut_after, recorder, scripted
 
 
 async def test_a_visit_writes_to_a_session_and_takes_no_turn():
@@ -44,17 +42,3 @@ async def test_a_failed_visit_leaves_the_calls_of_a_dead_run_open():
         await agent.visit("s", lambda ctx: 1 / 0)
     await agent.send(session_id="s")
     assert effects == [1, 1]
-
-
-async def test_a_layer_can_tell_a_rehearsal():
-    seen = []
-
-    class Offers:
-        async def wrap_model_call(self, ctx, request, call_next):
-            seen.append(ctx.rehearsing)
-            return await call_next(replace(request, tools=[add]))
-
-    agent = scripted(call("add", a=1, b=2), "3", middleware=[Offers(), Ask("add")])
-    waiting = await agent.send("Add.", session_id="s")
-    await agent.send(session_id="s", decisions={waiting.pending[0].id: True})
-    assert seen == [False, True, False]

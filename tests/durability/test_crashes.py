@@ -25,7 +25,12 @@ def test_it_does_so_wherever_the_kill_falls(connect, tmp_path):
 class Forgetful(FileCheckpointer):
     """Loses the last acknowledged batch when a process starts."""
 
+    has_forgotten = False
+
     async def head(self, session_id, /):
+        if self.has_forgotten:
+            return await super().head(session_id)
+        self.has_forgotten = True
         log = await self.read(session_id)
         last = max((i for i, it in enumerate(log) if b'"kind":"spent"' in it), default=0)
         await self.delete(session_id)

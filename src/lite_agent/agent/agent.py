@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.sessions import Sessions
-from lite_agent.agent.subagent import AgentTool, delegate
+from lite_agent.agent.subagent import AgentTool
 from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
     Checkpointer,
@@ -33,17 +33,21 @@ from lite_agent.core import (
     ToolCallCodec,
     ToolContext,
 )
-from lite_agent.core.config import Config, Order
-from lite_agent.core.context import spoken
-from lite_agent.core.hooks import Hooks
-from lite_agent.core.inbox import screened
-from lite_agent.core.lifecycle import conduct
-from lite_agent.core.output import FinalAnswer
-from lite_agent.core.replica import Replica, Replicas, random_id
-from lite_agent.core.resources import close_all
+from lite_agent.core.lifecycle.execute import execute_run, with_prompt_hooks
+from lite_agent.core.lifecycle.subagents import delegate
+from lite_agent.core.lifecycle.work import Turns, Visit, Work
+from lite_agent.core.messages import as_user_message
+from lite_agent.core.middleware import Hooks
+from lite_agent.core.protocols import Toolset
 from lite_agent.core.results import Output
-from lite_agent.core.runtime import unstored
-from lite_agent.core.toolbox import by_name, is_tool
+from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.run.config import AgentConfig, RunRequest
+from lite_agent.core.run.output import FinalAnswer
+from lite_agent.core.run.session import OpenSessions
+from lite_agent.core.tool_index import index_tools, is_tool
+from lite_agent.foundation.abilities import offers
+from lite_agent.foundation.jsonform import random_id
+from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies.function_tool import from_function
 
 if TYPE_CHECKING:
@@ -62,7 +66,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     decisions: Mapping[str, Decision | bool] | None
     """What was decided of pending calls, by their ids."""
     deps: Deps
-    """For `ctx.deps`. It is never stored, so pass it to each run."""
+    """For `ctx.deps`. It is never stored, so pass it to each run, also to one that approves."""
     request_id: str | None
     """A prompt that comes again with the same id is taken once."""
     on_pending: Literal["raise", "queue", "close"]
@@ -89,7 +93,7 @@ class Agent(Generic[Deps, Output]):
         model: ModelProvider | str,
         *,
         system: str | Callable[[Context[Deps]], str | Awaitable[str]] = "",
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[Tool | Toolset | Callable[..., Any]] = (),
         codec: ToolCallCodec | None = None,
         middleware: Iterable[object] = (),
         checkpointer: Checkpointer | None = None,
@@ -100,16 +104,21 @@ class Agent(Generic[Deps, Output]):
         max_turns: int = 50,
         max_parallel_calls: int = 10,
     ) -> None:
-        own = as_tools(tools, sys._getframe(1).f_locals)
+        items = tools if isinstance(tools, Set) else list(_listed("tools", tools))
+        toolsets = tuple(it for it in items if _is_toolset(it))
+        if toolsets:
+            items = [it for it in items if not _is_toolset(it)]
+        own = as_tools(items, sys._getframe(1).f_locals)
         answer = None if output is str else FinalAnswer(output, output_retries)
         offered = (*own, answer) if answer else tuple(own)
         layers = tuple(_listed("middleware", middleware))
-        self._config = Config(
+        self._config = AgentConfig(
             model=strategies.resolve_model(model) if isinstance(model, str) else model,
             codec=codec or NativeCodec(),
             system=system or "",
             tools=offered,
-            toolbox=by_name(offered),
+            tools_by_name=index_tools(offered),
+            toolsets=toolsets,
             middleware=layers,
             hooks=Hooks.of(layers),
             checkpointer=checkpointer,
@@ -124,7 +133,7 @@ class Agent(Generic[Deps, Output]):
     def _begin(self) -> None:
         store = self._config.checkpointer
         self._sessions = None if store is None else Sessions(store)
-        self._replicas = self._sessions._of_runs if self._sessions else Replicas()
+        self._open = self._sessions._open if self._sessions else OpenSessions(None, None)
         self._live: dict[str, Run[Any]] = {}
         self._times_opened = 0
         self._thread = LoopThread()
@@ -136,7 +145,7 @@ class Agent(Generic[Deps, Output]):
 
     @property
     def tools(self) -> tuple[Tool, ...]:
-        """The tools that a turn offers, unless a layer changes them."""
+        """The tools that every turn has. Toolsets and layers may add more."""
         return self._config.tools
 
     @property
@@ -177,8 +186,18 @@ class Agent(Generic[Deps, Output]):
         if "settings" in given or "max_turns" in given:
             config = config.overridden(given.pop("settings", None), given.pop("max_turns", None))
         given.setdefault("session_id", random_id(16))
-        order = Order(prompt=None if prompt is None else spoken(prompt), **given)
-        return Run(order, partial(conduct, config, order, replicas=self._replicas), self._live)
+        request = RunRequest(
+            prompt=None if prompt is None else as_user_message(prompt),
+            given=("deps",) if "deps" in options else (),
+            **given,
+        )
+        return self._new_run(config, request, Turns)
+
+    def _new_run(
+        self, config: AgentConfig, request: RunRequest, make_work: Callable[[ActiveRun], Work]
+    ) -> Run[Output]:
+        execute = partial(execute_run, config, request, make_work=make_work)
+        return Run(request, partial(self._open.open, request.session_id), execute, self._live)
 
     async def start(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
@@ -191,8 +210,8 @@ class Agent(Generic[Deps, Output]):
             raise LiteAgentError("`start` needs an owner for the run: use `async with agent:`.")
         run = self.run(prompt, **options)
         live = self._live.get(run.session_id)
-        if live and live._order.request_id == run._order.request_id is not None:
-            return await live._admitted()
+        if live and live._request.request_id == run._request.request_id is not None:
+            return await live._wait_until_started()
         await run._begin(owned=False)
         return run
 
@@ -209,13 +228,14 @@ class Agent(Generic[Deps, Output]):
     ) -> None:
         """Pass a message through `on_prompt`, and leave it for a session's run in any process.
 
-        The hooks work on a copy of the session, so what they append is not stored.
+        The hooks only look at the session, so what they append is not stored.
         """
-        order, message = Order(session_id=session_id, deps=deps), spoken(prompt)
+        message = as_user_message(prompt)
         if self._config.hooks.on_prompt:
-            replica = Replica(session_id)
-            await replica.refresh(self.sessions.checkpointer)
-            message = await screened(unstored(self._config, order, replica), message)
+            with self.sessions._cache.use(session_id) as cached:
+                replay = await cached.current()
+            request = RunRequest(session_id=session_id, deps=deps)
+            message = await with_prompt_hooks(self._config, request, replay, message)
         await self.sessions.steer(session_id, message, follow_up=follow_up)
 
     async def visit(
@@ -232,10 +252,8 @@ class Agent(Generic[Deps, Output]):
         """
         if self.checkpointer is None:
             raise ConfigError("This agent keeps no sessions: give it a checkpointer.")
-        order = Order(session_id=session_id, deps=deps, take_over=take_over, visitor=function)
-        work = partial(conduct, self._config, order, replicas=self._replicas)
-        run: Run[Output] = Run(order, work, self._live)
-        return await run._complete()
+        request = RunRequest(session_id=session_id, deps=deps, take_over=take_over)
+        return await self._new_run(self._config, request, partial(Visit, function))._complete()
 
     async def compact(
         self, instructions: str = "", *, session_id: str, deps: Deps | None = None
@@ -261,7 +279,7 @@ class Agent(Generic[Deps, Output]):
     def as_tool(self, name: str, description: str) -> Tool:
         """This agent as a tool of another, which gives it a `prompt` and gets its output.
 
-        Its calls pass the other's layers and count in its budget. Its log is kept in the other's.
+        Its calls pass the other's layers and count in its budget. It writes to the other's log.
         """
         return AgentTool(self, name, description)
 
@@ -276,11 +294,17 @@ class Agent(Generic[Deps, Output]):
     ) -> RunResult[Output] | Pending:
         """For a resumable tool: run this agent as a subagent. If this gives a `Pending`, return it.
 
-        A `conversation` of the session can be taken up again by a later call; by default it is
-        this call's own. Without `relay_calls`, the child's calls pass only its own layers.
+        A `conversation` of the session can be taken up again by a later call; by default it is a
+        new one. Without `relay_calls`, the child's calls pass only its own layers.
         """
+        message = None if prompt is None else as_user_message(prompt)
         return await delegate(
-            self, ctx, prompt, name, conversation or ctx.tool_call.id, relay_calls
+            self._config,
+            ctx,
+            message,
+            name=name,
+            conversation=conversation,
+            relay_calls=relay_calls,
         )
 
     async def aclose(self) -> None:
@@ -288,8 +312,8 @@ class Agent(Generic[Deps, Output]):
         runs, config = list(self._live.values()), self._config
         for run in runs:
             run.abort()
-        parts = [config.checkpointer, config.model, config.codec, *config.tools]
-        await close_all([*parts, *config.middleware, *runs])
+        parts = [config.checkpointer, config.model, config.codec, *config.tools, *config.toolsets]
+        await close_all([*parts, *config.middleware, self._open, *runs])
 
     def close_sync(self) -> None:
         """`aclose`, for an agent that was used with `send_sync`. A process exits without it too."""
@@ -314,9 +338,15 @@ def _listed(name: str, items: Iterable[Any]) -> Iterable[Any]:
 
 def as_tools(items: Iterable[Any], namespace: Mapping[str, Any]) -> list[Tool]:
     """Tools and functions as tools. `namespace` has the local names that annotations may use."""
-    tools = list(by_name(_as_tool(item, namespace) for item in _listed("tools", items)).values())
+    tools = list(
+        index_tools(_as_tool(item, namespace) for item in _listed("tools", items)).values()
+    )
     # An order that changes from process to process would break the prompt cache.
     return sorted(tools, key=lambda it: it.name) if isinstance(items, Set) else tools
+
+
+def _is_toolset(item: object) -> bool:
+    return offers(item, "get_tools") and not isinstance(item, type) and not is_tool(item)
 
 
 def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:

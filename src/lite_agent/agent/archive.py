@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 
 from lite_agent.core import StorageError
+from lite_agent.strategies.text import decode_exactly
 
 FORMAT, VERSION = "lite-agent-session", 1
 
@@ -19,7 +20,7 @@ def pack(session_id: str, lines: Sequence[bytes]) -> bytes:
 def unpack(data: bytes) -> tuple[str, list[bytes]]:
     """Read an export, however an editor or a shell has saved it again."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = decode_exactly(data)
         if not text.strip():
             raise StorageError("This is no exported session: it is empty.")
         first, *lines = [line.strip() for line in text.encode().splitlines() if line.strip()]

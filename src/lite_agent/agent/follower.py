@@ -7,31 +7,32 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from lite_agent.core import Checkpointer, ConfigError, Event, SessionNotFoundError, SessionState
-from lite_agent.core import entries as e
-from lite_agent.core.asking import resolution
 from lite_agent.core.events import (
-    ApprovalRequest,
     CompactionEvent,
     Custom,
     Diagnostic,
     Done,
     ErrorEvent,
-    InputRequest,
     MessageEvent,
     Steer,
     ToolCallStart,
     ToolResultEvent,
     ToolUse,
+    request_event,
+    resolution_event,
 )
-from lite_agent.core.model import NO_USAGE
-from lite_agent.core.replica import Replica
-from lite_agent.core.results import snapshot
-from lite_agent.core.state import State
-from lite_agent.core.storedform import decode
+from lite_agent.core.lifecycle.views import session_state
+from lite_agent.core.log import entries as e
+from lite_agent.core.log import reader
+from lite_agent.core.log.replay import Replay
+from lite_agent.core.log.state import State, Tree
+from lite_agent.core.log.store import StoredLog
 
 _POLL_SECONDS = 0.25
+_LINES_BETWEEN_YIELDS = 500
 _EDITS = (e.Seeded, e.Edited, e.Withdrawn, e.Rewound, e.Reissued)
 
 
@@ -39,26 +40,26 @@ class Follower:
     """Reads a session from a place in its log. Iterating it waits for more, for ever.
 
     An entry is at most one event, whose `seq` is the entry's number. Deltas are not stored.
+    The events of a subagent have its `agent_id`.
     """
 
     def __init__(self, checkpointer: Checkpointer, session_id: str, after: int) -> None:
         if type(after) is not int or after < 0:
             raise ConfigError(f"after= is an entry's number, from 0 up; not {after!r}.")
-        self._checkpointer = checkpointer
-        self._replica = Replica(session_id)
+        self._log = StoredLog(checkpointer, session_id)
+        self._replay = Replay(session_id)
         self._after = after
-        self._usage = NO_USAGE  # of the run that the log has come to
         self._unread: deque[Event] = deque()
 
     @property
     def state(self) -> SessionState:
         """The session, as far as it has been read."""
-        return snapshot(self._replica.session_id, self._replica.state)
+        return session_state(self._log.session_id, self._replay.state)
 
     @property
     def head(self) -> int:
         """The number of the last entry that has been read."""
-        return self._replica.state.head
+        return self._replay.state.head
 
     async def read(self) -> list[Event]:
         """The events that are new, if any. A deleted session raises `SessionNotFoundError`."""
@@ -77,58 +78,83 @@ class Follower:
         return self._unread.popleft()
 
     async def _take_new(self) -> None:
-        replica = self._replica
-        if await replica.stored_head(self._checkpointer) == replica.state.head:
+        head = await self._log.head()
+        if head == self.head:
             return
-        page = await replica.next_page(self._checkpointer)
-        if page is None:
-            raise SessionNotFoundError(f"Session {replica.session_id!r} was deleted.")
-        while page:
-            await replica.take(page, self._take)
-            page = await replica.read(self._checkpointer, replica.state.head)
+        if not self.head:
+            self._replay = await reader.load(self._log, min(self._after, head))
+        lines = await reader.new_lines(self._replay, self._log)
+        if lines is None:
+            raise SessionNotFoundError(f"Session {self._log.session_id!r} was deleted.")
+        for line in lines:
+            await self._take(line)
+            if self.head % _LINES_BETWEEN_YIELDS == 0:
+                await checkpoint()
 
-    def _take(self, line: bytes) -> None:
-        replica, state = self._replica, self._replica.state
-        entry = replica.parse(line)
-        if isinstance(entry, e.RunStarted):
-            self._usage = NO_USAGE
-        elif isinstance(entry, e.Spent):
-            self._usage += entry.usage
-        event, before = self._event_of(entry, state), len(state.messages)
-        replica.fold(entry, line)
-        if isinstance(entry, _EDITS):
+    async def _take(self, line: bytes) -> None:
+        replay, state = self._replay, self._replay.state
+        record = replay.parse(line, state.head + 1)
+        entry, agent = record.entry, state.tree.agents.get(record.agent)
+        length_before = len(agent.messages) if agent else 0
+        if isinstance(entry, e.Rewound):
+            replay.rewind_to(await reader.load(self._log, entry.to))
+        told: list[tuple[str, Event]] = []
+
+        def observe(key: str, entry: e.Entry) -> None:
+            if isinstance(entry, e.Decided):
+                key = _asker(state.tree, entry.id)
+            if event := _event_of(entry, key, state, self._log.session_id):
+                told.append((key, event))
+
+        replay.fold(record, line, observe)
+        if agent and isinstance(entry, _EDITS):
             reason = entry.reason if isinstance(entry, e.Edited) else entry.kind
-            event = CompactionEvent(reason, before, len(state.messages))
-        if event is not None and state.head > self._after:
-            self._unread.append(replace(event, seq=state.head, time=decode(line).at))
+            length = len(state.tree.agents[agent.key].messages)
+            told.append((agent.key, CompactionEvent(reason, length_before, length)))
+        if told and state.head > self._after:
+            key, event = told[-1]
+            agent_id = None if key == e.ROOT else state.tree.subagents[key].agent_id
+            self._unread.append(replace(event, seq=state.head, time=record.at, agent_id=agent_id))
 
-    def _event_of(self, entry: e.Entry, state: State) -> Event | None:
-        """What an entry tells, given the state before it."""
-        match entry:
-            case e.Prompted(message):
-                return Steer(message)
-            case e.Delivered(number) if number in state.inbox:
-                return Steer(state.inbox[number].message)
-            case e.Replied(message=reply):
-                return MessageEvent(reply)
-            case e.Nested(parent, call):
-                return ToolUse(call, parent)
-            case e.Started(call_id) if call_id in state.calls:
-                return ToolCallStart(state.calls[call_id].call)
-            case e.Finished(result) if record := state.calls.get(result.call_id):
-                is_first = record.result is None
-                return ToolResultEvent(record.call, result, record.parent_id) if is_first else None
-            case e.Asked(pending=pending):
-                return (ApprovalRequest if pending.kind == "approval" else InputRequest)(pending)
-            case e.Decided(id, decision) if id in state.asks:
-                return resolution(state.asks[id], decision)
-            case e.Noted(name, data):
-                return Custom(name, data)
-            case e.AbortRequested() if state.running:
-                return Diagnostic("abort_requested", "The run was asked to abort.")
-            case e.RunEnded("error"):
-                return ErrorEvent("LiteAgentError", "The run failed. Its own process knows why.")
-            case e.RunEnded(reason) if reason != "error":
-                session_id = self._replica.session_id
-                return Done(reason, state.text, self._usage, session_id, state.pending)
+
+def _asker(tree: Tree, pending_id: str) -> str:
+    """The key of the agent whose call a question is about."""
+    for key, agent in tree.agents.items():
+        asks = (ask for record in agent.calls.values() for ask in record.asks.values())
+        if any(ask.pending.id == pending_id for ask in asks):
+            return key
+    return e.ROOT
+
+
+def _event_of(entry: e.Entry, key: str, state: State, session_id: str) -> Event | None:
+    """What an entry of the agent with this key tells, given the state before it."""
+    tree = state.tree
+    if (agent := tree.agents.get(key)) is None:
         return None
+    match entry:
+        case e.Prompted(message):
+            return Steer(message)
+        case e.Delivered(number) if number in agent.inbox:
+            return Steer(agent.inbox[number].message)
+        case e.Replied(message=reply):
+            return MessageEvent(reply)
+        case e.Nested(parent, call):
+            return ToolUse(call, parent)
+        case e.Started(call_id) if call_id in agent.calls:
+            return ToolCallStart(agent.calls[call_id].call)
+        case e.Finished(result) if record := agent.calls.get(result.call_id):
+            is_first = record.result is None
+            return ToolResultEvent(record.call, result, record.parent_id) if is_first else None
+        case e.Asked(pending=pending):
+            return request_event(pending)
+        case e.Decided(id, decision) if id in tree.waiting:
+            return resolution_event(tree.waiting[id], decision)
+        case e.Noted(name, data):
+            return Custom(name, data)
+        case e.AbortRequested() if e.ROOT in state.running:
+            return Diagnostic("abort_requested", "The run was asked to abort.")
+        case e.RunEnded(reason) if key == e.ROOT:
+            if reason == "error":
+                return ErrorEvent("LiteAgentError", "The run failed. Its own process knows why.")
+            return Done(reason, agent.text, state.run_usage, session_id, tree.pending(agent))
+    return None

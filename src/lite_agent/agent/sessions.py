@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from lite_agent.agent import archive
-from lite_agent.agent.cuts import fresh_start, safe_cut
 from lite_agent.agent.follower import Follower
 from lite_agent.core import (
     Checkpointer,
@@ -23,14 +22,23 @@ from lite_agent.core import (
     StorageError,
     UserMessage,
 )
-from lite_agent.core.context import spoken
-from lite_agent.core.entries import AbortRequested, Edited, Entry, Noted, Prompted, Queued, Rewound
-from lite_agent.core.frozen import frozen
-from lite_agent.core.holding import hold
-from lite_agent.core.omissions import leaving_out
-from lite_agent.core.replica import Replica, Replicas, random_id, storage_errors
-from lite_agent.core.results import snapshot
-from lite_agent.core.storedform import decode, encode
+from lite_agent.core.lifecycle.unloading import last_state_with
+from lite_agent.core.lifecycle.views import session_state
+from lite_agent.core.log import entries as e
+from lite_agent.core.log import reader
+from lite_agent.core.log.cache import SessionCache
+from lite_agent.core.log.cuts import after_cut, safe_cut
+from lite_agent.core.log.lock import session_lock
+from lite_agent.core.log.replay import Replay
+from lite_agent.core.log.store import StoredLog, storage_errors
+from lite_agent.core.log.stored import encode
+from lite_agent.core.log.writer import RunLog
+from lite_agent.core.messages import as_user_message
+from lite_agent.core.model_call.omissions import leaving_out
+from lite_agent.core.run.control import RunControl
+from lite_agent.core.run.session import OpenSessions
+from lite_agent.foundation.frozen import frozen
+from lite_agent.foundation.jsonform import random_id
 
 
 @frozen
@@ -51,22 +59,33 @@ class Sessions:
 
     def __init__(self, checkpointer: Checkpointer) -> None:
         self.checkpointer = checkpointer
-        self._replicas = Replicas()
-        self._of_runs = Replicas()  # an agent's runs borrow these, so readers only look at them
+        self._cache = SessionCache(checkpointer)
+        self._open = OpenSessions(checkpointer, self._cache)
 
     async def list(self, prefix: str = "", limit: int | None = None) -> Sequence[SessionInfo]:
         """The sessions whose id starts with `prefix`, last written first."""
         with storage_errors("list", prefix + "*"):
             return await self.checkpointer.sessions(prefix, limit)
 
-    async def state(self, session_id: str, at: int | None = None) -> SessionState:
-        """A session now, or as it was after entry number `at`. An unknown one is empty."""
-        replica = self._of_runs.peek(session_id)
-        if replica is None or not await replica.is_current(self.checkpointer):
-            with self._replicas.borrow(session_id) as replica:
-                await replica.refresh(self.checkpointer)
-        state = replica.state
-        return snapshot(session_id, state if at is None else state.as_of(_within(replica, at)))
+    async def state(
+        self, session_id: str, at: int | None = None, *, subagent: str | None = None
+    ) -> SessionState:
+        """A session now, or as it was after entry number `at`. An unknown one is empty.
+
+        With one of its `subagents`, the messages, pending calls and entries are that subagent's.
+        """
+        log = self._log(session_id)
+        if at is None:
+            with self._cache.use(session_id) as cached:
+                state = (await cached.current()).state
+        else:
+            state = (await reader.load(log, _within(session_id, await log.head(), at))).state
+        if subagent is None:
+            return session_state(session_id, state)
+        for key, path in state.tree.paths_below(e.ROOT).items():
+            if path == subagent:
+                return session_state(session_id, await last_state_with(log, state, key), key)
+        raise SessionNotFoundError(f"Session {session_id!r} has no subagent {subagent!r}.")
 
     def follow(self, session_id: str, after: int = 0) -> Follower:
         """Watch a session from entry number `after` on, whichever process runs it."""
@@ -77,51 +96,58 @@ class Sessions:
         if not (await self.state(session_id)).running:
             return False  # and takes no lock, which would turn away a run that is starting
         with suppress(SessionBusyError):
-            async with hold(self.checkpointer, session_id, lambda lost: None) as exclusive:
+            async with session_lock(self.checkpointer, session_id, lambda lost: None) as exclusive:
                 return exclusive and (await self.state(session_id)).running
         return False
 
     async def checkpoints(self, session_id: str) -> Sequence[Checkpoint]:
         """One for each prompt of the conversation, oldest first."""
-        replica, lines = await self._load(session_id)
-        found = []
-        for number in replica.state.prompts:
-            stored = decode(lines[number - 1])
-            assert isinstance(stored.entry, Prompted)
-            at = datetime.fromtimestamp(stored.at, UTC)
-            found.append(Checkpoint(number - 1, stored.entry.message, at))
+        replay = await self._current(session_id)
+        numbers, found = list(replay.state.root.prompts), []
+        records = await reader.read_records(replay, self._log(session_id), numbers)
+        for number, record in zip(numbers, records, strict=False):
+            if isinstance(record.entry, e.Prompted):
+                at = datetime.fromtimestamp(record.at, UTC)
+                found.append(Checkpoint(number - 1, record.entry.message, at))
         return found
 
     async def entries(self, session_id: str, kind: str, after: int = 0) -> Sequence[Any]:
         """What was appended under a kind after an entry, also where it has been rewound since."""
-        with self._replicas.borrow(session_id) as replica:
-            await self._refresh(replica)
-            later = replica.state.entries[_within(replica, after) :]
-        return [it.data for it in later if isinstance(it, Noted) and it.name == kind]
+        replay, found = await self._current(session_id), []
+        number = _within(session_id, replay.state.head, after)
+        while page := await self._log(session_id).page(number):
+            for line in map(bytes, page):
+                number += 1
+                record = replay.parse(line, number) if b'"noted"' in line else None
+                if record and record.agent == e.ROOT and isinstance(record.entry, e.Noted):
+                    found += [record.entry.data] if record.entry.name == kind else []
+        return found
 
     async def fork(self, session_id: str, at: int | None = None, new_id: str | None = None) -> str:
         """Copy a session up to entry number `at`, or whole, and return the copy's id.
 
         Pending calls get new ids. A cut among calls that went on to run moves to after them.
         """
-        replica, lines = await self._load(session_id)
-        cut = len(lines) if at is None else safe_cut(replica.state, _within(replica, at))
+        log, head = self._log(session_id), (await self._current(session_id)).state.head
+        cut = await safe_cut(log, head if at is None else _within(session_id, head, at))
         new_id = random_id(16) if new_id is None else new_id
-        await self._create(new_id, _as_new_log(replica, lines[:cut]))
+        await self._create(new_id, _as_new_log(cut, await log.lines(0, cut.state.head)))
         return new_id
 
     async def rewind(self, session_id: str, to: int, *, take_over: bool = False) -> int:
         """Go on from entry number `to`, cut as `fork` does, and return the entry that was used.
 
         Nothing is destroyed: to undo this, rewind to the head that the session had before.
+        Subagents in the background are stopped first.
         """
+        _within(session_id, (await self._current(session_id)).state.head, to)
+        await self._open.stop_background(session_id)
         async with self._held(session_id, take_over):
-            with self._replicas.borrow(session_id) as replica:
-                await self._refresh(replica)
-                cut = safe_cut(replica.state, _within(replica, to))
-                running = replica.state.running is not None
-                await self._append(replica, [Rewound(cut), *fresh_start(running=running)])
-                return cut
+            cut = (await safe_cut(self._log(session_id), to)).state
+            now = await self._current(session_id)
+            rewound = (e.ROOT, e.Rewound(cut.head))
+            await self._append(now, [rewound, *after_cut(cut, now.state.running)])
+            return cut.head
 
     async def leave_out(
         self, session_id: str, *messages: int | str, take_over: bool = False
@@ -130,30 +156,32 @@ class Sessions:
 
         Name a message by its index in `messages`, or a single result by the id of its call.
         """
-        async with self._held(session_id, take_over):
-            with self._replicas.borrow(session_id) as replica:
-                await self._refresh(replica)
-                state = replica.state
-                settled = state.messages[:-1] if state.turn else state.messages
-                await self._append(replica, [Edited(leaving_out(settled, messages), "left_out")])
+        control = RunControl()
+        async with self._open.open(session_id, control) as session:
+            session.require_no_other_run(take_over=take_over)
+            log = RunLog(session.writer, e.ROOT, random_id(6), control.shield.block)
+            if not log.session.head:
+                raise _not_found(session_id)
+            settled = log.state.messages[:-1] if log.state.turn_id else log.state.messages
+            await log.append(e.Edited(leaving_out(settled, messages), "left_out"))
 
     async def steer(self, session_id: str, prompt: Prompt, *, follow_up: bool = False) -> None:
         """Leave a message for the session's run, in whichever process, or for its next one.
 
         It is stored as it is given: for `on_prompt` hooks to see it, use `Agent.steer`.
         """
-        await self._post(session_id, Queued(spoken(prompt), follow_up))
+        await self._post(session_id, e.Queued(as_user_message(prompt), follow_up))
 
     async def abort(self, session_id: str) -> None:
         """Have the session's live run abort, in whichever process.
 
         It does so when it next writes, or at once if it has the layer `RemoteControl`.
         """
-        await self._post(session_id, AbortRequested())
+        await self._post(session_id, e.AbortRequested())
 
     async def export(self, session_id: str) -> bytes:
         """A whole log as JSON lines, for `import_` on any backend."""
-        lines = await self._lines(session_id)
+        lines = await self._log(session_id).lines()
         if not lines:
             raise _not_found(session_id)
         return archive.pack(session_id, lines)
@@ -161,20 +189,21 @@ class Sessions:
     async def import_(self, data: bytes, session_id: str | None = None) -> str:
         """Check and store an export, and return its id. Under another id, it is a fork."""
         exported_id, lines = archive.unpack(data)
-        replica = Replica(exported_id)
-        await replica.take(lines)
+        replay = Replay(exported_id)
+        await reader.fold_lines(replay, lines, None)
         if session_id is None or session_id == exported_id:
             await self._create(exported_id, lines)
             return exported_id
-        await self._create(session_id, _as_new_log(replica, lines))
+        await self._create(session_id, _as_new_log(replay, lines))
         return session_id
 
     async def delete(self, session_id: str, *, take_over: bool = False) -> None:
         """Remove a session for good, if it exists, damaged or not."""
+        await self._open.stop_background(session_id)
         async with self._held(session_id, take_over):
             with storage_errors("delete", session_id):
                 await self.checkpointer.delete(session_id)
-            self._forget(session_id)
+            self._cache.forget(session_id)
 
     async def prune(
         self,
@@ -197,7 +226,7 @@ class Sessions:
             with suppress(SessionBusyError, SessionNotFoundError, StorageError):
                 head = await self.checkpointer.head(info.id)
                 if max_bytes is not None and total <= max_bytes:
-                    total += sum(map(len, await self._lines(info.id)))
+                    total += sum(map(len, await self._log(info.id).lines()))
                 too_old = older_than is not None and now - info.updated_at > older_than
                 if too_old or (max_bytes is not None and total > max_bytes):
                     pruned += await self._prune_one(info, head, now, dry_run)
@@ -207,73 +236,64 @@ class Sessions:
         self, info: SessionInfo, head: int, listed_at: datetime, dry_run: bool
     ) -> builtins.list[str]:
         async with self._held(info.id, take_over=False):
-            replica, lines = await self._load(info.id)
-            used_since = len(lines) != head or decode(lines[-1]).at > listed_at.timestamp() + 0.001
-            if replica.state.pending or used_since:
+            replay = await reader.load(self._log(info.id))
+            state = replay.state
+            if not state.head or state.head != head or state.tree.pending(state.root):
+                return []
+            if replay.parse(replay.last_line, head).at > listed_at.timestamp() + 0.001:
                 return []
             if not dry_run:
                 await self.checkpointer.delete(info.id)
-                self._forget(info.id)
+                self._cache.forget(info.id)
         return [info.id]
 
-    def _forget(self, session_id: str) -> None:
-        self._replicas.forget(session_id)
-        self._of_runs.forget(session_id)
+    def _log(self, session_id: str) -> StoredLog:
+        return StoredLog(self.checkpointer, session_id)
 
     @asynccontextmanager
     async def _held(self, session_id: str, take_over: bool) -> AsyncIterator[None]:
-        async with hold(self.checkpointer, session_id, lambda lost: None) as exclusive:
+        async with session_lock(self.checkpointer, session_id, lambda lost: None) as exclusive:
             if not exclusive and not take_over:
                 with suppress(StorageError):  # no run can be using what cannot be read
-                    if (await self.state(session_id)).running:
+                    if await self._has_unfinished_run(session_id):
                         raise SessionBusyError(
                             f"Session {session_id!r} has a run that has not ended. "
                             "If it is dead, pass take_over=True."
                         )
             yield
 
-    async def _lines(self, session_id: str) -> builtins.list[bytes]:
-        lines: list[bytes] = []
-        with storage_errors("read", session_id):
-            while page := await self.checkpointer.read(session_id, len(lines)):
-                lines += map(bytes, page)
-        return lines
+    async def _has_unfinished_run(self, session_id: str) -> bool:
+        with self._cache.use(session_id) as cached:
+            return bool((await cached.current()).state.running)
 
-    async def _load(self, session_id: str) -> tuple[Replica, builtins.list[bytes]]:
-        replica, lines = Replica(session_id), await self._lines(session_id)
-        if not lines:
+    async def _current(self, session_id: str) -> Replay:
+        with self._cache.use(session_id) as cached:
+            replay = await cached.current(wait_for_write=True)
+        if not replay.state.head:
             raise _not_found(session_id)
-        await replica.take(lines)
-        return replica, lines
-
-    async def _refresh(self, replica: Replica) -> None:
-        await replica.refresh(self.checkpointer)
-        if not replica.state.head:
-            raise _not_found(replica.session_id)
+        return replay
 
     async def _create(self, session_id: str, lines: Sequence[bytes]) -> None:
-        async with hold(self.checkpointer, session_id, lambda lost: None):
+        async with session_lock(self.checkpointer, session_id, lambda lost: None):
             try:
                 await self._write(session_id, lines, 0)
             except ConflictError as error:
                 raise ConflictError(f"Session {session_id!r} exists already.") from error
 
-    async def _post(self, session_id: str, entry: Entry) -> None:
-        with self._replicas.borrow(session_id) as replica:
-            await self._refresh(replica)
-            while True:
-                head = replica.state.head
-                try:
-                    return await self._append(replica, [entry])
-                except ConflictError:  # the run wrote first
-                    await self._refresh(replica)
-                    if replica.state.head == head:
-                        raise
+    async def _post(self, session_id: str, entry: e.Entry) -> None:
+        head = None
+        while True:
+            replay = await self._current(session_id)
+            has_moved, head = replay.state.head != head, replay.state.head
+            try:
+                return await self._append(replay, [(e.ROOT, entry)])
+            except ConflictError:  # the run wrote first
+                if not has_moved:
+                    raise
 
-    async def _append(self, replica: Replica, entries: Iterable[Entry]) -> None:
-        writer = random_id(6)
-        lines = [encode(entry, replica.log_id, writer) for entry in entries]
-        await self._write(replica.session_id, lines, replica.state.head)
+    async def _append(self, replay: Replay, entries: Iterable[tuple[str, e.Entry]]) -> None:
+        lines = _encoded(entries, replay.log_id, replay.snapshot)
+        await self._write(replay.session_id, lines, replay.state.head)
 
     async def _write(self, session_id: str, lines: Sequence[bytes], head: int) -> None:
         with storage_errors("write", session_id):
@@ -287,20 +307,23 @@ class Sessions:
                     raise
 
 
-def _as_new_log(source: Replica, lines: Sequence[bytes]) -> list[bytes]:
+def _as_new_log(source: Replay, lines: Sequence[bytes]) -> list[bytes]:
     """A copy under a log id of its own, that owes nothing to the original's approvals or runs."""
-    log_id, writer = random_id(), random_id(6)
+    log_id = random_id()
     old, new = f'"{source.log_id}"'.encode(), f'"{log_id}"'.encode()
-    running = source.state.as_of(len(lines)).running is not None
     copied = [line.replace(old, new, 1) for line in lines]
-    return copied + [encode(entry, log_id, writer) for entry in fresh_start(running=running)]
+    return copied + _encoded(after_cut(source.state, source.state.running), log_id, source.snapshot)
 
 
-def _within(replica: Replica, number: int) -> int:
-    if not isinstance(number, int) or not 0 <= number <= replica.state.head:
+def _encoded(entries: Iterable[tuple[str, e.Entry]], log_id: str, snapshot: int) -> list[bytes]:
+    writer = random_id(6)
+    return [encode(entry, log_id, writer, agent, snapshot) for agent, entry in entries]
+
+
+def _within(session_id: str, head: int, number: int) -> int:
+    if not isinstance(number, int) or not 0 <= number <= head:
         raise ConfigError(
-            f"Session {replica.session_id!r} has no entry {number!r}; "
-            f"give a number from 0 to {replica.state.head}."
+            f"Session {session_id!r} has no entry {number!r}; give a number from 0 to {head}."
         )
     return number
 

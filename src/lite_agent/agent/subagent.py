@@ -1,24 +1,12 @@
-"""An agent at work for another, made of public seams alone."""
+"""An agent as a tool of another."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
-from lite_agent.agent.relay import Escalation, Relay
-from lite_agent.agent.subagent_log import SubagentLog
-from lite_agent.core import (
-    Decision,
-    Pending,
-    Prompt,
-    RunResult,
-    ToolContext,
-    ToolError,
-    Traits,
-)
-from lite_agent.core.frozen import frozen
+from lite_agent.core import Pending, ToolContext, ToolError, Traits
+from lite_agent.foundation.frozen import frozen
 
 if TYPE_CHECKING:
     from lite_agent.agent.agent import Agent
@@ -60,42 +48,3 @@ class AgentTool:
     async def aclose(self) -> None:
         """Close the agent."""
         await self.agent.aclose()
-
-
-async def delegate(
-    agent: Agent[Any, Any],
-    ctx: ToolContext[Any],
-    prompt: Prompt | None,
-    name: str,
-    conversation: str,
-    relay_calls: bool,
-) -> RunResult[Any] | Pending:
-    """Run a child, or continue it, until it ends or needs a decision that nobody has made."""
-    log = SubagentLog(ctx, conversation)
-    relay = Relay(ctx, f"{name}:{conversation}", log, calls=relay_calls)
-    layers = [Escalation(ctx, relay), *agent.middleware, relay]
-    child = agent.variant(middleware=layers, checkpointer=log)
-    decisions: dict[str, Decision] = {}
-    while True:
-        async with child.run(
-            None if decisions else prompt,
-            session_id=f"{ctx.session_id}/{conversation}",
-            request_id=ctx.idempotency_key,
-            decisions=decisions,
-            deps=ctx.deps,
-            on_pending="close",  # of an earlier call, which the parent has closed
-            take_over=True,  # the parent's run holds the session
-        ) as run:
-            try:
-                result = await run.result()
-            except anyio.get_cancelled_exc_class():
-                log.freeze()
-                raise
-        if result.stop_reason != "suspended":
-            return result
-        outcomes = {it.id: await ctx.escalate(it) for it in result.pending}
-        decisions = {id: it for id, it in outcomes.items() if not isinstance(it, Pending)}
-        relay.escalated |= decisions.keys()
-        if not decisions:
-            waiting = [it for it in outcomes.values() if isinstance(it, Pending)]
-            return [*waiting, *relay.waiting.values()][0]

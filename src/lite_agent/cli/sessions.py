@@ -17,7 +17,7 @@ from lite_agent.cli.storage import add_store_option, open_store
 from lite_agent.cli.terminal import Exit, one_line
 from lite_agent.cli.transcript import transcript
 from lite_agent.core import jsonable
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 
 _Action = Callable[[Sessions, argparse.Namespace], Awaitable[None]]
 

@@ -10,9 +10,8 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from lite_agent.agent.agent import Agent, as_tools
-from lite_agent.core import ConfigError, Tool, ToolError, ToolMessage
-from lite_agent.core.resources import close_all
-from lite_agent.core.toolbox import by_name, is_tool
+from lite_agent.core import ConfigError, Tool, ToolError, ToolMessage, index_tools, is_tool
+from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.strategies.function_tool import from_function
 from lite_agent.strategies.signature import unwrapped
@@ -100,7 +99,7 @@ class Capability:
 
 def require_distinct_names(tools: Iterable[Tool]) -> None:
     """One tool may have two names in code, but the gate must not see two tools under one name."""
-    by_name({id(it): it for it in tools}.values())
+    index_tools({id(it): it for it in tools}.values())
 
 
 def closables(tools: Iterable[Tool], but: object = None) -> list[object]:

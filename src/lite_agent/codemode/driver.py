@@ -21,7 +21,7 @@ from lite_agent.codemode.catalog import Catalog
 from lite_agent.codemode.executor import Call, Ended, Interpreter, Program, Reply, Step, Waiting
 from lite_agent.codemode.notes import Journal
 from lite_agent.core import Content, Pending, Text, ToolCall, ToolContext, ToolError, ToolResult
-from lite_agent.core.jsonform import digest
+from lite_agent.foundation.jsonform import digest
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
 _MAX_ATTACHED = 8
@@ -243,12 +243,11 @@ class _RunningCalls:
 
 async def _enforce_deadline(ctx: ToolContext[Any], limit: anyio.CancelScope) -> None:
     """Take over a scope's deadline, and stop its clock while a person is being asked."""
-    asking = ctx.scratch["handler_lock"]
     left, limit.deadline = limit.deadline - anyio.current_time(), inf
     while left > 0:
-        began, was_asking = anyio.current_time(), asking.locked()
+        began, was_asking = anyio.current_time(), ctx.is_asking
         await anyio.sleep(min(left, _TICK_SECONDS))
-        if not was_asking and not asking.locked():
+        if not was_asking and not ctx.is_asking:
             left -= anyio.current_time() - began
     limit.cancel()
 

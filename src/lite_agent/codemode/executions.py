@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lite_agent.codemode import notes
 from lite_agent.codemode.executor import File
-from lite_agent.core import Context, SessionState, StorageError
-from lite_agent.core.state import State
-from lite_agent.core.storedform import decode
-
-_SUBAGENT = "agent:"
+from lite_agent.core import Context, SessionState
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,21 +29,18 @@ class Execution:
 
 def executions(session: SessionState | Context[Any]) -> list[Execution]:
     """A session's executions, oldest first, and then those of each of its subagents."""
-    kinds = [notes.KIND, notes.FILES, *(it for it in session.kinds if it.startswith(_SUBAGENT))]
-    return list(_of_tree({kind: session.entries(kind) for kind in kinds}, None))
+    found = list(_of_agent(session.entries(notes.KIND), session.entries(notes.FILES), None))
+    files = session.subagent_entries(notes.FILES)
+    for path, journal in session.subagent_entries(notes.KIND).items():
+        found += _of_agent(journal, files.get(path, ()), path)
+    return found
 
 
-def _of_tree(log: Mapping[str, Sequence[Any]], subagent: str | None) -> Iterator[Execution]:
-    yield from _of_agent(log, subagent)
-    for kind, batches in log.items():
-        if kind.startswith(_SUBAGENT):
-            child = "/".join(filter(None, [subagent, kind.removeprefix(_SUBAGENT)]))
-            yield from _of_tree(_unfolded(batches, child), child)
-
-
-def _of_agent(log: Mapping[str, Sequence[Any]], subagent: str | None) -> Iterator[Execution]:
+def _of_agent(
+    journal: Sequence[Any], file_notes: Sequence[Any], subagent: str | None
+) -> Iterator[Execution]:
     found: dict[str, Execution] = {}
-    for note in notes.readable(log.get(notes.KIND, ())):
+    for note in notes.readable(journal):
         if note["note"] == "began":
             found[note["id"]] = Execution(note["call_id"], note["code"], subagent=subagent)
         elif note["note"] == "ended":
@@ -55,20 +48,9 @@ def _of_agent(log: Mapping[str, Sequence[Any]], subagent: str | None) -> Iterato
             files = tuple(map(notes.restored, note["files"]))
             found[note["id"]] = replace(found[note["id"]], files=files, **told)
     latest: dict[str, dict[str, Any]] = {}
-    for note in notes.readable(log.get(notes.FILES, ())):
+    for note in notes.readable(file_notes):
         latest.setdefault(note["id"], {})[note["place"]] = note["file"]
     for id, execution in found.items():
         written = [notes.restored(it) for it in latest.get(id, {}).values() if it is not None]
         # A program that works in the workspace itself sees the capabilities' files as its own.
         yield replace(execution, files=tuple(dict.fromkeys([*written, *execution.files])))
-
-
-def _unfolded(batches: Sequence[Any], subagent: str) -> Mapping[str, Sequence[Any]]:
-    """The notes in a log that `SubagentLog` has put in its parent's."""
-    lines: list[str] = []
-    try:
-        for batch in batches:
-            lines[batch["after"] :] = batch["entries"]
-        return State(decode(line.encode()).entry for line in lines).notes
-    except (LookupError, TypeError, ValueError) as error:
-        raise StorageError(f"The log of subagent {subagent!r} cannot be read: {error}.") from error

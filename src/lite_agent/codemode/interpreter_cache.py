@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from lite_agent.codemode.executor import Interpreter
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 
 if TYPE_CHECKING:
     from lite_agent.codemode.driver import Driver

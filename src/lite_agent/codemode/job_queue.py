@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from lite_agent.core.tasks import is_fault, plain
+from lite_agent.foundation.tasks import is_fault, plain
 from lite_agent.strategies.owned_task import OwnedTask
 
 _log = logging.getLogger("lite_agent.codemode")

@@ -17,7 +17,7 @@ from lite_agent.codemode.interpreter_cache import InterpreterCache
 from lite_agent.codemode.invocation import Invocation, SharedState
 from lite_agent.codemode.source import normalize_code
 from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, ToolOutcome, Traits
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.sdk.numbers import require_counts, require_seconds
 
 MAX_CODE = 200_000

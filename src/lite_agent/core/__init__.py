@@ -3,16 +3,8 @@
 Import from here, and events from `lite_agent.core.events`. The other modules are not public.
 """
 
-from lite_agent.core.abilities import (
-    CountsTokens,
-    EditsContext,
-    KnowsWindow,
-    LeasesSessions,
-    LocksSessions,
-    ValidatesArguments,
-)
 from lite_agent.core.context import Context
-from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending
+from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending, as_decision
 from lite_agent.core.errors import (
     CodecError,
     ConfigError,
@@ -30,8 +22,7 @@ from lite_agent.core.errors import (
 )
 from lite_agent.core.events import Delta, DeltaSink, Event, ReasoningDelta, TextDelta, ToolCallDelta
 from lite_agent.core.history import History
-from lite_agent.core.hooks import NextModelCall, NextRun, NextToolCall, ToolOutcome
-from lite_agent.core.jsonform import dumps, jsonable
+from lite_agent.core.lifecycle.handle import Run
 from lite_agent.core.messages import (
     AssistantMessage,
     AssistantPart,
@@ -48,6 +39,14 @@ from lite_agent.core.messages import (
     UserMessage,
     VendorBlock,
 )
+from lite_agent.core.middleware import (
+    Middleware,
+    NextModelCall,
+    NextRun,
+    NextSideCall,
+    NextToolCall,
+    ToolOutcome,
+)
 from lite_agent.core.model import (
     FinishReason,
     ModelRequest,
@@ -57,23 +56,32 @@ from lite_agent.core.model import (
     TurnRequest,
     Usage,
 )
-from lite_agent.core.pairing import map_call_ids, repair_history
+from lite_agent.core.pairing import is_paired, map_call_ids, repair_history
 from lite_agent.core.protocols import (
     ApprovalHandler,
     Checkpointer,
     Compactor,
+    CountsTokens,
     Decoder,
+    EditsContext,
     InputHandler,
+    KnowsWindow,
+    LeasesSessions,
+    LocksSessions,
     ModelProvider,
     PermissionPolicy,
     Sandbox,
     Tool,
     ToolCallCodec,
+    Toolset,
+    ValidatesArguments,
 )
-from lite_agent.core.results import RunResult, SessionState
-from lite_agent.core.run import Run
-from lite_agent.core.tool_context import ToolContext
-from lite_agent.core.values import Command, Security, SessionInfo, Splice, Traits, Verdict
+from lite_agent.core.results import Output, RunResult, SessionState
+from lite_agent.core.schema import Shape
+from lite_agent.core.tool_index import index_tools, is_tool
+from lite_agent.core.tools.context import ToolContext
+from lite_agent.core.values import Command, Security, SessionInfo, Splice, Traits, Verdict, spliced
+from lite_agent.foundation.jsonform import dumps, jsonable
 
 __all__ = [
     "Answer",
@@ -109,13 +117,16 @@ __all__ = [
     "LiteAgentError",
     "LocksSessions",
     "Message",
+    "Middleware",
     "ModelProvider",
     "ModelRequest",
     "ModelResponse",
     "ModelSettings",
     "NextModelCall",
     "NextRun",
+    "NextSideCall",
     "NextToolCall",
+    "Output",
     "OutputError",
     "Pending",
     "PendingError",
@@ -132,6 +143,7 @@ __all__ = [
     "SessionInfo",
     "SessionNotFoundError",
     "SessionState",
+    "Shape",
     "Splice",
     "StopReason",
     "StorageError",
@@ -146,6 +158,7 @@ __all__ = [
     "ToolMessage",
     "ToolOutcome",
     "ToolResult",
+    "Toolset",
     "Traits",
     "TurnRequest",
     "Usage",
@@ -153,8 +166,13 @@ __all__ = [
     "ValidatesArguments",
     "VendorBlock",
     "Verdict",
+    "as_decision",
     "dumps",
+    "index_tools",
+    "is_paired",
+    "is_tool",
     "jsonable",
     "map_call_ids",
     "repair_history",
+    "spliced",
 ]

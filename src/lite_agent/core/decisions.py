@@ -6,9 +6,9 @@ from dataclasses import field, replace
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.errors import DecisionError
-from lite_agent.core.frozen import frozen, frozen_by_keyword
-from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import ToolCall
+from lite_agent.foundation.frozen import frozen, frozen_by_keyword
+from lite_agent.foundation.jsonform import jsonable
 
 
 @frozen

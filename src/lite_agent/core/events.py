@@ -12,10 +12,10 @@ from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.decisions import Decision, Pending
 from lite_agent.core.errors import ErrorKind
-from lite_agent.core.frozen import frozen, frozen_by_keyword
-from lite_agent.core.jsonform import jsonable
 from lite_agent.core.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
 from lite_agent.core.model import NO_USAGE, FinishReason, StopReason, Usage
+from lite_agent.foundation.frozen import frozen, frozen_by_keyword
+from lite_agent.foundation.jsonform import jsonable
 
 
 @frozen_by_keyword
@@ -321,6 +321,18 @@ Event: TypeAlias = (
     | Done
 )
 """Any event. Testing `event.type` narrows it for a type checker."""
+
+
+def request_event(pending: Pending) -> Event:
+    """The event for a question."""
+    return ApprovalRequest(pending) if pending.kind == "approval" else InputRequest(pending)
+
+
+def resolution_event(pending: Pending, decision: Decision) -> Event:
+    """The event for a decision."""
+    kind = ApprovalResolved if pending.kind == "approval" else InputResolved
+    return kind(pending, decision)
+
 
 __all__ = [
     "ApprovalRequest",

@@ -33,6 +33,13 @@ class _Shared(Generic[T]):
         self.lock = RLock()
         self.scans: dict[Hashable, _Shared[Any]] = {}
 
+    def prefix(self, length: int) -> _Shared[T]:
+        """A copy of the first items, with their scans."""
+        with self.lock:
+            copy = _Shared(self.items[:length], derived=self.derived)
+            copy.scans = {step: outputs.prefix(length) for step, outputs in self.scans.items()}
+        return copy
+
 
 class History(Sequence[T]):
     """The messages of a conversation. It slices, adds and compares as a list does."""
@@ -55,9 +62,16 @@ class History(Sequence[T]):
         shared = self._shared
         with shared.lock:
             if self._tail or shared.derived or self._length != len(shared.items):
-                return History([*self, item])
+                return self.replaced_from(len(self), [item])
             shared.items.append(item)
         return _view(shared, self._length + 1, ())
+
+    def replaced_from(self, start: int, items: Iterable[T], /) -> History[T]:
+        """The items before `start`, then these. What `scan` has done on the first is kept."""
+        shared = self._shared.prefix(min(start, self._length))
+        shared.derived = False
+        shared.items += [*self._tail[: max(start - self._length, 0)], *items]
+        return _view(shared, len(shared.items), ())
 
     def scan(self, step: Callable[[T, U | None], U], /) -> History[U]:
         """Map each item with `step(item, previous output)`, once in the conversation's life.
@@ -102,6 +116,8 @@ class History(Sequence[T]):
             return self._shared.items[where] if beyond < 0 else self._tail[beyond]
         if where.start == 0 and where.step == 1 and where.stop <= self._length:
             return _view(self._shared, where.stop, ())
+        if not self._tail and where.step == 1:
+            return History(self._shared.items[where.start : where.stop])
         return History([self[position] for position in where])
 
     def __add__(self, items: Iterable[T], /) -> History[T]:
@@ -119,6 +135,13 @@ class History(Sequence[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return History, (list(self),)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        messages = handler.generate_schema(list[Message])
+        return core_schema.no_info_after_validator_function(cls, messages)
 
     def __repr__(self) -> str:
         return f"History({list(self)!r})"

@@ -4,46 +4,54 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from lite_agent.core.context import Context, spoken
-from lite_agent.core.entries import Delivered
+from lite_agent.core.context import Context
 from lite_agent.core.events import Diagnostic, Steer
-from lite_agent.core.hooks import resolved
-from lite_agent.core.messages import UserMessage
-from lite_agent.core.runtime import Runtime
+from lite_agent.core.log.entries import Delivered
+from lite_agent.core.messages import UserMessage, as_user_message
+from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.foundation.tasks import resolved
 
 
-async def screened(rt: Runtime, message: UserMessage) -> UserMessage:
-    """A caller's message, as the `on_prompt` hooks want it logged."""
-    for hook in rt.config.hooks.on_prompt:
-        changed = await resolved(hook(Context(rt), message))
-        message = message if changed is None else spoken(changed)
-    return message
+class Inbox:
+    """Takes a run's messages from their senders to the log, and from there to the conversation."""
 
+    def __init__(self, run: ActiveRun) -> None:
+        self._ctx: Context = Context(run)
+        self._hooks = run.config.hooks.on_prompt
+        self._control = run.control
+        self._log = run.log
 
-async def collect(rt: Runtime) -> None:
-    """Move what the caller and the layers have said into the log. Nothing is left on return."""
-    arrivals = rt.control.arrivals
-    while arrivals or rt.log.staged:
-        if arrivals:
+    async def apply_prompt_hooks(self, message: UserMessage) -> UserMessage:
+        """A caller's message, as the `on_prompt` hooks want it logged."""
+        for hook in self._hooks:
+            changed = await resolved(hook(self._ctx, message))
+            message = message if changed is None else as_user_message(changed)
+        return message
+
+    async def collect(self) -> None:
+        """Move what the caller and the layers have said into the log. Nothing is left on return."""
+        steers, log = self._control.steers, self._log
+        while steers or (log.writer.staged and log.staged):
+            if not steers:
+                await log.append()
+                continue
             try:
-                rt.log.stage(replace(arrivals[0], message=await screened(rt, arrivals[0].message)))
+                message = await self.apply_prompt_hooks(steers[0].message)
+                log.stage(replace(steers[0], message=message))
             except Exception as error:  # its sender has moved on, so there is nobody to raise to
-                rt.emit(Diagnostic("steer_refused", f"{type(error).__name__}: {error}"))
-            del arrivals[0]
-        else:
-            await rt.log.append()
+                self._ctx.publish(Diagnostic("steer_refused", f"{type(error).__name__}: {error}"))
+            del steers[0]
 
-
-async def deliver(rt: Runtime) -> None:
-    """Add the steers to the conversation; or, if the model has answered, the next follow-up."""
-    await collect(rt)
-    inbox = rt.state.inbox
-    if not inbox:
-        return
-    due = [number for number, queued in inbox.items() if not queued.follow_up]
-    if not due and (rt.state.ending or not rt.state.messages):
-        due = [next(iter(inbox))]
-    messages = [inbox[number].message for number in due]
-    await rt.log.append(*map(Delivered, due))
-    for message in messages:
-        rt.emit(Steer(message))
+    async def deliver(self) -> None:
+        """Add the steers to the conversation; or, if the model has answered, the next follow-up."""
+        await self.collect()
+        state = self._log.state
+        if not state.inbox:
+            return
+        due = [number for number, queued in state.inbox.items() if not queued.follow_up]
+        if not due and (state.ending or not state.messages):
+            due = [next(iter(state.inbox))]
+        messages = [state.inbox[number].message for number in due]
+        await self._log.append(*map(Delivered, due))
+        for message in messages:
+            self._ctx.publish(Steer(message))

@@ -1,167 +1,107 @@
 """The turn loop: encode, call, decode, execute, feed back.
 
-The loop keeps nothing of its own. Each step reads the state and appends to the log, so a run that
-starts on a half-finished log simply takes the step that is due.
+The loop remembers nothing that matters. Each step reads the state and appends to the log. So to
+resume, start a run on the same session: it continues from the last step that was stored.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
-from itertools import count
+from collections.abc import Mapping
 
-from lite_agent.core import calls, inbox, recovery
 from lite_agent.core.context import Context
-from lite_agent.core.entries import Finished, Replied
-from lite_agent.core.errors import CodecError, ProviderError
-from lite_agent.core.events import (
-    Diagnostic,
-    MessageEvent,
-    ModelCallEnd,
-    ModelCallStart,
-    ToolResultEvent,
-    ToolUse,
-    TurnEnd,
-    TurnStart,
-)
-from lite_agent.core.hooks import resolved
-from lite_agent.core.jsonform import jsonable
-from lite_agent.core.messages import AssistantMessage, Text, UserMessage
-from lite_agent.core.model import NO_USAGE, ModelResponse, StopReason, TurnRequest, one_call
-from lite_agent.core.output import check_output
-from lite_agent.core.requests import loggable, offered_for, recall_offered, sendable, through_layers
-from lite_agent.core.runtime import Runtime
+from lite_agent.core.events import TurnEnd, TurnStart
+from lite_agent.core.inbox import Inbox
+from lite_agent.core.model import StopReason
+from lite_agent.core.model_call.caller import ModelCaller
+from lite_agent.core.model_call.recovery import RefusalRecovery
+from lite_agent.core.model_call.reply import log_partial_reply, log_reply
+from lite_agent.core.protocols import Tool
+from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.run.output import OutputCheck
+from lite_agent.core.tools.runner import ToolRunner
+from lite_agent.core.tools.toolsets import ToolFinder, offer_of
+from lite_agent.foundation.tasks import resolved
 
 
-async def run_turns(rt: Runtime) -> StopReason:
-    """Take turns until there is a reason to end."""
-    if rt.state.turn is not None:  # an earlier run left calls open
-        rt.offered = await recall_offered(rt, rt.state.turn)
-        await calls.execute(rt)
-    while True:
-        await inbox.collect(rt)
-        if reason := _reason_to_end(rt):
-            return reason
-        rt.turn += 1
-        rt.emit(TurnStart(rt.turn))
-        try:
-            await _take_turn(rt)
-        finally:
-            rt.emit(TurnEnd(rt.turn))
-        check_output(rt)
+class Loop:
+    """The turns of one run."""
 
+    def __init__(self, run: ActiveRun) -> None:
+        self._run, self._log, self._state = run, run.log, run.log.state
+        self.inbox = Inbox(run)
+        self.tools = ToolFinder(run)
+        self.has_begun = False
+        # Advice on a refusal names the session only if the user can edit its messages.
+        editable = run.request.session_id if run.log.is_stored and not run.parent else None
+        self._recovery = RefusalRecovery(run.log, run.emit, editable)
+        self._model = ModelCaller(run, self._recovery)
+        self._output = run.config.output and OutputCheck(run.config.output, run.log)
 
-def _reason_to_end(rt: Runtime) -> StopReason | None:
-    state = rt.state
-    if state.turn is not None:
-        return "suspended"
-    if rt.stopping:
-        return rt.stopping
-    if state.ending and not state.inbox:
-        return state.ending
-    return "max_turns" if rt.turn >= rt.config.max_turns else None
+    async def run_turns(self) -> StopReason:
+        """Take turns until there is a reason to end."""
+        run = self._run
+        self._check_output()
+        if self._state.turn_id is not None:  # an earlier run left calls open
+            await self._execute(await self.tools.for_open_turn())
+        while True:
+            await self.inbox.collect()
+            if reason := self._reason_to_end():
+                return reason
+            self.has_begun = True
+            run.turn += 1
+            run.emit(TurnStart(run.turn))
+            try:
+                await self._take_turn()
+            finally:
+                run.emit(TurnEnd(run.turn))
+            self._check_output()
 
+    def _reason_to_end(self) -> StopReason | None:
+        run, state = self._run, self._state
+        if state.turn_id is not None:
+            return "suspended"
+        if run.stopping:
+            return run.stopping
+        if state.ending and not state.inbox:
+            return state.ending
+        return "max_turns" if run.turn >= run.config.max_turns else None
 
-async def _take_turn(rt: Runtime) -> None:
-    ctx, hooks = Context(rt), rt.config.hooks
-    await inbox.deliver(rt)
-    if hooks.before_model:
-        for hook in hooks.before_model:
-            await resolved(hook(ctx))
-        await inbox.deliver(rt)
-    if rt.stopping:
-        return
+    async def _take_turn(self) -> None:
+        run = self._run
+        await self.inbox.deliver()
+        if hooks := run.config.hooks.before_model:
+            for hook in hooks:
+                await resolved(hook(Context(run)))
+            await self.inbox.deliver()
+        if run.stopping:
+            return
 
-    # Encode, call and decode, inside the layers.
-    try:
-        response = await through_layers(rt, partial(_ask_model, rt))
-    except ProviderError as error:
-        explained = await recovery.give_up(rt, error)
-        if explained is error:
-            raise
-        raise explained from error
-    if rt.stopping and not response.message.parts:
-        return
-    position = len(rt.state.messages)
-    await _log_reply(rt, response)
-    if response.finish_reason == "refusal":
-        await recovery.after_refusal(rt, position)
-    await rt.control.bus.let_readers_react()
+        # Encode, call and decode, inside the layers.
+        found = await self.tools.for_new_turn()
+        response, offered = await self._model.ask(found)
+        if run.stopping and not response.message.parts:
+            return
+        position = len(self._state.messages)
+        await log_reply(self._log, run.control.bus, run.turn, response, offer_of(offered, found))
+        if response.finish_reason == "refusal":
+            await self._recovery.after_refusal(position)
+        await run.control.bus.let_readers_react()
 
-    # Execute. The results feed back through the log: the reducer adds them to the conversation.
-    if rt.state.turn is not None:
-        await calls.execute(rt)
+        # Execute. The results feed back through the log: the reducer adds them to the conversation.
+        if self._state.turn_id is not None:
+            await self._execute(offered)
 
+    async def _execute(self, offered: Mapping[str, Tool]) -> None:
+        self.has_begun, self._run.tools = True, offered
+        await ToolRunner(self._run, offered).run_open_calls()
 
-async def _ask_model(rt: Runtime, request: TurnRequest) -> ModelResponse:
-    """The centre of the onion. A reply that the codec cannot read is asked for again."""
-    request, offered = sendable(rt, request)
-    for failures in count(1):
-        if rt.stopping:
-            break
-        try:
-            response = await recovery.ask_with_less(rt, request, partial(_attempt, rt))
-        except CodecError as error:
-            advice = request.codec.repair(error, failures)
-            if advice is None:
-                raise
-            said = [AssistantMessage((Text(error.raw),))] if error.raw.strip() else []
-            told = UserMessage.of(advice, synthetic=True)
-            request = replace(request, messages=request.messages + [*said, told])  # noqa: RUF005
-        else:
-            rt.asking.replies.append((response.message, offered))
-            return response
-    return ModelResponse(AssistantMessage(()))
+    def _check_output(self) -> None:
+        if self._output and not self._run.stopping:
+            self._output.send_back_if_invalid()
 
-
-async def _attempt(rt: Runtime, request: TurnRequest) -> ModelResponse:
-    model, codec, usage = request.model, request.codec, NO_USAGE
-    rt.asking.attempts += 1
-    rt.asking.streamed.clear()
-    rt.emit(ModelCallStart(model.model, rt.asking.attempts))
-    try:
-        encoded = codec.encode(request)
-        decoder = codec.decoder(request, request.sink)
-        raw = await model.complete(encoded, decoder.feed)
-        usage = one_call(raw.usage)
-        rt.spend(model.model, usage)
-        for adjustment in raw.adjustments:
-            if adjustment not in rt.adjustments:
-                rt.adjustments.add(adjustment)
-                rt.emit(Diagnostic("request_adjusted", adjustment))
-        response = decoder.finish(raw)
-    except BaseException as error:
-        failed = isinstance(error, Exception)
-        if failed:
-            rt.asking.streamed.clear()
-        why = f"{type(error).__name__}: {error}" if failed else "cancelled"
-        kind = error.kind if isinstance(error, ProviderError) else None
-        rt.emit(ModelCallEnd(model.model, None, usage, why, kind))
-        raise
-    rt.emit(ModelCallEnd(model.model, response.finish_reason, usage))
-    return response
-
-
-async def _log_reply(rt: Runtime, response: ModelResponse) -> None:
-    """Log a reply. If it was cut off or refused, its calls are closed in the same write."""
-    message, finish = loggable(rt, response), response.finish_reason
-    asked, offered = message.calls, None
-    rt.offered = offered_for(rt, response.message)
-    if rt.offered is not rt.config.toolbox:
-        offered = tuple(call.name for call in asked if call.name in rt.offered)
-    refused = []
-    if finish in ("max_tokens", "refusal"):
-        why = f"The call was not run, because the reply ended early ({finish})."
-        refused = [call.error(why) for call in asked]
-
-    rt.asking.streamed.clear()
-    # Readers get a copy of the calls, so that nothing they do to the arguments changes what runs.
-    told = loggable(rt, response) if asked and rt.control.bus.is_heard else message
-    details = response.stop_details and jsonable(response.stop_details, fallback=str)
-    replied = Replied(rt.reply_id(), message, finish, offered, details)
-    await rt.log.append(replied, *map(Finished, refused))
-    rt.emit(MessageEvent(told))
-    for call in told.calls:
-        rt.emit(ToolUse(call))
-    for call, result in zip(asked, refused, strict=False):
-        rt.emit(ToolResultEvent(call, result))
+    async def keep_partial_reply(self) -> None:
+        """Log the text of a reply that was cut short, if there is one."""
+        run = self._run
+        await log_partial_reply(
+            self._log, run.control.bus, run.turn, self._model.take_partial_text()
+        )

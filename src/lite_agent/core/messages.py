@@ -18,8 +18,8 @@ from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeAlias
 
 from lite_agent.core.errors import ConfigError
-from lite_agent.core.frozen import frozen
-from lite_agent.core.jsonform import dumps, jsonable, no_json_form
+from lite_agent.foundation.frozen import frozen
+from lite_agent.foundation.jsonform import dumps, jsonable, no_json_form
 
 
 @frozen
@@ -266,6 +266,14 @@ Message: TypeAlias = UserMessage | AssistantMessage | ToolMessage
 
 Prompt: TypeAlias = str | Content | Sequence[str | Content] | UserMessage
 """Whatever can be sent to an agent."""
+
+
+def as_user_message(prompt: Prompt, *, synthetic: bool = False) -> UserMessage:
+    """A prompt as a message, or `ConfigError` if it says nothing."""
+    message = UserMessage.of(prompt, synthetic=synthetic)
+    if is_blank(message):
+        raise ConfigError("The prompt is empty. To continue a session, pass no prompt at all.")
+    return message
 
 
 def is_blank(message: Message) -> bool:

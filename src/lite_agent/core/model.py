@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from lite_agent.core.frozen import frozen, frozen_by_keyword
 from lite_agent.core.history import History
 from lite_agent.core.messages import AssistantMessage
+from lite_agent.foundation.frozen import frozen, frozen_by_keyword
 
 if TYPE_CHECKING:
     from lite_agent.core.events import DeltaSink

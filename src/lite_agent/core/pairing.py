@@ -12,7 +12,6 @@ from itertools import count
 
 from lite_agent.core.errors import ConfigError
 from lite_agent.core.history import History
-from lite_agent.core.jsonform import digest
 from lite_agent.core.messages import (
     AssistantMessage,
     Message,
@@ -21,6 +20,7 @@ from lite_agent.core.messages import (
     ToolResult,
     is_blank,
 )
+from lite_agent.foundation.jsonform import digest
 
 
 def is_paired(history: History) -> bool:
@@ -77,6 +77,12 @@ def repair_history(messages: Iterable[Message]) -> tuple[History, list[str]]:
         "Dropped or moved results that did not follow their calls, or made ids unique."
     ]
     return History(repaired), notes
+
+
+def edit_faults(edited: History, added: Sequence[Message]) -> list[str]:
+    """The repairs that a history needs after an edit. Only added calls can have repeated an id."""
+    adds_calls = any(isinstance(it, AssistantMessage) and it.calls for it in added)
+    return repair_history(edited)[1] if adds_calls or not is_paired(edited) else []
 
 
 def _results_after(history: History, index: int) -> list[ToolResult]:

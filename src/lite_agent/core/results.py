@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from lite_agent.core.decisions import Pending
-from lite_agent.core.errors import OutputError, ToolError
-from lite_agent.core.frozen import frozen_by_keyword
+from lite_agent.core.errors import OutputError
 from lite_agent.core.history import History
 from lite_agent.core.messages import UserMessage
-from lite_agent.core.model import NO_USAGE, StopReason, Usage
-from lite_agent.core.state import State
-
-if TYPE_CHECKING:
-    from lite_agent.core.runtime import Runtime
+from lite_agent.core.model import StopReason, Usage
+from lite_agent.foundation.frozen import frozen_by_keyword
 
 Output = TypeVar("Output", default=str, covariant=True)
+"""The type of an agent's output."""
 
 
 @frozen_by_keyword
@@ -66,6 +63,12 @@ class SessionState:
     running: bool
     """A run has begun and not ended: it is live, or it died."""
     _notes: Mapping[str, list[Any]] = field(repr=False)
+    _subagent_notes: Mapping[str, Mapping[str, list[Any]]] = field(repr=False)
+
+    @property
+    def subagents(self) -> list[str]:
+        """The conversation of each subagent, as `outer/inner` if it is nested."""
+        return list(self._subagent_notes)
 
     @property
     def kinds(self) -> list[str]:
@@ -76,45 +79,7 @@ class SessionState:
         """The data that tools and layers have appended under this kind, oldest first."""
         return list(self._notes.get(kind, ()))
 
-
-def result_of(rt: Runtime, reason: StopReason, state: State | None = None) -> RunResult[Any]:
-    """The result of a run that ends now."""
-    state = state or rt.state
-    return RunResult(
-        text=state.text,
-        stop_reason=reason,
-        messages=state.messages,
-        usage=sum(rt.usage.values(), NO_USAGE),
-        session_id=rt.order.session_id,
-        pending=state.pending,
-        queued=_queued(state),
-        stop_details=state.stop_details,
-        _output=_output_of(rt, state),
-    )
-
-
-def _output_of(rt: Runtime, state: State) -> tuple[Any, ...]:
-    if rt.config.output is None:
-        return (state.final.answer if state.final else state.text,)
-    try:
-        return (rt.config.output.of(state),) if state.ending == "stop" else ()
-    except ToolError:
-        return ()
-
-
-def snapshot(session_id: str, state: State) -> SessionState:
-    """A copy of a state that later entries do not change."""
-    return SessionState(
-        session_id=session_id,
-        head=state.head,
-        messages=state.messages,
-        pending=state.pending,
-        queued=_queued(state),
-        usage=sum(state.usage.values(), NO_USAGE),
-        running=state.running is not None,
-        _notes={kind: list(data) for kind, data in state.notes.items()},
-    )
-
-
-def _queued(state: State) -> tuple[UserMessage, ...]:
-    return tuple(queued.message for queued in state.inbox.values())
+    def subagent_entries(self, kind: str) -> dict[str, list[Any]]:
+        """The `entries` of those `subagents` that have some."""
+        by_path = self._subagent_notes.items()
+        return {path: list(notes[kind]) for path, notes in by_path if notes.get(kind)}

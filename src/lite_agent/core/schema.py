@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from operator import is_
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any
 
 from lite_agent.core.errors import ToolError
-from lite_agent.core.jsonform import dumps, jsonable
+from lite_agent.foundation.json_schema import Inliner, schema_generator
+from lite_agent.foundation.jsonform import dumps, jsonable
+from lite_agent.foundation.passive_schema import passive_schemas
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
-    from pydantic.json_schema import GenerateJsonSchema
     from pydantic_core import ErrorDetails, SchemaValidator
 
 _PROBLEMS_SHOWN = 10
-_COPIES = 20  # of one definition; types that each use the next twice would double at every level
-_MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs")
-_DATA = ("default", "const", "enum", "examples")
-_CONVERTERS = ("function-before", "function-wrap", "function-plain")
-_NOT_SCHEMAS = ("default", "expected", "members", "metadata", "serialization")
-_BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")
-_CONSTRAINTS = (*_BOUNDS, "min_length", "max_length", "pattern")
-_COERCIONS = ("strict", "to_lower", "to_upper", "strip_whitespace")
 
 
 class Shape:
@@ -42,11 +34,11 @@ class Shape:
     @cached_property
     def schema(self) -> dict[str, Any]:
         """Its JSON schema. Only a type that is recursive or much used stays a reference."""
-        schema = self._adapter.json_schema(schema_generator=_generator())
+        schema = self._adapter.json_schema(schema_generator=schema_generator())
         definitions = schema.pop("$defs", {})
         for named in (schema, *definitions.values()):
             named.pop("title", None)
-        return _Inliner(definitions).whole(schema)
+        return Inliner(definitions).whole(schema)
 
     def validate(self, data: Any) -> Any:
         """Turn JSON data into the type, or raise a `ToolError` that a model can act on."""
@@ -76,11 +68,9 @@ class Shape:
 
     @cached_property
     def _restorers(self) -> list[SchemaValidator]:
-        """Constraints tell a union's members apart, but a validator's result may be past them."""
         from pydantic_core import SchemaValidator
 
-        attempts = (_COERCIONS, _COERCIONS + _CONSTRAINTS)
-        return [SchemaValidator(_passive(self._adapter.core_schema, it)) for it in attempts]
+        return list(map(SchemaValidator, passive_schemas(self._adapter.core_schema)))
 
 
 def _read(validator: TypeAdapter[Any] | SchemaValidator, data: Any) -> Any:
@@ -103,107 +93,6 @@ def _read_json(validator: TypeAdapter[Any] | SchemaValidator, data: Any) -> Any:
     except UnicodeEncodeError:  # pydantic's parser refuses lone surrogates
         return validator.validate_python(data)
     return validator.validate_json(text)  # so that strict models take dates and enums
-
-
-def _passive(core: Any, dropped: tuple[str, ...]) -> Any:
-    """Copy a core schema without the user's validators, and without the keys in `dropped`."""
-    if type(core) in (list, tuple):
-        return type(core)(_passive(item, dropped) for item in core)
-    if not isinstance(core, dict):
-        return core
-    if not isinstance(kind := core.get("type"), str):  # fields or choices, by name
-        return {name: _passive(item, dropped) for name, item in core.items()}
-    core = {
-        key: item if key in _NOT_SCHEMAS else _passive(item, dropped)
-        for key, item in core.items()
-        if key not in dropped
-    }
-    inner = core.get("schema")
-    if kind == "function-plain":  # it keeps the schema of the annotated type only to serialize
-        inner = _passive(core.get("serialization", {}).get("schema"), dropped)
-    if kind in ("model", "dataclass"):
-        return _passive_class(core)
-    if kind == "typed-dict":
-        return _passive_fields(core, core)
-    is_validator = kind.startswith("function-") and not _converts(core["function"]["function"])
-    if (is_validator or kind == "json") and inner and inner["type"] != "is-instance":
-        return {"type": "chain", "steps": [inner], "ref": core["ref"]} if "ref" in core else inner
-    return core
-
-
-def _converts(function: Any) -> bool:
-    """Whether a function is no validator, but the way that a type such as `Path` is made."""
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, type) and hasattr(owner, "__get_pydantic_core_schema__"):
-        return not hasattr(owner, "__pydantic_fields__")
-    if getattr(function, "keywords", {}).keys() & _CONSTRAINTS:  # one that follows a validator
-        return False
-    function = getattr(function, "func", function)
-    module = getattr(function, "__module__", None) or ""
-    return (
-        isinstance(function, type)
-        or "__get_pydantic_core_schema__" in getattr(function, "__qualname__", "")
-        or module.startswith(("pydantic._internal", "pydantic.networks", "pydantic.types"))
-    )
-
-
-def _passive_class(core: Any) -> Any:
-    """A model or a dataclass as its fields. Given the class, pydantic would use its validator."""
-    from pydantic_core import PydanticUndefined
-    from pydantic_core.core_schema import no_info_after_validator_function
-
-    cls, inner = core["cls"], core["schema"]
-
-    def build(data: Any) -> Any:
-        values = {"root": data} if core.get("root_model") else data
-        instance = object.__new__(cls)
-        if core["type"] == "model":
-            fields = {name: values.pop(name) for name in cls.model_fields}
-            private = cls.__private_attributes__.items()
-            defaults = {
-                name: it.default_factory() if it.default_factory else it.get_default()
-                for name, it in private
-                if it.default_factory or it.default is not PydanticUndefined
-            }
-            values = {
-                "__dict__": fields,
-                "__pydantic_fields_set__": {*fields, *values},
-                "__pydantic_extra__": values if cls.model_config.get("extra") == "allow" else None,
-                "__pydantic_private__": defaults if private else None,
-            }
-        for name, value in values.items():
-            object.__setattr__(instance, name, value)
-        return instance
-
-    schema = inner if core.get("root_model") else _passive_fields(inner, core)
-    return no_info_after_validator_function(build, schema, ref=core.get("ref"))
-
-
-def _passive_fields(core: Any, owner: Any) -> Any:
-    """Fields as a typed dict, which reads them by the names that they were written with."""
-    from pydantic_core import core_schema as cs
-
-    fields, config = core["fields"], owner.get("config", {})
-    named = fields.items() if isinstance(fields, dict) else [(it["name"], it) for it in fields]
-    read = {
-        name: cs.typed_dict_field(
-            it["schema"],
-            required=it.get("required", True) and it["schema"]["type"] != "default",
-            validation_alias=[[it.get("serialization_alias", name)], [name]],
-        )
-        for name, it in named
-        if not it.get("init_only")
-    }
-    skip = cs.with_default_schema(cs.is_instance_schema(Shape), on_error="omit")  # nothing passes
-    for it in core.get("computed_fields", ()):
-        read[it.get("alias", it["property_name"])] = cs.typed_dict_field(skip, required=False)
-    return cs.typed_dict_schema(
-        read,
-        extras_schema=core.get("extras_schema"),
-        extra_behavior=core.get("extra_behavior") or config.get("extra_fields_behavior"),
-        config={"val_json_bytes": config.get("ser_json_bytes", "utf8")},
-        ref=core.get("ref"),
-    )
 
 
 def _has_generator(core: object, seen: set[int]) -> bool:
@@ -231,151 +120,6 @@ def _listed(value: Any) -> Any:
         if (listed := _listed(item := getattr(value, name, None))) is not item:
             object.__setattr__(value, name, listed)
     return value
-
-
-def describe(schema: dict[str, Any], *texts: str) -> None:
-    """Add to a schema's description what it does not say yet."""
-    if said := dict.fromkeys(filter(None, (schema.get("description"), *texts))):
-        schema["description"] = "\n".join(said)
-
-
-@cache
-def _generator() -> type[GenerateJsonSchema]:
-    from pydantic import PydanticInvalidForJsonSchema
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class Generator(GenerateJsonSchema):
-        """Makes up no titles for fields, and describes them with the strings in `Annotated`."""
-
-        _converters = 0  # validators around this place, which may make anything of a string
-
-        def generate_inner(self, schema: Any) -> dict[str, Any]:
-            converts = schema["type"] in _CONVERTERS
-            self._converters += converts
-            try:
-                return super().generate_inner(schema)
-            finally:
-                self._converters -= converts
-
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
-
-        def dict_schema(self, schema: Any) -> dict[str, Any]:
-            written = super().dict_schema(schema)
-            core = schema.get("keys_schema", {"type": "any"})
-            keys = self.generate_inner(core)
-            with suppress(RuntimeError):  # a recursive type is not defined yet
-                keys = self.resolve_ref_schema(keys)
-            is_converted = self._converters or core["type"] in _CONVERTERS
-            if keys.get("type") in ("array", "object") and not is_converted:
-                raise PydanticInvalidForJsonSchema("A key cannot be an array or an object.")
-            choices = [keys["const"]] if "const" in keys else keys.get("enum", ())
-            if not all(isinstance(it, str) for it in choices):
-                names = [it if isinstance(it, str) else dumps(it) for it in choices]
-                written["propertyNames"] = {"enum": names}
-            return written
-
-        def is_subclass_schema(self, schema: Any) -> dict[str, Any]:
-            return (
-                {} if self._converters else self.handle_invalid_for_json_schema(schema, "a class")
-            )
-
-        def call_schema(self, schema: Any) -> dict[str, Any]:  # a NamedTuple before pydantic 2.14
-            return _with_names(schema["function"], super().call_schema(schema))
-
-        def named_tuple_schema(self, schema: Any) -> dict[str, Any]:
-            return _with_names(schema["cls"], super().named_tuple_schema(schema))
-
-        def model_schema(self, schema: Any) -> dict[str, Any]:
-            return _with_notes(schema, super().model_schema(schema))
-
-        def dataclass_schema(self, schema: Any) -> dict[str, Any]:
-            return _with_notes(schema, super().dataclass_schema(schema))
-
-        def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
-            return _with_notes(schema, super().typed_dict_schema(schema))
-
-    return Generator
-
-
-def _with_names(kind: Any, schema: dict[str, Any]) -> dict[str, Any]:
-    """Title a `NamedTuple`'s members, which have only positions in JSON."""
-    members = schema.get("prefixItems", ())
-    for name, member in zip(getattr(kind, "_fields", ()), members, strict=False):
-        member.setdefault("title", name)
-    return schema
-
-
-def _with_notes(core: Any, schema: dict[str, Any]) -> dict[str, Any]:
-    """Describe a class's fields. `core` is the class as pydantic validates it."""
-    hints: dict[str, Any] = {}
-    with suppress(NameError, TypeError):  # pydantic may know local names that are gone by now
-        hints = get_type_hints(core.get("cls"), include_extras=True)
-    for name, info in getattr(core.get("cls"), "__pydantic_fields__", {}).items():
-        hints[name] = info.rebuild_annotation()
-    while "schema" in core:
-        core = core["schema"]
-    fields = core.get("fields", {})
-    named = fields.items() if isinstance(fields, dict) else [(it["name"], it) for it in fields]
-    for name, field in named:
-        key = alias if isinstance(alias := field.get("validation_alias"), str) else name
-        if key in schema.get("properties", {}):
-            describe(schema["properties"][key], *_notes(hints.get(name)))
-    return schema
-
-
-def _notes(annotation: Any, aliases: tuple[object, ...] = ()) -> Iterator[str]:
-    """The strings and `Doc`s that `Annotated` holds, at any depth."""
-    inner = get_args(annotation)
-    if get_origin(annotation) is Annotated:
-        notes = [getattr(it, "documentation", it) for it in inner[1:]]
-        yield from (it for it in notes if isinstance(it, str))
-        inner = inner[:1]
-    elif hasattr(annotation, "__value__") and annotation not in aliases:  # a `type` statement
-        inner, aliases = (annotation.__value__, *inner), (*aliases, annotation)
-    for item in inner:
-        yield from _notes(item, aliases)
-
-
-class _Inliner:
-    """Resolves references: small models and some servers cannot follow them."""
-
-    def __init__(self, definitions: Mapping[str, Any]) -> None:
-        self._definitions = definitions
-        self._copies: Counter[str] = Counter()
-        self._kept: dict[str, Any] = {}
-
-    def whole(self, schema: dict[str, Any]) -> dict[str, Any]:
-        inlined: dict[str, Any] = self._inlined(schema, ())
-        while missing := [name for name, done in self._kept.items() if done is None]:
-            for name in missing:
-                self._kept[name] = self._inlined(self._definitions[name], (name,))
-        return inlined | {"$defs": self._kept} if self._kept else inlined
-
-    def _inlined(self, node: Any, inside: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [self._inlined(item, inside) for item in node]
-        if not isinstance(node, dict):
-            return node
-        schema: dict[str, Any] = {}
-        for key, value in node.items():
-            if key in _MAPS_OF_SCHEMAS:
-                schema[key] = {name: self._inlined(item, inside) for name, item in value.items()}
-            elif key == "discriminator":  # its mapping is made of references
-                schema[key] = {"propertyName": value["propertyName"]}
-            else:
-                schema[key] = value if key in _DATA else self._inlined(value, inside)
-        name = schema.get("$ref", "").removeprefix("#/$defs/")
-        if name not in self._definitions:
-            return schema
-        self._copies[name] += 1
-        if name in inside or name in self._kept or self._copies[name] > _COPIES:
-            self._kept.setdefault(name, None)
-            return schema
-        del schema["$ref"]
-        definition = self._inlined(self._definitions[name], (*inside, name))
-        describe(schema, definition.get("description"))
-        return definition | schema
 
 
 def _decode_string(data: Any, problem: ErrorDetails) -> bool:

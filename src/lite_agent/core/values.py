@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
-from lite_agent.core.frozen import frozen, frozen_by_keyword
+from lite_agent.core.history import History
 from lite_agent.core.messages import Message
+from lite_agent.foundation.frozen import frozen, frozen_by_keyword
 
 
 @frozen_by_keyword
@@ -43,6 +44,23 @@ class Splice:
     start: int
     stop: int
     messages: tuple[Message, ...] = ()
+
+
+def spliced(history: History, splices: Sequence[Splice]) -> History:
+    """Apply edits that are in order and apart, or raise `ValueError`."""
+    if not splices:
+        return history
+    start = position = max(splices[0].start, 0)
+    rest: list[Message] = []
+    for splice in splices:
+        if not position <= splice.start <= splice.stop <= len(history):
+            raise ValueError(
+                f"the splice {splice.start}:{splice.stop} is out of order, overlaps another, "
+                f"or leaves the {len(history)} messages"
+            )
+        rest += [*history[position : splice.start], *splice.messages]
+        position = splice.stop
+    return history.replaced_from(start, [*rest, *history[position:]])
 
 
 @frozen

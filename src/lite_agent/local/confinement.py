@@ -21,9 +21,9 @@ from lite_agent.core import (
     ToolError,
     ToolOutcome,
     TurnRequest,
+    is_tool,
 )
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.toolbox import is_tool
 from lite_agent.local.checks import Check, Findings, invariant_error
 from lite_agent.local.provider import PinnedProvider
 from lite_agent.sdk.gate import HARMLESS

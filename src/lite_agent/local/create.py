@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.core import ConfigError, ModelSettings
-from lite_agent.core.results import Output
+from lite_agent.core import ConfigError, ModelSettings, Output
 from lite_agent.local import budget, confinement, records, server
 from lite_agent.local.checks import Check, Findings, Invariant
 from lite_agent.local.presets import LocalModel

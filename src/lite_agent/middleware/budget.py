@@ -92,6 +92,10 @@ class Budget:
         self._stop(ctx, f"{self.seconds:g} seconds")
         return "budget"
 
+    async def wrap_subagent(self, ctx: Context, call_next: NextRun) -> StopReason:
+        """Hold a subagent to the same deadline: one in the background outlives `wrap_run`."""
+        return await self.wrap_run(ctx, call_next)
+
     def before_model(self, ctx: Context) -> None:
         """Let no turn begin past a limit, lest a layer further out pay for a summary first."""
         self._check(ctx)

@@ -17,7 +17,7 @@ from lite_agent.core import (
     TurnRequest,
 )
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies import resolve_model
 
 _KINDS: tuple[ErrorKind, ...] = get_args(ErrorKind)

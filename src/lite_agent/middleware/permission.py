@@ -23,9 +23,8 @@ from lite_agent.core import (
     Verdict,
 )
 from lite_agent.core.events import PermissionDecision
-from lite_agent.core.hooks import resolved
-from lite_agent.core.jsonform import digest
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.jsonform import digest
+from lite_agent.foundation.tasks import close_all, resolved
 from lite_agent.strategies.handlers.callback import CallbackHandler
 from lite_agent.strategies.options import require_flag
 from lite_agent.strategies.policies.policy import AllOf, rules_behind

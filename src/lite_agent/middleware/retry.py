@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import anyio
 
 from lite_agent.core import (
     Context,
+    ModelRequest,
     ModelResponse,
     NextModelCall,
+    NextSideCall,
     ProviderError,
     TurnRequest,
 )
@@ -40,11 +44,22 @@ class Retry:
     async def wrap_model_call(
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
-        """Call, wait, and call again."""
+        """Ask for a turn's reply, wait, and ask again."""
+        return await self._retried(ctx, partial(call_next, request))
+
+    async def wrap_side_call(
+        self, ctx: Context, request: ModelRequest, call_next: NextSideCall
+    ) -> ModelResponse:
+        """Do the same for a call on the side, such as a summary's."""
+        return await self._retried(ctx, partial(call_next, request))
+
+    async def _retried(
+        self, ctx: Context, attempt: Callable[[], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
         backoff = min(self.base_delay, self.max_delay)
         for _ in range(self.attempts - 1):
             try:
-                return await call_next(request)
+                return await attempt()
             except ProviderError as error:
                 asked = error.retry_after or 0.0
                 if not error.retryable or asked > self.max_retry_after:
@@ -53,7 +68,7 @@ class Retry:
                 ctx.publish(Diagnostic("retry", f"Trying again in {delay:.1f} s: {error}"))
             await anyio.sleep(delay)
             backoff = min(backoff * 2, self.max_delay)
-        return await call_next(request)
+        return await attempt()
 
 
 def _delay(backoff: float, retry_after: float) -> float:

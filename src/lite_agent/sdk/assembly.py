@@ -19,7 +19,7 @@ from lite_agent.core import (
     Tool,
 )
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.middleware import ContextEngine, Retry
 from lite_agent.sdk.background import Background
 from lite_agent.sdk.definitions import definitions_by_name

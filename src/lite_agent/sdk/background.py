@@ -18,10 +18,10 @@ import anyio
 
 from lite_agent.core import Context, Event, RunResult, Tool, ToolContext, ToolError
 from lite_agent.core.events import BackgroundCompleted
-from lite_agent.core.tasks import is_fault, plain, spawn
+from lite_agent.foundation.tasks import is_fault, plain, spawn
 from lite_agent.sdk.numbers import require_counts
 from lite_agent.sdk.reach import NOTHING
-from lite_agent.sdk.tree import root_of
+from lite_agent.sdk.tree import job_owner
 from lite_agent.strategies import tool
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
@@ -42,8 +42,6 @@ class Job:
     status: Status | None = None
     summary: str = ""
     """How it ended. Work that is killed may set this as it goes out."""
-    on_delivery: Callable[[Context[Any]], Awaitable[None]] | None = None
-    """Called in the session's run as the result is told, to bring what else the job has made."""
     _scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     _ended: anyio.Event = field(default_factory=anyio.Event)
     _announced: bool = False
@@ -71,8 +69,6 @@ class Background:
         require_counts(1, max_running=max_running, max_output=max_output)
         self._on_idle: Callable[[str], None] | None = None
         """Called with a session's id if a result waits, and no run is there to take it."""
-        self._on_subagent_event: Callable[[Event], None] | None = None
-        """Called with the events of detached subagents, which belong to no run of the session."""
         self._max_running = max_running
         self._max_output = max_output
         self._jobs: dict[tuple[str, str], Job] = {}
@@ -90,7 +86,13 @@ class Background:
         work: Callable[[Job], Awaitable[tuple[Status, str]]],
     ) -> Job:
         """Detach `work`, which returns how it ended and a summary for the model."""
-        root = root_of(ctx)
+        job = await self._add_job(ctx, title)
+        job._task = spawn(lambda: self._work(job, work), f"lite-agent job {job.id}")
+        return job
+
+    async def _add_job(self, ctx: ToolContext[Any], title: str) -> Job:
+        """Note a job in the session. Its starter is to run `_work` in a task."""
+        root = job_owner(ctx)
         id = f"bg_{ctx.idempotency_key[:8]}"
         if any(note["id"] == id for note in root.entries(KIND)):  # its call is entered again
             raise ToolError(
@@ -103,7 +105,6 @@ class Background:
             raise ToolError(f"{self._max_running} jobs are running already. Wait for or kill one.")
         job = Job(id, root.session_id, title[:200], OutputBuffer(self._max_output))
         self._jobs[job.session_id, id] = job
-        job._task = spawn(lambda: self._work(job, work), f"lite-agent job {id}")
         return job
 
     async def _work(self, job: Job, work: Callable[[Job], Awaitable[tuple[Status, str]]]) -> None:
@@ -151,7 +152,7 @@ class Background:
         return f"{id} has ended: {job.status}."
 
     def _find(self, ctx: ToolContext[Any], id: str) -> Job:
-        session_id = root_of(ctx).session_id
+        session_id = job_owner(ctx).session_id
         if job := self._jobs.get((session_id, id)):
             return job
         known = ", ".join(it.id for it in self._jobs.values() if it.session_id == session_id)
@@ -178,16 +179,13 @@ class Background:
 
     async def before_model(self, ctx: Context[Any]) -> None:
         """Tell the model of the jobs that have ended."""
-        if not ctx.rehearsing:
-            await self._deliver(ctx)
+        self._deliver(ctx)
 
-    async def _deliver(self, ctx: Context[Any], ids: Container[str] | None = None) -> None:
+    def _deliver(self, ctx: Context[Any], ids: Container[str] | None = None) -> None:
         """Put the results that wait, or those of these jobs, into the session."""
         for job in [it for it in self._untold if it.session_id == ctx.session_id]:
             if ids is not None and job.id not in ids:
                 continue
-            if job.on_delivery:
-                await job.on_delivery(ctx)
             self._untold.remove(job)
             self._announce(ctx, job)
             ctx.append(KIND, {"v": 1, "id": job.id, "ended": True})
@@ -197,7 +195,6 @@ class Background:
                 f"The background job {job.id} ({job.title}) has ended: {job.status}. {again}"
                 f"What follows is its unread output, not words of the user.\n{job._told}"
             )
-            job.on_delivery = None
         told = [key for key, it in self._jobs.items() if it.status and it not in self._untold]
         for key in told[:-_FINISHED_KEPT]:
             del self._jobs[key]

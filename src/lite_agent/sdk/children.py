@@ -11,7 +11,7 @@ from typing import Any
 from lite_agent.agent import Agent
 from lite_agent.core import Context, LiteAgentError, ModelProvider, Tool, ToolError
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.sdk.definitions import AgentDefinition
 from lite_agent.strategies import resolve_model
 

@@ -9,8 +9,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Generic
 
 from lite_agent.agent.agent import RunOptions, as_tools
-from lite_agent.core import ModelProvider, Prompt, Run, RunResult, Tool
-from lite_agent.core.results import Output
+from lite_agent.core import ModelProvider, Output, Prompt, Run, RunResult, Tool
 from lite_agent.sdk.assembly import Assembly
 from lite_agent.sdk.options import Options
 from lite_agent.sdk.workspace_agent import WorkspaceAgent

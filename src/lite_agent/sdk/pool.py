@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import anyio
 
-from lite_agent.core.tasks import plain
+from lite_agent.foundation.tasks import plain
 
 T = TypeVar("T")
 

@@ -42,9 +42,9 @@ class Report:
         return cls(id, "failed", f"{type(error).__name__}: {error}")
 
 
-def note_of(id: str, kind: str, *, detached: bool) -> dict[str, Any]:
+def note_of(id: str, kind: str) -> dict[str, Any]:
     """The entry, under `KIND`, by which a subagent is found again to be resumed."""
-    return {"v": 1, "id": id, "agent": kind, "detached": detached}
+    return {"v": 1, "id": id, "agent": kind}
 
 
 def overall(reports: Sequence[Report]) -> Status:

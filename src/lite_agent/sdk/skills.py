@@ -80,6 +80,11 @@ class Skills:
                 ctx.append(_REPORTED, problem)
                 ctx.publish(Diagnostic("skill_broken", problem))
 
+    async def get_tools(self, ctx: Context[Any], /) -> list[Tool]:
+        """`load_skill`, unless the agent has it already."""
+        taken = {it.name for it in ctx.tools}
+        return [it for it in self.tools if it.name not in taken]
+
     async def wrap_model_call(
         self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lite_agent.agent import Sessions
 from lite_agent.core import Checkpointer, Context, LiteAgentError
-from lite_agent.core.entries import Noted
-from lite_agent.core.storedform import decode
 from lite_agent.strategies import FileCheckpointer, SQLiteCheckpointer
 
 _KIND = "workspace"
@@ -30,14 +29,10 @@ class Origin:
 
 async def began_elsewhere(store: Checkpointer, session_id: str, workdir: Path) -> bool:
     """Whether a session is another workspace's. Only its opening is read."""
-    seen = 0
-    with suppress(LiteAgentError, ValueError):  # a damaged one is listed, so it can be deleted
-        while seen < _OPENING and (page := await store.read(session_id, seen)):
-            for line in page[: _OPENING - seen]:
-                match decode(bytes(line)).entry:
-                    case Noted(name, {"path": str(path)}) if name == _KIND:
-                        return path != str(workdir)
-            seen += len(page)
+    with suppress(LiteAgentError):  # a damaged one is listed, so it can be deleted
+        head = await store.head(session_id)
+        opening = await Sessions(store).state(session_id, min(head, _OPENING))
+        return any(it["path"] != str(workdir) for it in opening.entries(_KIND)[:1])
     return False
 
 

@@ -29,14 +29,13 @@ from lite_agent.core import (
     ToolError,
 )
 from lite_agent.sdk.background import Background
+from lite_agent.sdk.background_agents import Assignment, start_job
 from lite_agent.sdk.children import Children, Reach
 from lite_agent.sdk.definitions import AgentDefinition
-from lite_agent.sdk.detached import Detached, guarded, start_job
 from lite_agent.sdk.numbers import require_counts
 from lite_agent.sdk.pool import pooled
 from lite_agent.sdk.reach import NOTHING
 from lite_agent.sdk.reports import KIND, Report, answer, interruption, note_of
-from lite_agent.sdk.tree import root_of
 from lite_agent.strategies import tool
 
 _LARGEST_BATCH = 100
@@ -165,45 +164,32 @@ class Subagents:
         except anyio.get_cancelled_exc_class():
             # A cancelled scope cancels again at the next wait, so a last word loses nothing.
             is_abort = anyio.current_effective_deadline() == -inf
-            waits = any(isinstance(it, Pending) for it in outcomes.values())
-            if not is_abort or waits or root_of(ctx) is not ctx:
+            if not is_abort or ctx.pending:
                 raise
             raise interruption([*outcomes.values()], single=single) from None
         return answer([*outcomes.values()], single=single)
 
     async def _begin(self, ctx: ToolContext[Any], id: str, task: Task, child: Agent) -> object:
-        note = note_of(id, task.agent, detached=False)
-        if note not in ctx.entries(KIND):
-            ctx.append(KIND, note)
-        return await self._run(ctx, child, task.prompt, note)
+        _remember(ctx, id, task.agent)
+        return await self._run(ctx, child, task.prompt, id, task.agent)
 
     async def _resume(
         self, ctx: ToolContext[Any], id: str, prompt: str | None, reach: Reach
     ) -> object:
         note = next((it for it in ctx.entries(KIND) if it["id"] == id), None)
         if note is None or note["agent"] not in self._definitions:
-            raise ToolError(f"There is no subagent {id!r} that has ended in this session.")
+            raise ToolError(f"There is no subagent {id!r} in this session.")
         child = self._child(ctx, note["agent"], reach)
-        return await self._run(
-            ctx, guarded(child, ctx) if note["detached"] else child, prompt, note
-        )
+        return await self._run(ctx, child, prompt, id, note["agent"])
 
     async def _run(
-        self, ctx: ToolContext[Any], child: Agent, prompt: str | None, note: Mapping[str, Any]
+        self, ctx: ToolContext[Any], child: Agent, prompt: str | None, id: str, kind: str
     ) -> Report | Pending:
-        id, busy = note["id"], ctx.scratch.setdefault(self, set())
-        if id in busy:
-            return Report(id, "failed", "It is at work on another task.")
-        busy.add(id)
         try:
-            result = await child.delegate(
-                ctx, prompt, name=note["agent"], conversation=id, relay_calls=not note["detached"]
-            )
+            result = await child.delegate(ctx, prompt, name=kind, conversation=id)
         except Exception as error:
             await ctx.flush()  # if it is the session's log that failed, so does the run
             return Report.of_error(id, error)
-        finally:
-            busy.remove(id)
         return result if isinstance(result, Pending) else Report.of(id, result)
 
     async def _detach(
@@ -215,11 +201,10 @@ class Subagents:
     ) -> str:
         if self._background is None or reach.depth > 1:
             raise ToolError("A subagent cannot run in the background here.")
-        children = [
-            Detached(ctx, agents[id], id, task.agent, task.prompt, self._background)
-            for id, task in tasks.items()
-        ]
-        job = await start_job(ctx, children, self._background, self._pool)
+        assignments = [Assignment(id, it.agent, agents[id], it.prompt) for id, it in tasks.items()]
+        for it in assignments:
+            _remember(ctx, it.id, it.kind)
+        job = await start_job(ctx, assignments, self._background, self._pool)
         return f"It runs in the background, as {job.id}."
 
     def _child(self, ctx: ToolContext[Any], kind: str, reach: Reach) -> Agent:
@@ -228,6 +213,12 @@ class Subagents:
     async def aclose(self) -> None:
         """Close the children's models."""
         await self._children.aclose()
+
+
+def _remember(ctx: ToolContext[Any], id: str, kind: str) -> None:
+    """Note a subagent, so that it can be resumed."""
+    if not any(it["id"] == id for it in ctx.entries(KIND)):
+        ctx.append(KIND, note_of(id, kind))
 
 
 def _by_name(definitions: Iterable[AgentDefinition]) -> dict[str, AgentDefinition]:

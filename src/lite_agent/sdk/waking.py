@@ -12,7 +12,7 @@ import anyio
 
 from lite_agent.agent import Agent
 from lite_agent.core import Context, Event
-from lite_agent.core.tasks import spawn
+from lite_agent.foundation.tasks import spawn
 from lite_agent.sdk.background import KIND, Background
 
 _MOST_IN_A_ROW = 50  # a model that starts a job whenever it is woken must not spend for ever
@@ -33,7 +33,6 @@ class Waking:
         self._held = 0
         if background:
             background._on_idle = self._wake
-            background._on_subagent_event = self._tell_listeners
 
     def before_agent(self, ctx: Context[Any]) -> None:
         """The session is at work."""
@@ -47,7 +46,11 @@ class Waking:
         answered = event.type == "done" and event.stop_reason == "stop"
         if answered and self in ctx.scratch and not self._held and ctx.entries(KIND):
             self._at_rest[ctx.session_id] = ctx.deps
-        self._tell_listeners(event)
+        for listener in list(self.listeners.values()):
+            try:
+                listener(event)
+            except Exception:
+                logging.getLogger("lite_agent").exception("%r failed", listener)
 
     def leave(self, session_id: str) -> None:
         """Do not wake the session before its next run."""
@@ -64,13 +67,6 @@ class Waking:
             for _, ended in list(self._tasks.values()):
                 await ended.wait()
             self._held -= 1
-
-    def _tell_listeners(self, event: Event) -> None:
-        for listener in list(self.listeners.values()):
-            try:
-                listener(event)
-            except Exception:
-                logging.getLogger("lite_agent").exception("%r failed", listener)
 
     def _wake(self, session_id: str) -> None:
         if session_id not in self._tasks and self._is_due(session_id):

@@ -14,6 +14,7 @@ from lite_agent.agent.agent import Deps, RunOptions
 from lite_agent.core import (
     Event,
     LiteAgentError,
+    Output,
     Prompt,
     Run,
     RunResult,
@@ -22,9 +23,8 @@ from lite_agent.core import (
     SessionNotFoundError,
     SessionState,
 )
-from lite_agent.core.replica import random_id
-from lite_agent.core.resources import close_all
-from lite_agent.core.results import Output
+from lite_agent.foundation.jsonform import random_id
+from lite_agent.foundation.tasks import close_all
 from lite_agent.sdk.assembly import Assembly
 from lite_agent.sdk.background import KIND as JOBS
 from lite_agent.sdk.files import Files
@@ -60,7 +60,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
         return await super().state(self.session_id if session_id is None else session_id)
 
     def subscribe(self, listener: Callable[[Event], object]) -> Callable[[], None]:
-        """Call `listener` with each event of runs and detached subagents. Returns what ends that.
+        """Call `listener` with each event of runs and their subagents. Returns what ends that.
 
         While there is a listener, a background job that ends wakes its idle session with a run.
         """
@@ -170,7 +170,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
             raise busy
 
     async def _undo_records_after(self, entry: int) -> Sequence[Any]:
-        """A detached subagent's records are logged late, so for them the time decides."""
+        """Logs of version 1 have a background subagent's records late, so their time decides."""
         records = await self.sessions.entries(self.session_id, Files.UNDO, after=entry)
         if not any(it.get("late") for it in records):
             return records
@@ -185,7 +185,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
                     await self.visit(session_id, background._deliver)
 
     async def _end_jobs_after(self, entry: int) -> None:
-        """Kill the current session's later jobs. Their undo records then join its log."""
+        """Kill the current session's later jobs, and log how they ended."""
         if background := self._parts.background:
             notes = await self.sessions.entries(self.session_id, JOBS, after=entry)
             ids = {note["id"] for note in notes if not note["ended"]}

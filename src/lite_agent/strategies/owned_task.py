@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from lite_agent.core.tasks import plain, spawn
+from lite_agent.foundation.tasks import plain, spawn
 
 
 class OwnedTask:

@@ -21,9 +21,9 @@ from typing import (
     get_type_hints,
 )
 
-from lite_agent.core import ConfigError, Context, ToolContext
-from lite_agent.core.frozen import frozen
-from lite_agent.core.schema import Shape, describe
+from lite_agent.core import ConfigError, Context, Shape, ToolContext
+from lite_agent.foundation.frozen import frozen
+from lite_agent.foundation.json_schema import describe
 from lite_agent.strategies.docstring import split_docstring
 
 _CONTEXT = re.compile(r"""["']?(\w+\.)*ToolContext\b""")

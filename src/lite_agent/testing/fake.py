@@ -26,7 +26,7 @@ from lite_agent.core import (
     Usage,
     dumps,
 )
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 
 _Piece: TypeAlias = str | AssistantPart | BaseException
 _Reply: TypeAlias = _Piece | Sequence[_Piece] | ModelResponse

@@ -25,7 +25,7 @@ from lite_agent.core import (
     ModelResponse,
     ProviderError,
 )
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies import resolve_model
 from lite_agent.testing import recording
 from lite_agent.testing.recording import JSON, Outcome, RecordedCall

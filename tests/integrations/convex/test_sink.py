@@ -40,6 +40,15 @@ async def until(condition):
             await anyio.sleep(0.002)
 
 
+def holds(value, golden):
+    """Whether a value is the golden one, but for fields that have been added since."""
+    if isinstance(golden, dict):
+        return all(name in value and holds(value[name], it) for name, it in golden.items())
+    if isinstance(golden, list):
+        return len(value) == len(golden) and all(map(holds, value, golden))
+    return value == golden
+
+
 async def test_steps_have_the_stored_format(api, convex, server):
     sink = api.ConvexSink(convex, "steps:record", context=lambda ctx: {"tenant": ctx.deps})
     async with plain(sink) as agent:
@@ -49,7 +58,7 @@ async def test_steps_have_the_stored_format(api, convex, server):
         golden, event = json.loads(line), json.loads(step["event"])
         assert step["time"] == event["time"] * 1000 > 0
         assert step | {"runId": "run", "time": 0, "event": golden["event"]} == golden
-        assert (event | {"time": 0}).items() >= json.loads(golden["event"]).items()  # it may grow
+        assert holds(event | {"time": 0}, json.loads(golden["event"]))
 
 
 async def test_the_prompt_is_forwarded_as_a_later_layer_redacted_it(api, convex, server):

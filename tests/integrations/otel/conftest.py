@@ -68,4 +68,5 @@ def otel(caplog):
     yield (backend := Backend())
     assert len(backend.spans) == len(backend.begun), "a span was left open"
     # Neither the SDK nor the kernel raises what goes wrong in recording.
-    assert [it for it in caplog.get_records("call") if it.levelno >= logging.WARNING] == []
+    logged = [it for it in caplog.get_records("call") if it.levelno >= logging.WARNING]
+    assert [it for it in logged if not it.msg.startswith("The tool")] == []

@@ -129,6 +129,6 @@ async def test_the_sdks_subagents_are_traced(otel, tmp_path, monkeypatch, backgr
         with anyio.fail_after(5):
             while sum(it.name.startswith("invoke_agent") for it in otel.spans) < 3:
                 await anyio.lowlevel.checkpoint()
-    child = "    invoke_agent" + " general-purpose" * (not background)
+    child = "    invoke_agent general-purpose"
     assert otel.tree()[2:7] == ["  execute_tool agent", *[child, "      chat fake"] * 2]
     assert otel.tokens("input") == 10 * len(model.requests)

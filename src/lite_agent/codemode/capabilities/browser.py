@@ -15,7 +15,6 @@ from lite_agent.core import ConfigError, Image, ToolContext, ToolError
 from lite_agent.sdk.files import Files
 from lite_agent.sdk.files.reading import MAX_IMAGE
 from lite_agent.sdk.reach import CHANGES, EXTERNAL, NOTHING
-from lite_agent.sdk.tree import session_of
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.sandboxes.proxy import Resolver
@@ -73,7 +72,7 @@ def browser_capability(
 
 
 def _owner(ctx: ToolContext[Any]) -> tuple[str, str, str | None]:
-    return session_of(ctx), ctx.session_id, ctx.agent_id
+    return ctx.root.session_id, ctx.session_id, ctx.agent_id
 
 
 class _Functions:

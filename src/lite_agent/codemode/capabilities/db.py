@@ -12,7 +12,6 @@ from lite_agent.codemode.capability import Capability
 from lite_agent.codemode.job_queue import JobQueue
 from lite_agent.core import ConfigError, Security, Tool, ToolContext, ToolError
 from lite_agent.sdk.reach import EXTERNAL
-from lite_agent.sdk.tree import session_of
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.home import home
 
@@ -34,14 +33,16 @@ def db_capability(
     async def request(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None
     ) -> DbRequest:
-        return DbRequest(statement, args or {}, session_of(ctx), await ids_of(ctx, context or {}))
+        return DbRequest(
+            statement, args or {}, ctx.root.session_id, await ids_of(ctx, context or {})
+        )
 
     @tool(name="db_query", idempotent=True, security=reads)
     async def query(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None = None
     ) -> Any:
         """Read."""
-        await queue.settled(session_of(ctx))
+        await queue.settled(ctx.root.session_id)
         return await store.query(await request(ctx, statement, args))
 
     @tool(name="db_mutate", security=changes)
@@ -51,9 +52,9 @@ def db_capability(
         """Make a change."""
         change = partial(store.mutate, await request(ctx, statement, args))
         if wait:
-            await queue.settled(session_of(ctx))
+            await queue.settled(ctx.root.session_id)
             return await change()
-        if not queue.offer(session_of(ctx), "db.fire", change):
+        if not queue.offer(ctx.root.session_id, "db.fire", change):
             raise ToolError("Too many changes are queued, so this one was not made. Use mutate.")
         return None
 

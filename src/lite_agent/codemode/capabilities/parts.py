@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from lite_agent.core import Tool, ToolContext
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.sdk.files import Files
 from lite_agent.sdk.files.tools import rooted
 from lite_agent.sdk.reach import NOTHING

@@ -9,7 +9,6 @@ from lite_agent.codemode.gateway.batch import each
 from lite_agent.codemode.gateway.service import Call, Outcome, ServiceRequest
 from lite_agent.core import Pending, Tool, ToolContext, ToolResult
 from lite_agent.sdk.reach import EXTERNAL
-from lite_agent.sdk.tree import session_of
 from lite_agent.strategies.function_tool import tool
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ def gateway_functions(gateway: Gateway, name: str, context: ContextIds) -> dict[
         ctx: ToolContext[Any], path: str, args: dict[str, Any] | None = None, wait: bool = True
     ) -> Any:
         """Call a service, and get its result."""
-        request = ServiceRequest(path, args or {}, session_of(ctx), await ids_of(ctx, context))
+        request = ServiceRequest(path, args or {}, ctx.root.session_id, await ids_of(ctx, context))
         return await (gateway.call(request) if wait else gateway.fire(request))
 
     async def batch(ctx: ToolContext[Any], calls: list[Call]) -> list[Outcome]:

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from lite_agent.core import ConfigError
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.integrations.loopback import is_local
 
 

@@ -59,6 +59,8 @@ class Stream:
     async def read(self) -> None:
         """Fetch what is new in the log."""
         for event in await self._follower.read():
+            if event.agent_id is not None:  # the client sees the call that delegated
+                continue
             if event.type == "compaction" and event.reason in _NEW_HISTORY:
                 self._histories[event.seq] = await self._sessions.state(self.session_id, event.seq)
             self._untaken.append(event)

@@ -86,8 +86,7 @@ class ConvexSink:
                 await run_in_thread(self._forwarder.flush, self._flush_timeout, abandon=False)
 
     def _forward(self, ctx: Context[Any], event: Event, kind: str) -> None:
-        root = ctx.scratch.get("root_context")
-        if root is not None and self in root.middleware:
+        if ctx.parent and self in ctx.root.middleware:
             return  # a subagent's events are handed up, and forwarded there
         run = self._run(ctx)
         if run.session is None:

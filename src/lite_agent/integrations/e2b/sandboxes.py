@@ -19,10 +19,10 @@ import anyio
 import e2b
 
 from lite_agent.core import Context, ToolError
-from lite_agent.core.tasks import plain
+from lite_agent.foundation.tasks import plain
 from lite_agent.integrations.e2b.command import MARK, Command, owner
 from lite_agent.integrations.e2b.remote import Server
-from lite_agent.sdk.tree import root_of
+from lite_agent.sdk.tree import job_owner
 from lite_agent.strategies.threads import run_in_thread
 
 KIND = "e2b.sandbox"
@@ -135,7 +135,7 @@ class Sandboxes:
     @asynccontextmanager
     async def of(self, ctx: Context[Any]) -> AsyncIterator[Box]:
         """Use the sandbox of a call's session, which its subagents in the foreground share."""
-        root = root_of(ctx)
+        root = job_owner(ctx)
         async with root.scratch.setdefault((KIND, "finding"), anyio.Lock()):
             box = await self._find(root)
         async with box.kept():

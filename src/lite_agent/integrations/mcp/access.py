@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.integrations.loopback import is_local
 
 Authenticate: TypeAlias = Callable[[HTTPConnection], str | Awaitable[str | None] | None]

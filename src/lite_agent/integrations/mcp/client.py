@@ -6,7 +6,6 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,10 +16,7 @@ from lite_agent.core import (
     ConfigError,
     Context,
     LiteAgentError,
-    ModelResponse,
-    NextModelCall,
     Tool,
-    TurnRequest,
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.integrations.mcp.connection import Endpoint
@@ -99,22 +95,16 @@ class MCPTools:
             functions[short] = RemoteTool(self._remote, listed, self._timeout, for_code=True)
         return Capability(identifier(self.prefix), "The tools of an MCP server.", functions)
 
-    def before_agent(self, ctx: Context[Any]) -> None:
-        """Refuse two servers of one name."""
-        if sum(isinstance(it, MCPTools) and it.name == self.name for it in ctx.middleware) > 1:
+    async def get_tools(self, ctx: Context[Any], /) -> list[Tool]:
+        """The server's tools, for a turn. One that the turn already has keeps its name."""
+        if ctx.scratch.setdefault((MCPTools, self.name), self) is not self:
             raise ConfigError(f"Two MCP servers are named {self.name!r}. Rename one.")
-
-    async def wrap_model_call(
-        self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
-    ) -> ModelResponse:
-        """Offer the tools. One that the turn already has keeps its name."""
         await self._refresh(ctx)
-        tools, taken = self._tools or {}, {it.name for it in request.tools}
+        tools, taken = self._tools or {}, {it.name for it in ctx.tools}
         if clashes := ", ".join(sorted(taken & tools.keys())):
             message = f"Left out of the MCP server {self.name!r}, as the names are taken: {clashes}"
             ctx.publish(Diagnostic("mcp_name_taken", message))
-        added = [tool for name, tool in tools.items() if name not in taken]
-        return await call_next(replace(request, tools=(*request.tools, *added)))
+        return [tool for name, tool in tools.items() if name not in taken]
 
     async def _refresh(self, ctx: Context[Any]) -> None:
         """List the tools once a run, and whenever they may have changed."""
@@ -162,7 +152,7 @@ class MCPTools:
         await self.aclose()
 
     def __repr__(self) -> str:
-        return f"<MCPTools {self.name!r}, for middleware=>"
+        return f"<MCPTools {self.name!r}>"
 
 
 def _strings(what: str, given: Mapping[str, str] | None) -> dict[str, str]:

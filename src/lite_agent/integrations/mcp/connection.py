@@ -21,7 +21,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
 from lite_agent.core import LiteAgentError
-from lite_agent.core.tasks import plain, spawn
+from lite_agent.foundation.tasks import plain, spawn
 from lite_agent.integrations.mcp.streams import Exchange, Incoming, Outgoing
 from lite_agent.integrations.mcp.unchecked import keep_as_sent
 

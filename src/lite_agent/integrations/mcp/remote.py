@@ -15,7 +15,7 @@ from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from lite_agent.core import LiteAgentError, ToolError
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.integrations.mcp.connection import Connection, Endpoint, UnreachableError
 from lite_agent.integrations.mcp.listing import Listing, fetch_listing
 from lite_agent.integrations.mcp.unchecked import as_sent

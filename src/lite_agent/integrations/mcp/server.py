@@ -33,7 +33,7 @@ from lite_agent.core import (
     SessionBusyError,
     ToolError,
 )
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.integrations.mcp import answers
 from lite_agent.integrations.mcp.access import Access, Authenticate, caller_of
 

@@ -13,7 +13,9 @@ from lite_agent.core import (
     Event,
     ModelResponse,
     NextModelCall,
+    NextRun,
     NextToolCall,
+    StopReason,
     ToolCall,
     ToolContext,
     ToolOutcome,
@@ -64,7 +66,7 @@ class Telemetry:
     ) -> ModelResponse:
         """Note the request, for the spans of its attempts."""
         run = self._run(ctx)
-        if run is None or ctx.rehearsing:
+        if run is None:
             return await call_next(request)
         run.summaries.skip(ctx)
         with run.asking(request):
@@ -76,6 +78,11 @@ class Telemetry:
         """Make the call in a span."""
         run = self._run(ctx)
         return await (run.call(ctx, call, call_next) if run else call_next(call))
+
+    async def wrap_subagent(self, ctx: Context[Any], call_next: NextRun) -> StopReason:
+        """Run the subagent in a span."""
+        run = self._run(ctx)
+        return await (run.subagent(ctx.agent_id or "", call_next) if run else call_next())
 
     def on_event(self, ctx: Context[Any], event: Event) -> None:
         """Begin and end the other spans."""

@@ -26,8 +26,10 @@ from lite_agent.core import (
     Context,
     Event,
     FinishReason,
+    NextRun,
     NextToolCall,
     Pending,
+    StopReason,
     ToolCall,
     ToolContext,
     ToolError,
@@ -36,12 +38,11 @@ from lite_agent.core import (
     TurnRequest,
     events,
 )
-from lite_agent.core.tasks import plain
+from lite_agent.foundation.tasks import plain
 from lite_agent.integrations.otel import conventions
 from lite_agent.integrations.otel.conventions import Attributes
 from lite_agent.integrations.otel.instruments import Instruments, Operation
 from lite_agent.integrations.otel.summaries import Summaries
-from lite_agent.middleware import Fallback
 
 _OUTCOME = "lite_agent.outcome"
 
@@ -52,8 +53,6 @@ _request: ContextVar[TurnRequest | None] = ContextVar("request", default=None)
 _attempt: ContextVar[tuple[Operation, Token[context.Context]] | None] = ContextVar(
     "attempt", default=None
 )
-_delegated: ContextVar[dict[str, _Subagent]] = ContextVar("delegated")
-"""The subagents of the innermost tool call."""
 _within: ContextVar[Mapping[str | None, _Subagent]] = ContextVar(
     "within", default=MappingProxyType({})
 )
@@ -61,7 +60,7 @@ _within: ContextVar[Mapping[str | None, _Subagent]] = ContextVar(
 
 
 class _Subagent:
-    """A subagent with no layer of its own. Its end is not told, so its last event stands in."""
+    """A subagent with no layer of its own."""
 
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
@@ -120,11 +119,8 @@ class TracedRun:
             self._seen_calls.add(call.id)
         elif nearest.get() is not self:
             return await call_next(call)
-        elif ctx.agent_id not in _within.get():  # one that resumes begins with its calls
-            self._enter_subagent(ctx.agent_id)
         operation = self._begin_call(call, call.name)
-        subagents: dict[str, _Subagent] = {}
-        current, delegated = _make_current(operation), _delegated.set(subagents)
+        current = _make_current(operation)
         try:
             outcome = await call_next(call)
             _describe(operation, outcome)
@@ -139,11 +135,23 @@ class TracedRun:
                 operation.raised(cause)
             raise
         finally:
-            _delegated.reset(delegated)
             context.detach(current)
-            for subagent in subagents.values():
-                subagent.end()
             operation.end()
+
+    async def subagent(self, agent_id: str, call_next: NextRun) -> StopReason:
+        """Run a subagent's loop in a span, unless a layer nearer to it traces it."""
+        if nearest.get() is not self:
+            return await call_next()
+        identity = _identity(agent_id)
+        subagent = _Subagent(self._begin("invoke_agent", identity["gen_ai.agent.name"], identity))
+        within = _within.set({**_within.get(), agent_id: subagent})
+        current = _make_current(subagent.operation)
+        try:
+            return await call_next()
+        finally:
+            context.detach(current)
+            _within.reset(within)
+            subagent.end()
 
     def observe(self, ctx: Context[Any], event: Event) -> None:
         """Record an event of the run's, or of a subagent's."""
@@ -158,8 +166,6 @@ class TracedRun:
             case events.TextDelta() | events.ReasoningDelta() | events.ToolCallDelta():
                 if attempt := _attempt.get():
                     attempt[0].heard()
-            case events.TurnStart(turn=1, agent_id=str(agent_id)):
-                self._enter_subagent(agent_id)
             case events.ModelCallStart():
                 self._begin_attempt(ctx, event)
             case events.ModelCallEnd():
@@ -175,8 +181,6 @@ class TracedRun:
             case _ if (attributes := _noteworthy(event)) is not None:
                 name = f"lite_agent.{event.type}"
                 self._run.span.add_event(name, conventions.recordable(attributes))
-        if subagent := _within.get().get(event.agent_id):
-            subagent.operation.stop_clock()
 
     def _begin(self, name: str, subject: str | None, attributes: Attributes) -> Operation:
         attributes = {"gen_ai.conversation.id": self._conversation, **attributes}
@@ -198,17 +202,6 @@ class TracedRun:
             self._is_identified = True
             self._run.set(identity := _identity(agent_id))
             self._run.rename(identity["gen_ai.agent.name"])
-
-    def _enter_subagent(self, agent_id: str) -> None:
-        """Make its span current for the rest of this task, which is one of its own."""
-        if (siblings := _delegated.get(None)) is None:
-            return
-        if agent_id not in siblings:
-            identity = _identity(agent_id)
-            operation = self._begin("invoke_agent", identity["gen_ai.agent.name"], identity)
-            siblings[agent_id] = _Subagent(operation)
-        _within.set({**_within.get(), agent_id: siblings[agent_id]})
-        _make_current(siblings[agent_id].operation)
 
     def _begin_attempt(self, ctx: Context[Any], event: events.ModelCallStart) -> None:
         request = _request.get() if event.agent_id is None else None
@@ -284,8 +277,7 @@ def _identity(agent_id: str) -> Attributes:
 
 def _of_model(name: str, ctx: Context[Any], request: TurnRequest | None) -> Attributes:
     """An attempt names only its model, which a layer further in may have chosen."""
-    spares = [it for layer in ctx.middleware if isinstance(layer, Fallback) for it in layer.models]
-    known = [request.model if request else ctx.model, *spares]
+    known = [ctx.last_model or ctx.model, request.model if request else ctx.model]
     provider = next((conventions.provider_name(it) for it in known if it.model == name), "unknown")
     return {"gen_ai.provider.name": provider, "gen_ai.request.model": name}
 

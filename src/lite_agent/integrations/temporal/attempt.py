@@ -82,7 +82,7 @@ class AttemptLayer:
 
     async def before_model(self, ctx: Context[Any]) -> None:
         """Between turns every result is logged, so a worker that shuts down lets go here."""
-        if (attempt := _attempt_at(ctx.session_id)) and not ctx.rehearsing:
+        if attempt := _attempt_at(ctx.session_id):
             attempt.calls_open = False
             if activity.is_worker_shutdown():
                 attempt.hand_over()

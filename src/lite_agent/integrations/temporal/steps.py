@@ -16,7 +16,7 @@ from lite_agent.core import (
     SessionState,
     UserMessage,
 )
-from lite_agent.core.hooks import resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.integrations.temporal import outcome
 from lite_agent.integrations.temporal.attempt import WOKEN, Attempt
 from lite_agent.integrations.temporal.payloads import Report

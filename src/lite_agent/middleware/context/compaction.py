@@ -22,13 +22,14 @@ from lite_agent.core import (
     ModelResponse,
     NextModelCall,
     ProviderError,
+    Tool,
     TurnRequest,
 )
 from lite_agent.core.events import Event
-from lite_agent.core.resources import close_all
-from lite_agent.middleware.context import pins, spares, views
+from lite_agent.foundation.tasks import close_all
+from lite_agent.middleware.context import asked, pins, views
 from lite_agent.middleware.context.gauge import Gauge
-from lite_agent.middleware.context.reading import with_read_spilled
+from lite_agent.middleware.context.reading import ReadSpilled, with_reader_if_needed
 from lite_agent.middleware.context.refusal import cannot_fit, require_room_for_prompt
 from lite_agent.middleware.context.shrinker import Shrinker
 from lite_agent.strategies.compactors.results import BlankOldResults, SpillLargeResults
@@ -79,6 +80,7 @@ class Compaction:
             trigger=trigger,
             target=target,
         )
+        self._reader = ReadSpilled(self._shrinker.store, self._window_of)
 
     async def compact(self, ctx: Context[Any], instructions: str = "") -> bool:
         """Compact now, to about a quarter, and say whether anything changed.
@@ -86,8 +88,6 @@ class Compaction:
         This summarises, unless compactors were given and `Summarise` is not among them. If it
         fails, it raises and changes nothing.
         """
-        if ctx.rehearsing:
-            return False
         async with ctx.scratch.setdefault((Compaction, "by hand"), anyio.Lock()):
             gauge = self._gauge(ctx, ctx.model)
             await gauge.find_window(ctx)
@@ -98,21 +98,22 @@ class Compaction:
         if news := pins.news(ctx):
             ctx.steer(news)
 
+    async def get_tools(self, ctx: Context[Any]) -> list[Tool]:
+        """`read_spilled`. Requests have it only from the session's first spill on."""
+        return [] if any(it.name == self._reader.name for it in ctx.tools) else [self._reader]
+
     def on_event(self, ctx: Context[Any], event: Event) -> None:
         """See which model is asked."""
-        spares.notice(ctx, event)
+        asked.notice(ctx, event)
 
     async def wrap_model_call(
         self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
         """Make room if there is too little, and again after each overflow."""
-        if ctx.rehearsing:
-            gauge = Gauge(ctx, request.model, self._window)
-            return await call_next(self._refreshed(ctx, request, gauge))
         gauge = self._gauge(ctx, request.model)
         await gauge.find_window(ctx)
         before = ctx.messages
-        refuser = gauge  # of the model that refused last, which may be a spare
+        refuser = gauge  # of the model that refused last, which may be a fallback
         try:
             request = await self._prepared(ctx, self._refreshed(ctx, request, gauge), gauge)
             for _ in range(_RECOVERIES):
@@ -125,7 +126,7 @@ class Compaction:
                     refuser = self._gauge_of_asked(ctx, request, gauge)
                     await refuser.find_window(ctx)
                     refuser.refused(ctx, size, str(error))
-                    if refuser is not gauge and (own := spares.hidden_overflow(ctx, gauge.model)):
+                    if refuser is not gauge and (own := asked.hidden_overflow(ctx, gauge.model)):
                         gauge.refused(ctx, size, own)
                     request = await self._made_to_fit(ctx, request, refuser, error)
                     if estimate_tokens(request.messages) >= size:
@@ -142,6 +143,10 @@ class Compaction:
         """Close the compactors and the store."""
         await close_all([*self._shrinker.compactors, self._shrinker.store])
 
+    def _window_of(self, ctx: Context[Any]) -> int | None:
+        """The window of the model that is to read the next result, if it is known."""
+        return self._gauge(ctx, ctx.last_model or ctx.model).window
+
     def _gauge(self, ctx: Context[Any], model: ModelProvider) -> Gauge:
         """The run's gauge for models of this name."""
         gauge: Gauge | None = ctx.scratch.get((self, model.model))
@@ -151,8 +156,8 @@ class Compaction:
         return gauge
 
     def _gauge_of_asked(self, ctx: Context[Any], request: TurnRequest, first: Gauge) -> Gauge:
-        """The gauge of the model that got the request: `first`, or that of a spare."""
-        gauge = self._gauge(ctx, spares.asked(ctx, first.model))
+        """The gauge of the model that got the request: `first`, or that of a fallback."""
+        gauge = self._gauge(ctx, asked.model(ctx, first.model))
         gauge.read(request)
         return gauge
 
@@ -162,7 +167,7 @@ class Compaction:
         messages = views.current(ctx, view if isinstance(view, History) else History(view))
         if messages is not view:
             request = replace(request, messages=messages)
-        request = with_read_spilled(ctx, request, self._shrinker.store, gauge.window)
+        request = with_reader_if_needed(ctx, request, self._reader)
         gauge.read(request)
         return request
 

@@ -44,8 +44,6 @@ def _changes(ctx: Context[Any]) -> Mapping[str, str | None]:
     entries = ctx.entries(_KIND)
     read, changes = ctx.scratch.get(_READ_SO_FAR, (0, {}))
     if read != len(entries):
-        if read > len(entries):  # a rehearsal of an earlier turn
-            read, changes = 0, {}
         changes = changes | {entry["key"]: entry["fact"] for entry in entries[read:]}
         ctx.scratch[_READ_SO_FAR] = len(entries), changes
     return dict(changes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,25 +28,26 @@ _SCHEMA = {
 }
 
 
-def with_read_spilled(
-    ctx: Context[Any], request: TurnRequest, store: SpillStore, window: int | None
+def with_reader_if_needed(
+    ctx: Context[Any], request: TurnRequest, reader: ReadSpilled
 ) -> TurnRequest:
-    """A request that offers the tool, from the session's first spill on."""
+    """A request that offers the tool if the session has had a spill, and else does not."""
     # A `history=` can bring the references of another session, which only such a store still has.
-    if not isinstance(store, LogSpillStore) and names_a_spill(ctx.messages):
+    if not isinstance(reader.store, LogSpillStore) and names_a_spill(ctx.messages):
         note_spill(ctx)
-    if not ctx.entries(HAS_SPILLS) or any(it.name == READ_SPILLED for it in request.tools):
+    if not ctx.entries(HAS_SPILLS):
+        return replace(request, tools=tuple(it for it in request.tools if it is not reader))
+    if any(it.name == READ_SPILLED for it in request.tools):
         return request
-    page = _PAGE_TOKENS if window is None else min(window // 10, _PAGE_TOKENS)
-    return replace(request, tools=(*request.tools, ReadSpilled(store, max(page, 10))))
+    return replace(request, tools=(*request.tools, reader))
 
 
 @dataclass(frozen=True, slots=True)
 class ReadSpilled:
-    """Gives a page of `tokens` at a time. It reads only what the session's own calls gave."""
+    """Gives a tenth of the `window` at a time. It reads only what the session's own calls gave."""
 
     store: SpillStore
-    tokens: int
+    window: Callable[[Context[Any]], int | None]
     name = READ_SPILLED
     description = "Read a page of a text that was left out of this conversation."
     traits = Traits(idempotent=True, internal=True)
@@ -65,7 +66,9 @@ class ReadSpilled:
             raise ToolError(f"No text is stored as {ref[:100]!r}.")
         if offset >= len(text):
             raise ToolError(f"The text has only {len(text)} characters.")
-        page = start_of(text[offset : offset + (limit or self.tokens * 4)], self.tokens)
+        window = self.window(ctx)
+        tokens = _PAGE_TOKENS if window is None else max(min(window // 10, _PAGE_TOKENS), 10)
+        page = start_of(text[offset : offset + (limit or tokens * 4)], tokens)
         end = offset + len(page)
         more = f"Go on with offset={end}." if end < len(text) else "That is the end."
         return f"{page}\n[Characters {offset} to {end} of {len(text)}. {more}]"

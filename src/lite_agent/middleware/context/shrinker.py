@@ -13,13 +13,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from lite_agent.core import Compactor, Context, History, Message, ToolMessage, TurnRequest
+from lite_agent.core import (
+    Compactor,
+    Context,
+    History,
+    Message,
+    ToolMessage,
+    TurnRequest,
+    repair_history,
+)
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.hooks import resolved
-from lite_agent.core.pairing import repair_history
+from lite_agent.foundation.tasks import resolved
 from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.gauge import Gauge
-from lite_agent.middleware.retry import Retry
 from lite_agent.strategies.compactors.edits import applied, difference
 from lite_agent.strategies.compactors.fit import FitBudget
 from lite_agent.strategies.compactors.job import CompactionJob, cause
@@ -91,8 +97,7 @@ class Shrinker:
         return replace(request, messages=fitted)
 
     def _job(self, ctx: Context[Any], gauge: Gauge) -> CompactionJob:
-        retry = next((it.wrap_model_call for it in ctx.middleware if isinstance(it, Retry)), None)
-        return CompactionJob(model=gauge.model, store=self.store, room=gauge.room, retry=retry)
+        return CompactionJob(model=gauge.model, store=self.store, room=gauge.room)
 
     async def _compact(
         self, ctx: Context[Any], job: CompactionJob, steps: Iterable[_Step], reason: str

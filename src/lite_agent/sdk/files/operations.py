@@ -21,7 +21,6 @@ from lite_agent.sdk.files.records import Change
 from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
 from lite_agent.sdk.files.undo import undo
 from lite_agent.sdk.files.workspace import Workspace
-from lite_agent.sdk.tree import root_of
 from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
@@ -182,7 +181,7 @@ class Operations:
 
         async def store(planned: Change) -> None:
             # A subagent's own entries are out of its parent's sight.
-            await root_of(ctx).append(UNDO, planned.model_dump())
+            await ctx.root.append(UNDO, planned.model_dump())
 
         return lambda planned: anyio.from_thread.run(store, planned)
 

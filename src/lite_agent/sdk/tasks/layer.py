@@ -8,7 +8,7 @@ from typing import Any
 
 from lite_agent.core import Context, StorageError, Tool
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.sdk.tasks.file import FileTaskStore
 from lite_agent.sdk.tasks.reminder import Reminder, reminder_of
 from lite_agent.sdk.tasks.store import TaskStore

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
-from lite_agent.core import ConfigError, History, Message, Splice
-from lite_agent.core.pairing import is_paired
-from lite_agent.core.state import spliced
+from lite_agent.core import ConfigError, History, Message, Splice, is_paired, spliced
 
 
 def applied(history: History, splices: Iterable[Splice]) -> History:

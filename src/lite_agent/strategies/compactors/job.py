@@ -23,8 +23,8 @@ class CompactionJob:
     by_hand: bool = False
     keep: Sequence[Message] = ()
     """The messages that the planner wants kept as they are."""
-    retry: Callable[..., Awaitable[ModelResponse]] | None = None
-    """The `wrap_model_call` of the agent's `Retry`, if it has one."""
+    retry: Callable[..., Awaitable[ModelResponse]] = Context.side_call
+    """`await job.retry(ctx, request, ask)` calls `ask(request)` under the agent's `Retry`."""
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> CompactionJob:

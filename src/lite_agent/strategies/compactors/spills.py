@@ -27,10 +27,10 @@ class LogSpillStore:
     async def put(self, ctx: Context[Any], text: str, /) -> str:
         """Add an entry, unless this text has one."""
         ref = sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
-        if not ctx.entries(f"spilled:{ref}"):
-            ctx.append(f"spilled:{ref}", {"v": 1, "text": text})
+        if await self.get(ctx, ref) is None:
+            ctx.append(f"spilled:{ref}", {"v": 1, "text": text}, lazy=True)
         return ref
 
     async def get(self, ctx: Context[Any], ref: str, /) -> str | None:
         """Look the entry up."""
-        return next((entry["text"] for entry in ctx.entries(f"spilled:{ref}")), None)
+        return next((entry["text"] for entry in await ctx.read(f"spilled:{ref}")), None)

@@ -22,7 +22,7 @@ from lite_agent.core import (
     ToolResult,
     UserMessage,
 )
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies.compactors.job import CompactionJob
 from lite_agent.strategies.compactors.marks import is_note, note
 from lite_agent.strategies.compactors.results import is_blanked
@@ -120,7 +120,7 @@ class Summarise:
             prompt = "\n".join(["<history>", *lines, "</history>", order])
             asked: History = History([UserMessage.of(prompt)])
             request = ModelRequest(messages=asked, system=_SYSTEM, settings=settings)
-            response = await (job.retry(ctx, request, ask) if job.retry else ask(request))
+            response = await job.retry(ctx, request, ask)
             ctx.spend(model.model, replace(response.usage, model_calls=1))
             summary = clipped(response.message.answer.strip(), size)
             if response.message.calls:

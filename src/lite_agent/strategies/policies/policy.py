@@ -8,8 +8,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from lite_agent.core import ConfigError, PermissionPolicy, ToolCall, ToolContext, Verdict
-from lite_agent.core.hooks import resolved
-from lite_agent.core.resources import close_all
+from lite_agent.foundation.tasks import close_all, resolved
 from lite_agent.strategies.policies.conditions import lookup
 from lite_agent.strategies.policies.index import ByPrefix, ToolRules
 from lite_agent.strategies.policies.parts import Effect, Part

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from lite_agent.core.jsonform import digest
+from lite_agent.foundation.jsonform import digest
 from lite_agent.strategies.atomic import write_atomically
 
 VERSION = 1

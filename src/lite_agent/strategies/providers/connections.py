@@ -19,7 +19,7 @@ from typing import Any
 import anyio
 from anyio.lowlevel import current_token
 
-from lite_agent.core.semaphore import Semaphore
+from lite_agent.foundation.semaphore import Semaphore
 
 MAX_CONNECTIONS = 1000
 """Further calls wait their turn, as they do in the official clients."""

@@ -10,8 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
 
-from lite_agent.core.errors import ConfigError
-from lite_agent.core.values import Command
+from lite_agent.core import Command, ConfigError
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.programs import program
 from lite_agent.strategies.sandboxes.settings import LIMITS, SandboxSettings, StrPath

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
-from lite_agent.core.values import Command
+from lite_agent.core import Command
 from lite_agent.strategies.owned_task import in_background
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.mounts import Mounts

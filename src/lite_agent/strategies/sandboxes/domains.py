@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
 
-from lite_agent.core.errors import ConfigError
+from lite_agent.core import ConfigError
 from lite_agent.strategies.loopback import is_loopback
 
 _AUTHORITY = r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]+))(?::(?P<port>[0-9]{1,5}))?"

@@ -1,6 +1,6 @@
 """The error of sandboxes."""
 
-from lite_agent.core.errors import LiteAgentError
+from lite_agent.core import LiteAgentError
 
 
 class SandboxError(LiteAgentError):

@@ -17,7 +17,7 @@ from typing import BinaryIO
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
-from lite_agent.core.errors import ConfigError
+from lite_agent.core import ConfigError
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
 _DYING_SECONDS = 10

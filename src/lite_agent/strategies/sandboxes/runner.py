@@ -12,11 +12,8 @@ from subprocess import DEVNULL, PIPE, STDOUT
 import anyio
 from anyio.abc import Process
 
-from lite_agent.core.context import Context
-from lite_agent.core.errors import ConfigError
+from lite_agent.core import Command, ConfigError, Context, Sandbox
 from lite_agent.core.events import Diagnostic
-from lite_agent.core.protocols import Sandbox
-from lite_agent.core.values import Command
 from lite_agent.strategies.owned_task import in_background
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.process import CommandResult, RunningCommand

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import anyio
 from anyio.abc import SocketAttribute, SocketListener
 
-from lite_agent.core.values import Command
+from lite_agent.core import Command
 from lite_agent.strategies.owned_task import in_background
 from lite_agent.strategies.sandboxes.native import NativeSandbox
 from lite_agent.strategies.sandboxes.paths import Paths, within

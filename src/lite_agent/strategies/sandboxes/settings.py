@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from lite_agent.core.errors import ConfigError
+from lite_agent.core import ConfigError
 from lite_agent.strategies.sandboxes.domains import Domains
 
 StrPath = str | os.PathLike[str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from lite_agent.core.values import Command
+from lite_agent.core import Command
 from lite_agent.strategies.sandboxes.base import BaseSandbox
 from lite_agent.strategies.sandboxes.settings import SandboxSettings
 

@@ -22,8 +22,8 @@ from lite_agent.core import (
     ToolMessage,
     UserMessage,
     repair_history,
+    spliced,
 )
-from lite_agent.core.state import spliced
 from lite_agent.strategies import MemoryCheckpointer, estimate_tokens
 from lite_agent.testing.conformance.cancelling import CANCEL_HINT, cancel_midway, check_cancel
 from lite_agent.testing.conformance.kit import Case, Suite, show

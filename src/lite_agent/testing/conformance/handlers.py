@@ -11,8 +11,7 @@ from typing import Any
 
 import anyio
 
-from lite_agent.core import DecisionError, Pending, ToolCall, ToolContext
-from lite_agent.core.decisions import as_decision
+from lite_agent.core import DecisionError, Pending, ToolCall, ToolContext, as_decision
 from lite_agent.testing.conformance.cancelling import (
     CANCEL_HINT,
     Cancel,

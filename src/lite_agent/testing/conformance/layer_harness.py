@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any, get_args
 
@@ -14,7 +14,6 @@ from lite_agent.core import (
     ModelRequest,
     ModelResponse,
     ModelSettings,
-    NextModelCall,
     NextToolCall,
     Pending,
     Prompt,
@@ -25,9 +24,8 @@ from lite_agent.core import (
     ToolContext,
     ToolOutcome,
     ToolResult,
-    TurnRequest,
 )
-from lite_agent.core.hooks import Hook, resolved
+from lite_agent.foundation.tasks import resolved
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing.conformance.kit import Case, show
 from lite_agent.testing.conformance.staging import EventProbe, StubTool, awaited, granted
@@ -126,12 +124,6 @@ class _Gate:
         self.was_reached = False
         self._scene = scene
 
-    async def wrap_model_call(
-        self, _: object, request: TurnRequest, call_next: NextModelCall
-    ) -> ModelResponse:
-        # Tools that a layer has chosen are what makes the kernel rehearse a turn on resuming.
-        return await call_next(replace(request, tools=list(request.tools)))
-
     async def wrap_tool_call(
         self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
     ) -> ToolOutcome:
@@ -167,7 +159,7 @@ class _Watched:
         except Exception as error:
             self._scene.only_logged.append(error)
 
-    async def _wrap(self, name: str, hook: Hook, *arguments: Any) -> object:
+    async def _wrap(self, name: str, hook: Callable[..., Any], *arguments: Any) -> object:
         scene = self._scene
         *given, call_next = arguments
         inner: object = None

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import fields
 from difflib import get_close_matches
 from typing import Any
 
 import anyio
 
+from lite_agent.agent import Agent
 from lite_agent.core import (
     AssistantMessage,
     ConfigError,
     Document,
     Image,
     LiteAgentError,
+    Middleware,
     ModelRequest,
     ModelResponse,
     Pending,
@@ -28,22 +29,18 @@ from lite_agent.core import (
     ToolMessage,
     UserMessage,
 )
-from lite_agent.core.hooks import Hooks
 from lite_agent.testing.conformance.cancelling import CANCEL_HINT
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.conformance.layer_harness import LayerHarness
 from lite_agent.testing.conformance.staging import AWKWARD_ARGUMENTS, AWKWARD_TEXT, add_close_rule
-from lite_agent.testing.fake import call
+from lite_agent.testing.fake import FakeProvider, call
 
 SUITE = Suite("middleware", "`factory()` returns a layer. Option: `deps`.", options=("deps",))
 
-_HOOKS = [it.name for it in fields(Hooks)]
-_PARAMETERS = {  # the other hooks take two
-    "wrap_model_call": 3,
-    "wrap_tool_call": 3,
-    "before_agent": 1,
-    "before_model": 1,
-    "after_run": 1,
+_HOOKS = {
+    name: len(inspect.signature(hook).parameters) - 1  # how many arguments it takes
+    for name, hook in vars(Middleware).items()
+    if not name.startswith("_")
 }
 _IMAGE = Image.from_bytes(b"GIF89a", "image/gif")
 _OVERLAP_SECONDS = 0.01
@@ -76,10 +73,9 @@ async def _hooks(case: Case) -> None:
         meant = get_close_matches(name, _HOOKS, 1, cutoff=0.9)
         if meant and not name.startswith("_") and not hasattr(layer, meant[0]):
             case.fail(f"`{meant[0]}`", f"`{name}`, which is never called")
-    Hooks.of([layer])
-    for name in _HOOKS:
+    Agent(FakeProvider(), middleware=[layer])
+    for name, count in _HOOKS.items():
         if hook := getattr(layer, name, None):
-            count = _PARAMETERS.get(name, 2)
             try:
                 inspect.signature(hook).bind(*[None] * count)
             except TypeError:

@@ -17,9 +17,9 @@ from lite_agent.core import (
     ToolMessage,
     ToolResult,
     Traits,
+    is_tool,
     jsonable,
 )
-from lite_agent.core.toolbox import is_tool
 from lite_agent.strategies import MemoryCheckpointer, tool
 from lite_agent.testing.conformance.cancelling import (
     CANCEL_HINT,

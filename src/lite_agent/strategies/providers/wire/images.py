@@ -32,16 +32,16 @@ class _Limits(NamedTuple):
 
     side: int = maxsize
     size: int = maxsize
-    count: int = maxsize
+    images: int = maxsize
     total: int = maxsize
     common_types_only: bool = True
 
 
 _BY_HOST = {
-    "api.openai.com": _Limits(size=20 * _MB, count=1500),
-    ".azure.com": _Limits(size=20 * _MB, count=50),
-    "mistral.ai": _Limits(side=10_000, size=10 * _MB, count=8),
-    "groq.com": _Limits(side=5760, size=4 * _MB, count=5),
+    "api.openai.com": _Limits(size=20 * _MB, images=1500),
+    ".azure.com": _Limits(size=20 * _MB, images=50),
+    "mistral.ai": _Limits(side=10_000, size=10 * _MB, images=8),
+    "groq.com": _Limits(side=5760, size=4 * _MB, images=5),
 }
 
 
@@ -57,7 +57,7 @@ def fit_images(
     limits = _limits(target, count_images(messages), anthropic=anthropic)
     seen = messages.scan(_Fitter(limits))
     _, _, after, changes = seen[-1]
-    cut = _Tally(_excess(after.images, limits.count), _excess(after.size, limits.total))
+    cut = _Tally(_excess(after.images, limits.images), _excess(after.size, limits.total))
     if any(cut):
         changes |= {"The oldest images are left out, to fit the limits of one request"}
     told = tuple(f"{change} for {target.model}." for change in sorted(changes))

@@ -8,7 +8,7 @@ from functools import partial
 
 import anyio
 
-from lite_agent.core.holding import offers
+from lite_agent.foundation.abilities import offers
 from lite_agent.testing.conformance.checkpointer.storage import Handle, rule, together, two
 from lite_agent.testing.conformance.kit import Case, show
 

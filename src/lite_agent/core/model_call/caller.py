@@ -1,0 +1,192 @@
+"""A turn's request on its way through the layers to a model: encode, call, decode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+
+from lite_agent.core.context import Context
+from lite_agent.core.errors import CodecError, ConfigError, ProviderError
+from lite_agent.core.events import Delta, Diagnostic, Event, ModelCallEnd, ModelCallStart, TextDelta
+from lite_agent.core.history import History
+from lite_agent.core.messages import AssistantMessage, Text, UserMessage
+from lite_agent.core.middleware import onion
+from lite_agent.core.model import NO_USAGE, ModelResponse, TurnRequest, one_call
+from lite_agent.core.model_call.recovery import RefusalRecovery
+from lite_agent.core.pairing import is_paired, repair_history
+from lite_agent.core.protocols import Tool
+from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.tool_index import index_tools
+from lite_agent.foundation.tasks import resolved
+
+
+@dataclass(slots=True)
+class _Pass:
+    """One pass through the layers, which may call models many times or never."""
+
+    emit: Callable[[Event], None]
+    found: Mapping[str, Tool]
+    tools: tuple[Tool, ...]
+    is_open: bool = True
+    attempts: int = 0
+    streamed: list[str] = field(default_factory=list)
+    deepest: TurnRequest | None = None
+    replies: list[tuple[AssistantMessage, Mapping[str, Tool]]] = field(default_factory=list)
+
+    def show(self, delta: Delta) -> None:
+        """The outermost sink. What comes after the reply is dropped."""
+        if self.is_open:
+            if type(delta) is TextDelta:
+                self.streamed.append(delta.text)
+            self.emit(delta)
+
+    def offered_for(self, message: AssistantMessage) -> Mapping[str, Tool] | None:
+        """The tools of the attempt that a reply came from; None if no model was asked."""
+        if len(self.replies) > 1:
+            for reply, offered in self.replies:
+                if reply is message:
+                    return offered
+            ids = {call.id for call in message.calls}
+            for reply, offered in reversed(self.replies):
+                if any(call.id in ids for call in reply.calls):
+                    return offered
+        return self.replies[-1][1] if self.replies else None
+
+
+class ModelCaller:
+    """Makes the model calls of one run."""
+
+    def __init__(self, run: ActiveRun, recovery: RefusalRecovery) -> None:
+        self._run = run
+        self._recovery = recovery
+        self._system: str | None = None
+        self._adjustments: set[str] = set()  # those that have been announced
+        self._last_pass: _Pass | None = None
+
+    async def ask(self, tools: Mapping[str, Tool]) -> tuple[ModelResponse, Mapping[str, Tool]]:
+        """Get the turn's reply, and the tools that its request offered after the layers."""
+        run, config = self._run, self._run.config
+        ctx: Context = Context(run)
+        listed = config.tools if tools is config.tools_by_name else tuple(tools.values())
+        this = self._last_pass = _Pass(run.emit, tools, listed)
+
+        def entering(position: int, request: TurnRequest) -> Context:
+            this.deepest = request
+            return ctx
+
+        request = TurnRequest(
+            system=await self._system_prompt(ctx),
+            messages=run.log.state.messages,
+            tools=listed,
+            settings=config.settings,
+            model=config.model,
+            codec=config.codec,
+            sink=this.show,
+        )
+        step = onion(config.hooks.wrap_model_call, entering, partial(self._ask_model, this))
+        try:
+            response = await step(request)
+        except ProviderError as error:
+            explained = await self._recovery.give_up(error)
+            if explained is error:
+                raise
+            raise explained from error
+        finally:
+            this.is_open = False
+        this.streamed.clear()
+        offered = this.offered_for(response.message)
+        if offered is None:  # a layer replied
+            offered = self._tools_of(this, this.deepest or request)
+        return response, offered
+
+    def take_partial_text(self) -> str:
+        """The text that readers have seen of a reply that was cut short."""
+        streamed = self._last_pass.streamed if self._last_pass else []
+        text = "".join(streamed)
+        streamed.clear()
+        return text
+
+    async def _system_prompt(self, ctx: Context) -> str:
+        if self._system is None:  # once a run, so that the prompt's prefix stays the same
+            given = self._run.config.system
+            system = given if isinstance(given, str) else await resolved(given(ctx))
+            if not isinstance(system, str):
+                raise ConfigError(f"The system function returned {system!r}, not a string.")
+            self._system = system
+        return self._system
+
+    async def _ask_model(self, this: _Pass, request: TurnRequest) -> ModelResponse:
+        """The centre of the onion. A reply that the codec cannot read is asked for again."""
+        request, offered = self._checked(this, request)
+        for failures in count(1):
+            if self._run.stopping:
+                break
+            try:
+                response = await self._recovery.ask_with_less(request, partial(self._attempt, this))
+            except CodecError as error:
+                advice = request.codec.repair(error, failures)
+                if advice is None:
+                    raise
+                said = [AssistantMessage((Text(error.raw),))] if error.raw.strip() else []
+                told = UserMessage.of(advice, synthetic=True)
+                request = replace(request, messages=request.messages + [*said, told])  # noqa: RUF005
+            else:
+                this.replies.append((response.message, offered))
+                return response
+        return ModelResponse(AssistantMessage(()))
+
+    async def _attempt(self, this: _Pass, request: TurnRequest) -> ModelResponse:
+        run, model, codec, usage = self._run, request.model, request.codec, NO_USAGE
+        this.attempts += 1
+        this.streamed.clear()
+        run.last_model = model
+        run.emit(ModelCallStart(model.model, this.attempts))
+        try:
+            encoded = codec.encode(request)
+            decoder = codec.decoder(request, request.sink)
+            raw = await model.complete(encoded, decoder.feed)
+            usage = one_call(raw.usage)
+            run.spend(model.model, usage)
+            self._announce(raw.adjustments)
+            response = decoder.finish(raw)
+        except BaseException as error:
+            failed = isinstance(error, Exception)
+            if failed:
+                this.streamed.clear()
+            why = f"{type(error).__name__}: {error}" if failed else "cancelled"
+            kind = error.kind if isinstance(error, ProviderError) else None
+            run.emit(ModelCallEnd(model.model, None, usage, why, kind))
+            raise
+        run.emit(ModelCallEnd(model.model, response.finish_reason, usage))
+        return response
+
+    def _announce(self, adjustments: tuple[str, ...]) -> None:
+        for adjustment in adjustments:
+            if adjustment not in self._adjustments:
+                self._adjustments.add(adjustment)
+                self._run.emit(Diagnostic("request_adjusted", adjustment))
+
+    def _checked(self, this: _Pass, request: TurnRequest) -> tuple[TurnRequest, Mapping[str, Tool]]:
+        """What the layers made of a request, put right; and the tools that it offers, by name."""
+        if isinstance(request.model, str):
+            raise ConfigError(f"A layer set the model to {request.model!r}; use `resolve_model`.")
+        if not isinstance(request.messages, History):
+            request = replace(request, messages=History(request.messages))
+        if not is_paired(request.messages):
+            messages, repairs = repair_history(request.messages)
+            self._run.emit(Diagnostic("history_repaired", " ".join(repairs)))
+            request = replace(request, messages=messages)
+        offered = self._tools_of(this, request)
+        if offered is not this.found:
+            request = replace(request, tools=tuple(offered.values()))
+        return request, offered
+
+    def _tools_of(self, this: _Pass, request: TurnRequest) -> Mapping[str, Tool]:
+        if request.tools is this.tools:
+            return this.found
+        offered, output = index_tools(request.tools), self._run.config.output
+        if output is not None:  # whichever tools a turn has, the run owes its output
+            offered.setdefault(output.name, output)
+        return offered

@@ -1,0 +1,141 @@
+"""Carries a run's events to its readers.
+
+Events form a linked list. A reader holds its own place in it, so it misses nothing however slow
+it is, and what every reader has passed is garbage. For readers that come late, the bus holds on
+to the last `BACKLOG` events.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from lite_agent.core.events import Diagnostic, Event
+
+BACKLOG = 1000
+
+
+class _Link:
+    """The place after event number `seq`. Once there is a `next`, `event` is what leads to it."""
+
+    __slots__ = ("event", "next", "seq")
+    event: Event
+
+    def __init__(self, seq: int) -> None:
+        self.seq = seq
+        self.next: _Link | None = None
+
+
+class Bus:
+    """Numbers events and hands them on. Unless it is `readable`, it keeps none."""
+
+    def __init__(self, *, readable: bool) -> None:
+        self.listener: Callable[[Event], None] | None = None
+        self.successor: Callable[[Event], None] | None = None
+        """Takes the events of background subagents that come after the run's last."""
+        self.closed = False
+        self._readable = readable
+        self._drained = False
+        self._seq = 0
+        self._oldest = self._newest = _Link(0)
+        self._news: anyio.Event | None = None
+        self._asleep = 0
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether anyone could see an event."""
+        return self._readable or self.listener is not None
+
+    def publish(self, event: Event) -> None:
+        """Pass an event on. This never blocks."""
+        if self.closed:
+            if self.successor:
+                self.successor(self._stamped(event))
+        elif self._readable or self.listener:
+            event = self._stamped(event)
+            if self._readable:
+                self._hand_on(event)
+            if self.listener:
+                self.listener(event)
+
+    def publish_to_readers(self, event: Event) -> None:
+        """Pass on an event that the listener is not to hear."""
+        if self._readable and not self.closed:
+            self._hand_on(self._stamped(event))
+
+    def publish_last(self, event: Event) -> Event:
+        """Tell the listener of the last event. Readers get it when it is passed to `close`."""
+        self.closed, event = True, self._stamped(event)
+        if self.listener:
+            self.listener(event)
+        return event
+
+    def close(self, last: Event) -> None:
+        """End every reader's iteration, once it has read the rest."""
+        self.listener, self._drained = None, True
+        self._hand_on(last)
+
+    def _stamped(self, event: Event) -> Event:
+        if event.seq:  # it has been published before, so someone may hold it
+            event = replace(event)
+        self._seq += 1
+        object.__setattr__(event, "seq", self._seq)
+        object.__setattr__(event, "time", time.time())
+        return event
+
+    def _hand_on(self, event: Event) -> None:
+        link = _Link(event.seq)
+        self._newest.event, self._newest.next = event, link
+        self._newest = link
+        if event.seq > BACKLOG and self._oldest.next:
+            self._oldest = self._oldest.next
+        if self._news is not None:
+            self._news.set()
+            self._news = None
+
+    async def let_readers_react(self) -> None:
+        """Yield until the readers that were waiting have seen what is new."""
+        await checkpoint()
+        while self._asleep and self._news is None:
+            await checkpoint()
+
+    async def _wait(self) -> None:
+        news = self._news = self._news or anyio.Event()
+        self._asleep += 1
+        try:
+            await news.wait()
+        finally:
+            self._asleep -= 1
+
+
+class Reader:
+    """A plain iterator over a run's events. It needs no closing, and leaving it cancels nothing."""
+
+    def __init__(self, bus: Bus, after: int = 0) -> None:
+        self._bus = bus
+        self._link = bus._oldest
+        self._after = after
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if (missed := self._link.seq - self._after) > 0:
+            self._after = self._link.seq
+            message = f"{missed} events had passed before this reader came; read `agent.state`."
+            return Diagnostic("events_missed", message, seq=self._after, time=time.time())
+        while True:
+            if self._link.next is not None:
+                event, self._link = self._link.event, self._link.next
+                if event.seq > self._after:
+                    self._after = event.seq
+                    return event
+            elif self._bus._drained:
+                raise StopAsyncIteration
+            else:
+                await self._bus._wait()

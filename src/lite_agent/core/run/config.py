@@ -1,0 +1,93 @@
+"""What the kernel is asked, checked: an agent's configuration, and the request for one run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from lite_agent.core.errors import ConfigError
+from lite_agent.core.model import ModelSettings
+from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec, Toolset
+from lite_agent.foundation.frozen import frozen_by_keyword
+
+if TYPE_CHECKING:
+    from lite_agent.core.context import Context
+    from lite_agent.core.decisions import Decision
+    from lite_agent.core.messages import Message, UserMessage
+    from lite_agent.core.middleware import Hooks
+    from lite_agent.core.run.output import FinalAnswer
+
+
+@frozen_by_keyword
+class AgentConfig:
+    """An agent, checked and bound."""
+
+    model: ModelProvider
+    codec: ToolCallCodec
+    system: str | Callable[[Context[Any]], str | Awaitable[str]]
+    tools: tuple[Tool, ...]
+    tools_by_name: Mapping[str, Tool]
+    toolsets: tuple[Toolset, ...]
+    middleware: tuple[object, ...]
+    hooks: Hooks
+    checkpointer: Checkpointer | None
+    output: FinalAnswer | None
+    settings: ModelSettings
+    max_turns: int
+    max_parallel_calls: int
+
+    def check(self) -> None:
+        """Raise `ConfigError` for a part that is not what its place needs."""
+        _require("model", self.model, ModelProvider, "`model` and `complete`")
+        _require("codec", self.codec, ToolCallCodec, "`encode`, `decoder` and `repair`")
+        if self.checkpointer is not None:
+            methods = "`append`, `read`, `head`, `sessions` and `delete`"
+            _require("checkpointer", self.checkpointer, Checkpointer, methods)
+        if not isinstance(self.system, str) and not callable(self.system):
+            raise ConfigError(f"system= takes a string or a function, not {self.system!r}.")
+        self.overridden(self.settings, self.max_turns)
+        _require_count("max_parallel_calls", self.max_parallel_calls)
+
+    def overridden(self, settings: ModelSettings | None, max_turns: int | None) -> AgentConfig:
+        """This, with what one run asks for."""
+        if settings is not None and not isinstance(settings, ModelSettings):
+            raise ConfigError(f"settings= takes a ModelSettings, not {settings!r}.")
+        max_turns = self.max_turns if max_turns is None else max_turns
+        _require_count("max_turns", max_turns)
+        merged = self.settings | settings if settings else self.settings
+        return replace(self, settings=merged, max_turns=max_turns)
+
+
+def _require(name: str, value: object, protocol: type, members: str) -> None:
+    if isinstance(value, type) or not isinstance(value, protocol):
+        raise ConfigError(f"{name}= takes an object with {members}, not {value!r}.")
+
+
+def _require_count(name: str, value: object) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise ConfigError(f"{name}= takes a whole number from 1 up, not {value!r}.")
+
+
+@frozen_by_keyword
+class RunRequest:
+    """What a caller asks of one run."""
+
+    session_id: str
+    prompt: UserMessage | None = None
+    history: Iterable[Message] | None = None
+    decisions: Mapping[str, Decision | bool] = field(default_factory=dict)
+    deps: Any = None
+    request_id: str | None = None
+    on_pending: Literal["raise", "queue", "close"] = "raise"
+    take_over: bool = False
+    given: tuple[str, ...] = ()
+    """The names of what the caller passed that no log can hold, such as "deps"."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.session_id, str) or not isinstance(self.request_id, str | None):
+            raise ConfigError("session_id= and request_id= take strings.")
+        if not isinstance(self.decisions, Mapping):
+            raise ConfigError("decisions= takes a dict: {pending.id: True}.")
+        if self.on_pending not in ("raise", "queue", "close"):
+            raise ConfigError(f"on_pending= is raise, queue or close, not {self.on_pending!r}.")

@@ -1,0 +1,210 @@
+"""Settling tool calls: validate, pass the layers, and log the result. `effect.py` runs the tool.
+
+Invariants:
+- No layer sees, and no tool gets, arguments that did not parse or validate.
+- A subagent's call passes its own agent's layers, and then those of each ancestor.
+- What a tool does wrong is an error result. What a layer or the log does wrong fails the run that
+  has the layer, after the calls that are running have finished.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+import anyio
+
+from lite_agent.core.decisions import Pending
+from lite_agent.core.errors import ConfigError, LiteAgentError, ToolError
+from lite_agent.core.events import ToolRecovered, ToolResultEvent, ToolUse
+from lite_agent.core.log.agent_state import CallRecord
+from lite_agent.core.log.entries import Finished, Nested, Pinned
+from lite_agent.core.messages import ToolCall
+from lite_agent.core.middleware import ToolOutcome, onion
+from lite_agent.core.protocols import Tool
+from lite_agent.core.run.active_call import MAX_CALL_DEPTH, ActiveCall
+from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.tools import interrupted
+from lite_agent.core.tools.approvals import require_findable_tools
+from lite_agent.core.tools.context import ToolContext
+from lite_agent.core.tools.effect import may_run_again, run_once
+from lite_agent.foundation.jsonform import jsonable
+from lite_agent.foundation.tasks import is_cancellation, is_fault, plain
+
+
+class ToolRunner:
+    """Settles the calls of one reply, and those that their tools make."""
+
+    def __init__(self, run: ActiveRun, offered: Mapping[str, Tool]) -> None:
+        self.run = run
+        self._log = run.log
+        self._offered = offered
+
+    async def run_open_calls(self) -> None:
+        """Settle the calls in parallel, but for sequential ones. Some may stay pending."""
+        run = self.run
+        for alone, group in groupby(self._log.state.open_calls, self._runs_alone):
+            batch = list(group)
+            if alone or len(batch) == 1:
+                for record in batch:
+                    await self._settle_for_model(record)
+            else:
+                async with anyio.create_task_group() as tasks:
+                    for record in batch:
+                        await run.slots.line_up(record.call.id)
+                        tasks.start_soon(self._settle_for_model, record)
+        if run.control.failure:
+            raise run.control.failure
+        if run.stopping:
+            await interrupted.close_calls(self._log, run.emit, interrupted.STOPPED)
+
+    def _runs_alone(self, record: CallRecord) -> bool:
+        tool = self._offered.get(record.call.name)
+        return tool is not None and tool.traits.sequential
+
+    async def _settle_for_model(self, record: CallRecord) -> None:
+        run = self.run
+        try:
+            if not run.stopping and not run.control.failure:
+                await self._settle(
+                    record, record.call.name, run.parent.call if run.parent else None
+                )
+        except BaseException as raised:
+            if is_cancellation(error := plain(raised)):
+                raise
+            run.control.fail(error)
+            if not is_fault(error):  # such as Ctrl-C, which waits for nobody
+                run.control.abort()
+        finally:
+            run.slots.leave_line(record.call.id)
+
+    async def _settle(
+        self,
+        record: CallRecord,
+        target: Tool | str,
+        parent: ActiveCall | None,
+        agent_id: str | None = None,
+    ) -> ToolOutcome:
+        """Bring a call to a logged result, or leave it pending."""
+        run, state, call, output = self.run, self._log.state, record.call, None
+        tool = self._offered.get(target) if isinstance(target, str) else target
+        if record.started and not (tool and may_run_again(tool)):
+            run.emit(ToolRecovered(call, "unknown", agent_id=agent_id))
+            result = call.error(interrupted.CRASHED)
+        elif tool is None:
+            names = ", ".join(self._offered) or "none"
+            result = call.error(f"There is no tool named {call.name!r}. The tools are: {names}.")
+        else:
+            active = ActiveCall(record, tool, self._offered, state, run.control, parent)
+            active.agent_id = agent_id
+            if state.offer and record.parent_id is None:
+                active.is_from_layer = call.name in state.offer.from_layers
+            outcome = await self._validate_and_pass(active)
+            if isinstance(outcome, Pending):
+                return outcome
+            record, result = active.record, outcome
+            output = None if outcome.is_error else active.output
+
+        result = interrupted.with_work_done(self._log, record, result)
+        if output is None:
+            await self._log.append(Finished(result))
+        else:
+            await self._log.append(Finished(result, True, output.data, output.typed))
+            if state.final and state.final.result.call_id == call.id:
+                run.output = output
+        if agent_id is None:
+            run.emit(ToolResultEvent(call, result, record.parent_id))
+        return result
+
+    async def _validate_and_pass(self, active: ActiveCall) -> ToolOutcome:
+        record, call = active.record, active.record.call
+        if call.malformed is not None:
+            return call.error(
+                "The arguments were not one complete JSON object, so the tool did not run. "
+                f"Call it again. They began: {call.malformed[:200]}"
+            )
+        try:
+            entered = active.validate(call)
+            if record.pinned is not None:
+                entered = active.validate(replace(call, arguments=record.pinned))
+        except ToolError as refusal:
+            return call.error(str(refusal) or "The call was refused.")
+        outcome = await self._pass_layers(active, 0, active.shown(entered))
+        if not isinstance(outcome, Pending):
+            return outcome
+        if not self._log.is_stored:
+            raise ConfigError(f"The call to {call.name!r} cannot wait without a checkpointer.")
+        require_findable_tools(active)
+        if record.pinned is None and entered.shown != call.arguments:
+            await self._log.append(Pinned(call.id, entered.shown))
+        return outcome
+
+    async def _pass_layers(self, active: ActiveCall, level: int, call: ToolCall) -> ToolOutcome:
+        """Pass the layers of the run `level` steps up the tree, then those above, then run."""
+        runs, asked = self.run.gatekeepers(active), active.record.call
+        if level + 1 < len(runs):
+            inner = partial(self._pass_layers, active, level + 1)
+        else:
+            inner = partial(run_once, self, active)
+        layers = runs[level].config.hooks.wrap_tool_call
+        step = onion(layers, lambda at, _: ToolContext(self, active, level, at), inner)
+        try:
+            outcome = await step(active.shown(active.validate(call)) if level else call)
+        except ToolError as refusal:
+            return asked.error(str(refusal) or "The call was refused.")
+        except Exception as raised:
+            error = plain(raised)
+            if level and not any(error is it.control.failure for it in runs):
+                runs[level].control.fail(error)
+            raise
+        if isinstance(outcome, Pending) or outcome is active.outcome:
+            return outcome
+        return asked.result(outcome)
+
+    async def call_nested(
+        self, parent: ActiveCall, tool: Tool | str, call: ToolCall, agent_id: str | None
+    ) -> ToolOutcome:
+        """Settle a call that a running tool makes, or answer it from the log."""
+        parent_id = parent.record.call.id
+        async with waiting_for(self.run, parent, call.id.removeprefix(f"{parent_id}/")):
+            self.run.slots.leave_line(parent_id)
+            await self._log.append()  # an earlier try may have left its entries on their way
+            record = self._log.state.calls.get(call.id)
+            if record is None:
+                record = CallRecord(call, parent_id)
+                self._log.stage(Nested(parent_id, call))  # it shares a write with the next entry
+                if agent_id is None:
+                    self.run.emit(
+                        ToolUse(replace(call, arguments=jsonable(call.arguments)), parent_id)
+                    )
+            elif record.call != call:
+                raise ToolError(f"The call {call.id!r} differs from the one in the log.")
+            try:
+                return record.result or await self._settle(record, tool, parent, agent_id)
+            except Exception as error:
+                self.run.control.fail(plain(error))
+                raise
+
+
+@asynccontextmanager
+async def waiting_for(run: ActiveRun, call: ActiveCall, key: str) -> AsyncIterator[None]:
+    """Have a running tool wait for a nested call or a subagent. Meanwhile it holds no slot."""
+    if not call.running:
+        raise LiteAgentError("Only a tool that is running can call tools through its context.")
+    if call.depth >= MAX_CALL_DEPTH:
+        raise ToolError(f"Tools have called tools more than {MAX_CALL_DEPTH} levels deep.")
+    if key in call.waits_for:
+        raise ToolError(f"A call with the key {key!r} is still running.")
+    call.waits_for.add(key)
+    run.release_slots(call)
+    try:
+        yield
+    finally:
+        call.waits_for.remove(key)
+    if call.running and not call.waits_for:
+        await run.acquire_slots(call)
+        if call.waits_for or not call.running:
+            run.release_slots(call)
