@@ -317,3 +317,26 @@ async def test_a_run_that_fails_before_it_reaches_an_approved_call_leaves_the_ca
         await agent.send(session_id="s", decisions={pending.id: True})
     down.is_down = False
     assert [it.text for it in results((await agent.send(session_id="s")).messages)] == ["3"]
+
+
+@pytest.mark.parametrize("sequential", ["write", "deploy"])
+async def test_a_call_that_must_follow_a_pending_one_is_asked_about_but_waits(sequential):
+    ran = []
+
+    async def step(ctx: ToolContext):
+        ran.append(ctx.tool.name)
+
+    tools = [tool(step, name=it, sequential=it == sequential) for it in ("write", "deploy")]
+    desk = Desk(call("write"), call("deploy"), tools=tools, layers=[Ask("write", "deploy")])
+    write, deploy = await desk.begin()
+    assert ((await desk.send(decisions={deploy.id: True})).pending, ran) == ((write,), [])
+    await desk.send(decisions={write.id: True})
+    assert ran == ["write", "deploy"]
+
+
+async def test_an_argument_that_the_approver_removed_does_not_come_back_when_the_gate_is_gone():
+    desk = Desk(call("effect", n=7))
+    (pending,) = await desk.begin()
+    desk.layers = []
+    await desk.send(decisions={pending.id: Approve(arguments={})})
+    assert desk.effects == []

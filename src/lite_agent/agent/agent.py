@@ -188,7 +188,7 @@ class Agent(Generic[Deps, Output]):
         given.setdefault("session_id", random_id(16))
         request = RunRequest(
             prompt=None if prompt is None else as_user_message(prompt),
-            given=("deps",) if "deps" in options else (),
+            unstored=("deps",) if "deps" in options else (),
             **given,
         )
         return self._new_run(config, request, Turns)
@@ -273,6 +273,7 @@ class Agent(Generic[Deps, Output]):
         other._config = replace(
             self._config, middleware=layers, hooks=Hooks.of(layers), checkpointer=checkpointer
         )
+        other._config.check()
         other._begin()
         return other
 

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import AsyncIterator
-from dataclasses import replace
+from dataclasses import astuple, replace
+from operator import sub
 
 import anyio
 from anyio.lowlevel import checkpoint
 
-from lite_agent.core import Checkpointer, ConfigError, Event, SessionNotFoundError, SessionState
+from lite_agent.core import (
+    Checkpointer,
+    ConfigError,
+    Event,
+    SessionNotFoundError,
+    SessionState,
+    Usage,
+)
 from lite_agent.core.events import (
     CompactionEvent,
     Custom,
@@ -156,5 +164,6 @@ def _event_of(entry: e.Entry, key: str, state: State, session_id: str) -> Event 
         case e.RunEnded(reason) if key == e.ROOT:
             if reason == "error":
                 return ErrorEvent("LiteAgentError", "The run failed. Its own process knows why.")
-            return Done(reason, agent.text, state.run_usage, session_id, tree.pending(agent))
+            usage = Usage(*map(sub, astuple(state.usage), astuple(state.usage_before_run)))
+            return Done(reason, agent.text, usage, session_id, tree.pending(agent))
     return None

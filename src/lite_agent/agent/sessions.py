@@ -143,11 +143,12 @@ class Sessions:
         _within(session_id, (await self._current(session_id)).state.head, to)
         await self._open.stop_background(session_id)
         async with self._held(session_id, take_over):
-            cut = (await safe_cut(self._log(session_id), to)).state
-            now = await self._current(session_id)
-            rewound = (e.ROOT, e.Rewound(cut.head))
-            await self._append(now, [rewound, *after_cut(cut, now.state.running)])
-            return cut.head
+            cut, now = await safe_cut(self._log(session_id), to), await self._current(session_id)
+            rewound = (e.ROOT, e.Rewound(cut.state.head))
+            await self._append(now, [rewound, *after_cut(cut.state, now.state.running)])
+            with suppress(StorageError), self._cache.use(session_id) as cached:
+                await cached.current(earlier=cut)  # while that state is at hand
+            return cut.state.head
 
     async def leave_out(
         self, session_id: str, *messages: int | str, take_over: bool = False
@@ -160,7 +161,7 @@ class Sessions:
         async with self._open.open(session_id, control) as session:
             session.require_no_other_run(take_over=take_over)
             log = RunLog(session.writer, e.ROOT, random_id(6), control.shield.block)
-            if not log.session.head:
+            if not log.session_state.head:
                 raise _not_found(session_id)
             settled = log.state.messages[:-1] if log.state.turn_id else log.state.messages
             await log.append(e.Edited(leaving_out(settled, messages), "left_out"))

@@ -71,7 +71,7 @@ class Context(Generic[Deps]):
     @property
     def head(self) -> int:
         """The number of the last entry that is stored."""
-        return self._run.log.session.head
+        return self._run.log.session_state.head
 
     @property
     def model(self) -> ModelProvider:
@@ -154,7 +154,7 @@ class Context(Generic[Deps]):
 
     async def flush(self) -> None:
         """Write now what `append`, `steer` and `spend` have added."""
-        await self._run.log.append()
+        await self._run.log.flush()
 
     async def refresh(self) -> None:
         """Take in the steers and aborts of other processes now, and not at the next write."""
@@ -162,11 +162,11 @@ class Context(Generic[Deps]):
 
     @property
     def kinds(self) -> list[str]:
-        """The kinds of which the session has stored `entries`."""
+        """The kinds of which this agent has stored `entries`."""
         return self._run.log.state.notes.kinds
 
     def entries(self, kind: str) -> list[Any]:
-        """The data of the session's entries of this kind, oldest first. Do not change it."""
+        """What this agent has appended under a kind, oldest first. Do not change it."""
         return self._run.control.on_loop(self._entries, kind)
 
     def _entries(self, kind: str) -> list[Any]:
@@ -180,8 +180,8 @@ class Context(Generic[Deps]):
         """`entries(kind)`, and then the lazy data of this kind, which is read from the log."""
         log = self._run.log
         found, staged = self._entries(kind), [it.data for it in self._staged(kind) if it.lazy]
-        if log.writer.log and (numbers := list(log.state.notes.lazy.get(kind, ()))):
-            records = await read_records(log.writer.replay, log.writer.log, numbers)
+        if log.writer.stored and (numbers := list(log.state.notes.lazy.get(kind, ()))):
+            records = await read_records(log.writer.replay, log.writer.stored, numbers)
             found += [it.entry.data for it in records if isinstance(it.entry, Noted)]
         return found + staged
 
@@ -232,7 +232,7 @@ class Context(Generic[Deps]):
         log = self._run.log
         edits = tuple(replace(splice, messages=tuple(splice.messages)) for splice in splices)
         while log.staged:  # another edit may be among them
-            await log.append()
+            await log.flush()
         before = log.state.messages
         try:
             after = spliced(before[:-1] if log.state.turn_id else before, edits)
@@ -253,4 +253,4 @@ class _Write:
         self._log = log
 
     def __await__(self) -> Generator[Any, None, None]:
-        return self._log.append().__await__()
+        return self._log.flush().__await__()

@@ -33,7 +33,7 @@ class Inbox:
         steers, log = self._control.steers, self._log
         while steers or (log.writer.staged and log.staged):
             if not steers:
-                await log.append()
+                await log.flush()
                 continue
             try:
                 message = await self.apply_prompt_hooks(steers[0].message)

@@ -19,7 +19,7 @@ from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_run import ActiveRun
 from lite_agent.core.run.output import OutputCheck
 from lite_agent.core.tools.runner import ToolRunner
-from lite_agent.core.tools.toolsets import ToolFinder, offer_of
+from lite_agent.core.tools.toolsets import ToolFinder
 from lite_agent.foundation.tasks import resolved
 
 
@@ -82,7 +82,8 @@ class Loop:
         if run.stopping and not response.message.parts:
             return
         position = len(self._state.messages)
-        await log_reply(self._log, run.control.bus, run.turn, response, offer_of(offered, found))
+        offer = self.tools.offer_of(offered, found)
+        await log_reply(self._log, run.control.bus, run.turn, response, offer)
         if response.finish_reason == "refusal":
             await self._recovery.after_refusal(position)
         await run.control.bus.let_readers_react()

@@ -234,8 +234,8 @@ class AssistantMessage:
     @property
     def answer(self) -> str:
         """The text without its commentary; or all of it, if the reply has nothing else."""
-        parts = [part for part in self.parts if isinstance(part, Text) and not part.commentary]
-        return _text_of(parts, "") or self.text
+        texts = [it.text for it in self.parts if isinstance(it, Text) and not it.commentary]
+        return "".join(texts) or self.text
 
     @property
     def reasoning(self) -> str:

@@ -6,6 +6,7 @@ exactly those calls in order, no other `ToolMessage` exists, and no message is b
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from itertools import count
@@ -105,19 +106,29 @@ def _answer(old_id: str, call: ToolCall, results: list[ToolResult], notes: list[
     return call.error("No result was recorded for this call; its outcome is unknown.")
 
 
-def with_unique_ids(message: AssistantMessage, taken: Set[str]) -> AssistantMessage:
-    """Rename the calls whose id is empty, taken or repeated; `vendor_id` keeps the old one."""
+def id_checksum(call_id: str) -> int:
+    """What is remembered of a call's id. It is short, and a collision only renames a call."""
+    return zlib.crc32(call_id.encode(errors="backslashreplace"))
+
+
+def with_unique_ids(
+    message: AssistantMessage, taken: Set[object], key: Callable[[str], object] = str
+) -> AssistantMessage:
+    """Rename the calls whose id is empty, taken or repeated; `vendor_id` keeps the old one.
+
+    `taken` has the `key` of each id that is taken.
+    """
     parts = list(message.parts)
     seen: set[str] = set()
     renamed = False
     for index, part in enumerate(parts):
         if not isinstance(part, ToolCall):
             continue
-        if not part.id or part.id in seen or part.id in taken:
+        if not part.id or part.id in seen or key(part.id) in taken:
             # Starting at the number of ids taken makes the first try succeed, however many repeat.
             start = len(seen) + len(taken)
             fresh = (f"call_{digest([part.id, number])[:20]}" for number in count(start))
-            new_id = next(id for id in fresh if id not in seen and id not in taken)
+            new_id = next(id for id in fresh if id not in seen and key(id) not in taken)
             part = parts[index] = replace(part, id=new_id, vendor_id=part.vendor_id or part.id)
             renamed = True
         seen.add(part.id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from operator import is_
 
 from lite_agent.core.errors import ConfigError
 from lite_agent.core.protocols import Tool
@@ -39,3 +40,23 @@ def index_tools(
             )
         index[tool.name] = tool
     return index
+
+
+class CachedIndex:
+    """`index_tools` for tools that seldom change. While they do not, it gives the same mapping."""
+
+    def __init__(self) -> None:
+        self._tools: tuple[Tool, ...] = ()
+        self._earlier: Mapping[str, Tool] | None = None
+        self._index: dict[str, Tool] = {}
+
+    def __call__(
+        self, tools: Iterable[Tool], earlier: Mapping[str, Tool] | None = None
+    ) -> Mapping[str, Tool]:
+        """Index the tools, unless they are the last call's."""
+        tools = tuple(tools)
+        is_same = len(tools) == len(self._tools) and all(map(is_, tools, self._tools))
+        if not is_same or earlier is not self._earlier:
+            self._index = index_tools(tools, earlier)
+            self._tools, self._earlier = tools, earlier
+        return self._index

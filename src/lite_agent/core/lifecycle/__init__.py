@@ -1,5 +1,5 @@
-"""A run from its start to its end. The root, a subagent and a visit all take the same path.
+"""A run from its start to its end. The root, a subagent and a visit all use `execute_run`.
 
-`handle` is what the caller holds. `execute` is the path: `start` logs the caller's request, and the
-work that follows is the loop or a visit (`work`). `subagents` starts a run under a tool call.
+`handle` is what the caller holds, and `execute` has the steps. `start` logs the caller's request.
+`work` is what follows: the loop, or a visit. `subagents` starts a run under a tool call.
 """

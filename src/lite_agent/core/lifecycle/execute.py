@@ -67,7 +67,7 @@ async def execute_run(
     except BaseException as error:
         if cancelled := is_cancellation(error):  # the event loop is shutting down
             control.shield.set_deadline()
-        if log.session.running.get(agent) == log.run_id:
+        if log.session_state.running.get(agent) == log.run_id:
             with suppress(Exception):  # the caller is to see `error`, not these
                 await work.after_error(cancelled=cancelled)
             with suppress(Exception):
@@ -86,7 +86,7 @@ async def _log_end(run: ActiveRun, ended: RunEnded) -> None:
         unload_idle_subagents(log, session)
     log.stage(ended)
     if run.parent or session.background:
-        await log.append()
+        await log.flush()
     else:
         await log.writer.close(run.control.shield.block)
 

@@ -126,7 +126,7 @@ class Run(Generic[Output]):
         if error is None and isinstance(self._outcome, BaseException) and not self._outcome_seen:
             await self.result()
 
-    if not TYPE_CHECKING:  # which is to go on refusing it
+    if not TYPE_CHECKING:  # hidden, so that type checkers still reject `await run`
 
         def __await__(self) -> NoReturn:
             raise TypeError(

@@ -73,11 +73,13 @@ async def log_start(run: ActiveRun, *entries: e.Entry) -> None:
     """Log the run's start and these entries, and the end of subagents' runs that have died."""
     log, session = run.log, run.session
     session.known_runs.add(log.run_id)
-    log.stage(e.RunStarted(log.run_id, run.request.given), *entries)
-    for key in [] if run.parent else [it for it in log.session.running if it not in session.runs]:
+    log.stage(e.RunStarted(log.run_id, run.request.unstored), *entries)
+    for key in (
+        [] if run.parent else [it for it in log.session_state.running if it not in session.runs]
+    ):
         log.writer.stage(log.run_id, key, [e.RunEnded("error")])
     try:
-        await log.append()
+        await log.flush()
     except ConflictError as error:
         if run.parent:
             raise
@@ -129,7 +131,7 @@ async def _refuse_approvals_that_cannot_work(
         asks = [(agent, ask) for agent, it in family for ask in it.asks.values()]
         if not (asks := [it for it in asks if it[1].pending.id in approved]):
             continue
-        if lacking := [name for name in state.turn_given if name not in run.request.given]:
+        if lacking := [name for name in state.turn_unstored if name not in run.request.unstored]:
             why = f"the run that made it had {lacking[0]}=, and this one has none. Pass it again"
         elif await _is_missing(record.call.name, loop.tools):
             why = "this agent does not have that tool. Resume with one that has it"
@@ -141,7 +143,7 @@ async def _refuse_approvals_that_cannot_work(
         if run.parent:
             for agent, ask in asks:  # asked anew, it is as if no decision had come
                 log.writer.stage(log.run_id, agent.key, [ask])
-            await log.append()
+            await log.flush()
             for above in run.parent.run.lineage():
                 above.control.fail(error)
         raise error
@@ -185,7 +187,7 @@ def _before_new_prompt(log: RunLog) -> list[e.Entry]:
 
 def _nothing_to_continue(request: RunRequest, log: RunLog) -> LiteAgentError:
     name = repr(request.session_id)
-    if log.session.head:
+    if log.session_state.head:
         return ConfigError(f"There is no prompt, and session {name} has no messages to go on from.")
     hint = "" if log.is_stored else " This agent has no checkpointer, so it keeps none."
     return SessionNotFoundError(f"There is no prompt, and no session {name} to continue.{hint}")

@@ -1,4 +1,4 @@
-"""Running an agent under a tool call. It takes the root's path, and writes to the root's log."""
+"""Running an agent under a tool call. It uses `execute_run` as the root does, on the same log."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ async def delegate(
         session_id=f"{above.request.session_id}/{entry.conversation}",
         prompt=prompt,
         deps=above.request.deps,
-        given=above.request.given,
+        unstored=above.request.unstored,
         request_id=entry.request_id,
         on_pending="close",  # they are of an earlier call, which the parent has closed
     )
@@ -117,14 +117,14 @@ async def _log_delegation(above: ActiveRun, entry: Delegated) -> None:
     """Give the subagent its place in the tree, with its messages if it had been unloaded."""
     log, key = above.log, entry.subagent
     unload_idle_subagents(log, above.session)
-    await log.append()  # its own unloading may be on its way
+    await log.flush()  # its own unloading may be on its way
     entries: list[Entry] = []
-    if log.writer.log and key in log.tree.subagents and key not in log.tree.agents:
-        earlier = await last_state_with(log.writer.log, log.session, key)
+    if log.writer.stored and key in log.tree.subagents and key not in log.tree.agents:
+        earlier = await last_state_with(log.writer.stored, log.session_state, key)
         entries.append(Seeded(earlier.tree.agents[key].messages))
     log.stage(entry)
     log.writer.stage(log.run_id, key, entries)
-    await log.append()
+    await log.flush()
 
 
 @asynccontextmanager

@@ -60,9 +60,9 @@ class Turns:
         ):
             taken_at = max(decided_at[id] for id in request.decisions)
         later = len(state.prompts) if taken_at is None else bisect_right(state.prompts, taken_at)
-        if later == len(state.prompts) or log.writer.log is None:
+        if later == len(state.prompts) or log.writer.stored is None:
             return None
-        tree = (await reader.load(log.writer.log, state.prompts[later] - 1)).state.tree
+        tree = (await reader.load(log.writer.stored, state.prompts[later] - 1)).state.tree
         return result_of(self._run, tree.agents[state.key].ending or "aborted", tree)
 
     async def start(self) -> None:
@@ -140,7 +140,7 @@ class Visit:
 
     async def start(self) -> None:
         """Log the start, if the session exists."""
-        if not self._run.log.session.head:
+        if not self._run.log.session_state.head:
             raise SessionNotFoundError(f"There is no session {self._run.request.session_id!r}.")
         await log_start(self._run)
 
@@ -148,7 +148,7 @@ class Visit:
         """Call the function."""
         log = self._run.log
         await resolved(self._visitor(Context(self._run)))
-        await log.append()
+        await log.flush()
         return "suspended" if log.tree.pending(log.state) else "stop"
 
     async def after_abort(self) -> None:

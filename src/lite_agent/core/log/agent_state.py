@@ -25,6 +25,7 @@ from lite_agent.core.messages import (
     UserMessage,
     is_blank,
 )
+from lite_agent.core.pairing import id_checksum
 from lite_agent.core.values import Splice, spliced
 
 
@@ -77,13 +78,14 @@ class AgentState:
     notes: Notes = field(default_factory=Notes)
     inbox: dict[int, e.Queued] = field(default_factory=dict)
     """The messages that wait, by entry number."""
-    call_ids: set[str] = field(default_factory=set)
+    call_ids: set[int] = field(default_factory=set)
+    """The `id_checksum` of every call that the conversation has had."""
     prompts: list[int] = field(default_factory=list)
     """The entry number of each prompt."""
     requests: dict[str, int] = field(default_factory=dict)
     """The number of the entry that took each request id."""
-    given: tuple[str, ...] = ()
-    """What the last run was given."""
+    unstored: tuple[str, ...] = ()
+    """The names of what the last run got that no log holds, such as "deps"."""
 
     # The last reply.
     ending: Literal["stop", "max_tokens", "refusal", "aborted"] | None = None
@@ -105,8 +107,8 @@ class AgentState:
     # The open turn.
     turn_id: str | None = None
     """The id of the reply whose calls are open."""
-    turn_given: tuple[str, ...] = ()
-    """What the run that got that reply was given."""
+    turn_unstored: tuple[str, ...] = ()
+    """The `unstored` of the run that got that reply."""
     turn_notes: dict[str, int] = field(default_factory=dict)
     """How many notes of each kind have come since that reply."""
     calls: dict[str, CallRecord] = field(default_factory=dict)
@@ -128,8 +130,8 @@ class AgentState:
                 self.calls[call_id].started = True
             case e.Finished(result) if result.call_id in self.calls:
                 self._finish(entry)
-            case e.RunStarted(given=given):
-                self.given = given
+            case e.RunStarted(unstored=unstored):
+                self.unstored = unstored
             case e.Prompted(message, request_id):
                 self._add_prompt(message)
                 self.prompts.append(number)
@@ -186,9 +188,9 @@ class AgentState:
         else:
             self.ending = entry.finish
         if calls:
-            self.turn_id, self.turn_given, self.unanswered = entry.id, self.given, len(calls)
+            self.turn_id, self.turn_unstored, self.unanswered = entry.id, self.unstored, len(calls)
             self.calls = {call.id: CallRecord(call) for call in calls}
-            self.call_ids.update(self.calls)
+            self.call_ids.update(map(id_checksum, self.calls))
 
     def _finish(self, entry: e.Finished) -> None:
         record = self.calls[entry.result.call_id]
@@ -222,7 +224,7 @@ class AgentState:
     def _learn_ids(self, messages: Iterable[Message]) -> None:
         for message in messages:
             if isinstance(message, AssistantMessage):
-                self.call_ids.update(call.id for call in message.calls)
+                self.call_ids.update(id_checksum(call.id) for call in message.calls)
 
     def _require_no_turn(self) -> None:
         if self.turn_id is not None:

@@ -32,23 +32,28 @@ class CachedSession:
         self._users = 0
         self._loop: object = None  # the event loop of its users
 
-    async def current(self, *, wait_for_write: bool = False) -> Replay:
-        """The session as it is stored. Take what is needed from it before the next `await`."""
+    async def current(
+        self, *, wait_for_write: bool = False, earlier: Replay | None = None
+    ) -> Replay:
+        """The session as it is stored. Take what is needed from it before the next `await`.
+
+        `earlier` is for `fold_lines`.
+        """
         async with self._reading:
             if (writer := self.writer) is None:
-                return await self._catch_up()
+                return await self._catch_up(earlier)
         if wait_for_write or not writer.is_writing:
             with suppress(ConflictError):  # the run hears of that at its next write
                 await writer.refresh()
         return await reader.load(self.log) if writer.failure else writer.replay
 
-    async def _catch_up(self) -> Replay:
+    async def _catch_up(self, earlier: Replay | None) -> Replay:
         lines = await reader.new_lines(self._replay, self.log) if self._replay else None
         replay, self._replay = self._replay, None  # half a fold is of no use
         if replay is None or lines is None:
             replay = await reader.load(self.log)
         else:
-            await reader.fold_lines(replay, lines, self.log)
+            await reader.fold_lines(replay, lines, self.log, earlier)
         self._replay = replay
         return replay
 

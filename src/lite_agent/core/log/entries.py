@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.decisions import Decision, Pending
@@ -20,10 +21,10 @@ ROOT = ""
 
 @frozen
 class RunStarted:
-    """A run began. `given` names what it got from its caller that no log holds, such as "deps"."""
+    """A run began. `unstored` names what its caller passed that no log holds, such as "deps"."""
 
     run: str
-    given: tuple[str, ...] = ()
+    unstored: tuple[str, ...] = ()
     kind: Literal["run_started"] = "run_started"
 
 
@@ -86,15 +87,16 @@ class Spent:
     kind: Literal["spent"] = "spent"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)  # it is compared on every turn
 class ToolOffer:
     """The tools that a turn offered, by name. `names` is None if the log does not say.
 
-    Those `from_layers` were put in the request by a layer. They cannot be found again by name.
+    Those `request_only` were added or replaced in `wrap_model_call`. They
+    cannot be found again by name.
     """
 
     names: tuple[str, ...] | None = None
-    from_layers: tuple[str, ...] = ()
+    request_only: tuple[str, ...] = ()
 
 
 @frozen

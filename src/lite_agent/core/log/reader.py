@@ -25,7 +25,7 @@ async def load(log: StoredLog, head: int | None = None, _depth: int = 0) -> Repl
     head = await log.head() if head is None else head
     found = await _from_snapshot(log, head) if head and _depth < _SNAPSHOTS_FOLLOWED else None
     replay, lines = found or (Replay(log.session_id), await log.lines(0, head))
-    await fold_lines(replay, lines, log, _depth)
+    await fold_lines(replay, lines, log, _depth=_depth)
     return replay
 
 
@@ -49,11 +49,16 @@ async def _from_snapshot(log: StoredLog, head: int) -> tuple[Replay, list[bytes]
 
 
 async def fold_lines(
-    replay: Replay, lines: Sequence[bytes], log: StoredLog | None, _depth: int = 0
+    replay: Replay,
+    lines: Sequence[bytes],
+    log: StoredLog | None,
+    earlier: Replay | None = None,
+    _depth: int = 0,
 ) -> None:
     """Fold the lines that come next. If this raises, the replay is of no more use.
 
-    `log` is needed unless the lines are the log's first.
+    `log` is needed unless the lines are the log's first. `earlier` is a state that the caller has
+    no more use for: if the lines rewind to it, it need not be loaded.
     """
     start = replay.state.head
     if lines and not start:
@@ -61,7 +66,9 @@ async def fold_lines(
     taken_back, joins_at = _follow_rewinds(replay, lines)
     if joins_at < start:
         assert log is not None
-        replay.rewind_to(await load(log, joins_at, _depth + 1))
+        if earlier is None or earlier.state.head != joins_at:
+            earlier = await load(log, joins_at, _depth + 1)
+        replay.rewind_to(earlier)
     for number, line in enumerate(lines, start + 1):
         record = replay.parse(line, number)
         if number in taken_back:

@@ -95,6 +95,8 @@ class Tree:
 
     def pending(self, agent: AgentState) -> tuple[Pending, ...]:
         """What an agent's turn waits for, in the order of the calls."""
+        if not self.waiting:
+            return ()
         return tuple(it for call in agent.open_calls for it in self.pending_under(agent, call))
 
     def needs_new_decision(self, record: CallRecord, pending_id: str) -> bool:
@@ -132,7 +134,7 @@ class Tree:
             if isinstance(entry, e.Noted):
                 self.notes_of(key).add(entry, number)
             return
-        if not isinstance(entry, _ABOUT_THE_TREE):
+        if type(entry) not in _ABOUT_THE_TREE:
             agent.apply(entry, number)
             return
         match entry:
@@ -214,7 +216,8 @@ class Tree:
                     self.waiting[pending.id] = pending
 
 
-_ABOUT_THE_TREE = (e.Finished, e.Asked, e.Decided, e.Delegated, e.Unloaded, e.Reissued)
+_ABOUT_THE_TREE = {e.Finished, e.Asked, e.Decided, e.Delegated, e.Unloaded, e.Reissued}
+_COUNTED = {e.Spent, e.RunStarted, e.RunEnded}
 
 
 @dataclass(slots=True)
@@ -224,8 +227,8 @@ class State:
     head: int = 0
     tree: Tree = field(default_factory=Tree)
     usage: Usage = NO_USAGE
-    run_usage: Usage = NO_USAGE
-    """What was spent since the root's last run began."""
+    usage_before_run: Usage = NO_USAGE
+    """What had been spent when the root's last run began."""
     running: dict[str, str] = field(default_factory=dict)
     """By agent, the id of its run that has begun and not ended."""
 
@@ -237,18 +240,18 @@ class State:
     def apply(self, key: str, entry: e.Entry, number: int) -> None:
         """Take an entry. One that cannot follow raises `LookupError` or `ValueError`."""
         self.tree.apply(key, entry, number)
-        self.count(key, entry)
+        if type(entry) in _COUNTED:
+            self.count(key, entry)
 
     def count(self, key: str, entry: e.Entry) -> None:
         """Take what stands of an entry even after a rewind."""
         match entry:
             case e.Spent(usage=usage):
                 self.usage += usage
-                self.run_usage += usage
             case e.RunStarted(run):
                 self.running[key] = run
                 if key == ROOT:
-                    self.run_usage = NO_USAGE
+                    self.usage_before_run = self.usage
             case e.RunEnded():
                 self.running.pop(key, None)
 

@@ -6,11 +6,10 @@ import json
 import time
 from dataclasses import fields, is_dataclass
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from lite_agent.core.history import History
 from lite_agent.core.log.entries import ROOT, Entry, Unknown
-from lite_agent.foundation.frozen import frozen
 from lite_agent.foundation.jsonform import jsonable
 
 if TYPE_CHECKING:
@@ -22,8 +21,7 @@ _TAGS = ("kind", "role", "type")
 _KINDS = {kind.__dataclass_fields__["kind"].default: kind for kind in get_args(Entry)}
 
 
-@frozen
-class Record:
+class Record(NamedTuple):
     """An entry with its envelope."""
 
     entry: Entry
@@ -65,35 +63,47 @@ def read_back(entry: Entry, line: bytes) -> Entry:
 
 def decode(line: bytes) -> Record:
     """Read an entry, or raise `ValueError` with what is wrong with it."""
-    from pydantic import ValidationError
-
     try:
-        data = json.loads(bytes(line))
+        data = _parse(line)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON ({error})") from error
-    match data:
-        case {"v": int(version)} if version > VERSION:
-            raise ValueError(
-                f"it has format version {version}, and this release of lite-agent reads up to "
-                f"version {VERSION}; upgrade lite-agent"
-            )
-        case {"v": 1 | 2, "log": str(log), "writer": str(), "at": float(at) | int(at)}:
-            kind, agent = data.get("kind"), data.get("agent", ROOT)
-            snapshot = data.get("snapshot", 0)
-        case _:
-            raise ValueError("it lacks the fields v, log, writer and at")
+    get: Any = data.get if isinstance(data, dict) else {}.get
+    version, log, at, kind = get("v"), get("log"), get("at"), get("kind")
+    agent, snapshot = get("agent", ROOT), get("snapshot", 0)
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release of lite-agent reads up to "
+            f"version {VERSION}; upgrade lite-agent"
+        )
+    has_names = isinstance(log, str) and isinstance(get("writer"), str)
+    if not (has_names and version in (1, 2) and isinstance(at, (float, int))):
+        raise ValueError("it lacks the fields v, log, writer and at")
     if not isinstance(kind, str):
         raise ValueError("it has no kind")
     if not isinstance(agent, str) or not isinstance(snapshot, int):
         raise ValueError("its agent is no string, or its snapshot is no number")
-    if data["v"] == 1 and kind == "replied":
+    if version == 1 and kind == "replied":
         data["offer"] = _version_1_offer(data)
     try:
-        entry = adapter_for(_KINDS.get(kind, Unknown)).validate_python(data)
-    except ValidationError as error:
+        entry = adapter_for(_KINDS.get(kind, Unknown)).validator.validate_python(data)
+    except _pydantic_core().ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    return Record(entry, log, at, agent, snapshot, data["v"])
+    return Record(entry, log, at, agent, snapshot, version)
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return _pydantic_core().from_json(line)
+    except (ValueError, TypeError):  # as in `read_back`
+        return json.loads(bytes(line))
+
+
+@cache
+def _pydantic_core() -> Any:
+    import pydantic_core
+
+    return pydantic_core
 
 
 def _version_1_offer(reply: dict[str, Any]) -> object:
@@ -101,7 +111,7 @@ def _version_1_offer(reply: dict[str, Any]) -> object:
     match reply:
         case {"offered": list(offered), "message": {"parts": list(parts)}}:
             called = (part.get("name") for part in parts if isinstance(part, dict))
-            return {"from_layers": [name for name in called if name and name not in offered]}
+            return {"request_only": [name for name in called if name and name not in offered]}
     return {}
 
 

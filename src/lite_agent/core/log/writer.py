@@ -12,7 +12,7 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -40,17 +40,17 @@ class Staged(NamedTuple):
 
 
 class LogWriter:
-    """Writes a session's entries. Without a stored `log`, it only folds them."""
+    """Writes a session's entries. Without a `stored` log, it only folds them."""
 
     def __init__(
         self,
         replay: Replay,
-        log: StoredLog | None,
+        stored: StoredLog | None,
         snapshots: SnapshotSchedule,
         on_abort: Callable[[], None],
     ) -> None:
         self.replay = replay
-        self.log = log
+        self.stored = stored
         self.staged: list[Staged] = []
         self.failure: LiteAgentError | None = None
         self.closed = False
@@ -61,18 +61,20 @@ class LogWriter:
         self._is_fenced = False
         self._lock = Semaphore()
 
-    def stage(self, run_id: str, agent: str, entries: Iterable[e.Entry]) -> None:
+    def stage(self, run_id: str, agent: str, entries: Sequence[e.Entry]) -> None:
         """Have entries written by the next flush, all or none."""
         if self.closed:
             raise LiteAgentError("This run has ended, so nothing more can be added to its log.")
         replay = self.replay
-        if self.log is None:
+        if self.stored is None:
             for entry in entries:
                 replay.state.apply(agent, entry, replay.state.head + 1)
                 replay.state.head += 1
             return
-        if not self.staged and (
-            due := self._snapshots.take_if_due(replay.state, replay.load_bytes)
+        if (
+            entries
+            and not self.staged
+            and (due := self._snapshots.take_if_due(replay.state, replay.load_bytes))
         ):
             self._snapshot = replay.state.head + 1
             self.staged.append(self._storable(run_id, e.ROOT, due))
@@ -91,22 +93,22 @@ class LogWriter:
 
     async def flush(self, shield: Shield) -> None:
         """Store and fold what is staged."""
-        if self.failure is None and self.log is not None:
+        if self.failure is None and self.stored is not None:
             try:
                 with shield():
                     async with self._lock:
                         if self.staged and self.failure is None:
-                            await self._write(self.log)
+                            await self._write(self.stored)
             except Exception as error:
-                self.failure = self.failure or storage_error("write", self.log.session_id, error)
+                self.failure = self.failure or storage_error("write", self.stored.session_id, error)
         if self.failure:
             raise self.failure
 
     async def refresh(self) -> None:
         """Fold what others have added, without waiting for a write to find it."""
         async with self._lock:
-            if self.log is not None and self.failure is None and not self.closed:
-                await self._catch_up(self.log)
+            if self.stored is not None and self.failure is None and not self.closed:
+                await self._catch_up(self.stored)
 
     async def close(self, shield: Shield) -> None:
         """Make the last write, with what a failed write left over."""
@@ -183,20 +185,23 @@ class LogWriter:
 
 
 class RunLog:
-    """One run's side of the log: it marks entries as its agent's, and reads that agent's state."""
+    """One run's side of the log: it marks entries as its agent's, and reads that agent's state.
+
+    `state` is that agent's conversation, `tree` has every agent's, and `session_state` has all.
+    """
 
     def __init__(self, writer: LogWriter, agent: str, run_id: str, shield: Shield) -> None:
         self.writer = writer
         self.run_id = run_id
-        self.session = writer.replay.state
-        self.tree = self.session.tree
+        self.session_state = writer.replay.state
+        self.tree = self.session_state.tree
         self.state = self.tree.agents[agent]
         self._shield = shield
 
     @property
     def is_stored(self) -> bool:
         """Whether there is a checkpointer."""
-        return self.writer.log is not None
+        return self.writer.stored is not None
 
     @property
     def staged(self) -> list[e.Entry]:
@@ -214,8 +219,12 @@ class RunLog:
 
     async def append(self, *entries: e.Entry) -> None:
         """Store and fold entries, and all that were staged before them."""
-        if entries:
-            self.stage(*entries)
+        self.stage(*entries)
+        if self.writer.staged or self.writer.failure:
+            await self.writer.flush(self._shield)
+
+    async def flush(self) -> None:
+        """Store and fold what is staged. If a write has failed, this raises."""
         if self.writer.staged or self.writer.failure:
             await self.writer.flush(self._shield)
 

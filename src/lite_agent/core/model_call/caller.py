@@ -18,7 +18,7 @@ from lite_agent.core.model_call.recovery import RefusalRecovery
 from lite_agent.core.pairing import is_paired, repair_history
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_run import ActiveRun
-from lite_agent.core.tool_index import index_tools
+from lite_agent.core.tool_index import CachedIndex
 from lite_agent.foundation.tasks import resolved
 
 
@@ -63,6 +63,7 @@ class ModelCaller:
         self._recovery = recovery
         self._system: str | None = None
         self._adjustments: set[str] = set()  # those that have been announced
+        self._index = CachedIndex()
         self._last_pass: _Pass | None = None
 
     async def ask(self, tools: Mapping[str, Tool]) -> tuple[ModelResponse, Mapping[str, Tool]]:
@@ -179,14 +180,14 @@ class ModelCaller:
             self._run.emit(Diagnostic("history_repaired", " ".join(repairs)))
             request = replace(request, messages=messages)
         offered = self._tools_of(this, request)
-        if offered is not this.found:
+        if type(request.tools) is not tuple or len(request.tools) != len(offered):
             request = replace(request, tools=tuple(offered.values()))
         return request, offered
 
     def _tools_of(self, this: _Pass, request: TurnRequest) -> Mapping[str, Tool]:
         if request.tools is this.tools:
             return this.found
-        offered, output = index_tools(request.tools), self._run.config.output
-        if output is not None:  # whichever tools a turn has, the run owes its output
-            offered.setdefault(output.name, output)
-        return offered
+        offered, output = self._index(request.tools), self._run.config.output
+        if output is None or output.name in offered:
+            return offered
+        return {**offered, output.name: output}  # whichever tools a turn has, it owes its output

@@ -10,7 +10,7 @@ from lite_agent.core.log.entries import Finished, Replied, ToolOffer
 from lite_agent.core.log.writer import RunLog
 from lite_agent.core.messages import AssistantMessage, AssistantPart, Text, ToolCall
 from lite_agent.core.model import ModelResponse
-from lite_agent.core.pairing import with_unique_ids
+from lite_agent.core.pairing import id_checksum, with_unique_ids
 from lite_agent.core.run.bus import Bus
 from lite_agent.foundation.jsonform import jsonable
 
@@ -51,10 +51,10 @@ def _reply_id(log: RunLog, turn: int) -> str:
     return f"{log.run_id}.{turn}"
 
 
-def _storable(message: AssistantMessage, taken_ids: Set[str]) -> AssistantMessage:
+def _storable(message: AssistantMessage, taken_ids: Set[int]) -> AssistantMessage:
     """A reply with unique call ids, and as it will be when it is read back."""
     parts = tuple(map(_as_json, message.parts))
-    return with_unique_ids(AssistantMessage(parts, message.origin), taken_ids)
+    return with_unique_ids(AssistantMessage(parts, message.origin), taken_ids, id_checksum)
 
 
 def _as_json(part: AssistantPart) -> AssistantPart:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lite_agent.core.decisions import Approve
+from lite_agent.core.decisions import Approve, Pending
 from lite_agent.core.errors import ToolError
 from lite_agent.core.log.agent_state import AgentState, CallRecord
 from lite_agent.core.messages import ToolCall
@@ -27,7 +27,7 @@ class Validated:
     """Arguments as they were given, as the tool gets them, and as layers see them."""
 
     tool: Tool
-    given: Mapping[str, Any]
+    raw: Mapping[str, Any]
     values: Mapping[str, Any]
     shown: Mapping[str, Any]
 
@@ -66,11 +66,12 @@ class ActiveCall:
         self.control = control
         self.parent = parent  # the call that waits for it: in a subagent, the one that delegated
         self.depth: int = parent.depth + 1 if parent else 0
-        self.is_from_layer = False  # a layer put its tool in the request
-        self.agent_id: str | None = None  # it is made for a subagent that runs outside the kernel
+        self.is_request_only = False  # `wrap_model_call` added its tool, and no toolset has it
+        self.external_agent_id: str | None = None  # from `ctx.call(..., agent_id=)`
         self.validated: Validated | None = None
         self.seals: list[Validated] = []
-        self.approval: Approve | None = None
+        self.approvals: list[Approve] = []  # those that its gates have acted on
+        self.blocker: Pending | None = None  # what an earlier call waits for, if it must come first
         self.lock = Semaphore()
         self.running = False
         self.waits_for: set[str] = set()  # the keys of its nested calls and subagents
@@ -99,7 +100,7 @@ class ActiveCall:
         if last is not None and last.tool is tool:
             if given == last.shown:
                 return last
-            given = _changes_applied(last.given, last.shown, given)
+            given = _changes_applied(last.raw, last.shown, given)
         try:
             given = jsonable(given)
             check = getattr(tool, "validate", None)

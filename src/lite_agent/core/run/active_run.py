@@ -86,7 +86,7 @@ class ActiveRun:
             run = run.parent.run
             yield run
 
-    def gatekeepers(self, call: ActiveCall) -> list[ActiveRun]:
+    def runs_to_pass(self, call: ActiveCall) -> list[ActiveRun]:
         """The runs whose layers a call of this run passes, this one first."""
         runs = [self]
         if not call.tool.traits.internal:
@@ -96,7 +96,7 @@ class ActiveRun:
 
     async def acquire_slots(self, call: ActiveCall) -> None:
         """Wait until a call's tool may run."""
-        for run in self.gatekeepers(call):
+        for run in self.runs_to_pass(call):
             await run.slots.acquire(call)
             if run.parent and run.parent.call is None:  # a tool up there may be waiting for it
                 break

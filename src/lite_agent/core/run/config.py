@@ -81,7 +81,7 @@ class RunRequest:
     request_id: str | None = None
     on_pending: Literal["raise", "queue", "close"] = "raise"
     take_over: bool = False
-    given: tuple[str, ...] = ()
+    unstored: tuple[str, ...] = ()
     """The names of what the caller passed that no log can hold, such as "deps"."""
 
     def __post_init__(self) -> None:

@@ -10,7 +10,8 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 
 import anyio
 
@@ -37,11 +38,15 @@ class OpenSession:
         self.loop = root.loop
         self.runs = {ROOT: root}  # the live run of each agent
         self.background: dict[anyio.CancelScope, object] = {}  # each task, by its scope
-        self.asking = anyio.Lock(fast_acquire=True)  # held while a handler asks a person
         self.is_exclusive = False  # the checkpointer keeps other processes out
         self.known_runs: set[str] = set()  # those that are ours, or are known to be dead
-        self.released = anyio.Event()
+        self.is_released = False
         self._changed: anyio.Event | None = None
+
+    @cached_property
+    def asking(self) -> anyio.Lock:
+        """Held while a handler asks a person."""
+        return anyio.Lock(fast_acquire=True)
 
     @property
     def is_idle(self) -> bool:
@@ -74,7 +79,7 @@ class OpenSession:
                 logging.getLogger("lite_agent").exception("%r failed in the background", work)
             finally:
                 del self.background[scope]
-                self._wake_holder()
+                self._notify()
 
         self.background[scope] = spawn(main, f"lite-agent background of {self.id[:40]!r}")
 
@@ -97,16 +102,20 @@ class OpenSession:
 
     def _end_root(self) -> None:
         del self.runs[ROOT]
-        self._wake_holder()
+        self._notify()
 
-    def _wake_holder(self) -> None:
+    def _notify(self) -> None:
         if self._changed:
             self._changed.set()
+            self._changed = None
 
-    async def _wait_until_idle(self) -> None:
-        while not self.is_idle:
-            self._changed = anyio.Event()
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed = self._changed or anyio.Event()
             await self._changed.wait()
+
+    async def _wait_for_release(self) -> None:
+        await self._wait_until(lambda: self.is_released)
 
 
 class OpenSessions:
@@ -115,7 +124,7 @@ class OpenSessions:
     def __init__(self, checkpointer: Checkpointer | None, cache: SessionCache | None) -> None:
         self._checkpointer = checkpointer
         self._cache = cache
-        self._open: list[OpenSession] = []
+        self._open: set[OpenSession] = set()
         self._by_id: dict[str, OpenSession] = {}  # those that are stored
 
     @asynccontextmanager
@@ -136,15 +145,23 @@ class OpenSessions:
             finally:
                 session._end_root()
             if session.is_idle:
-                await session.released.wait()
+                await session._wait_for_release()
             return
         session = OpenSession(session_id, control)
-        self._open.append(session)
+        self._open.add(session)
         try:
+            if self._cache is None:  # nothing is stored, so there is nothing to lock or to load
+                replay = Replay(session_id)
+                session.writer = LogWriter(replay, None, SnapshotSchedule(), session._abort_root)
+                try:
+                    yield session
+                finally:
+                    await self._close(session, None, when_outlived)
+                return
             with control.abortable():
                 async with session_lock(self._checkpointer, session_id, session._lose) as exclusive:
                     session.is_exclusive = exclusive
-                    with self._cache.use(session_id) if self._cache else nullcontext() as cached:
+                    with self._cache.use(session_id) as cached:
                         await self._load(session, cached, control)
                         try:
                             yield session
@@ -156,7 +173,8 @@ class OpenSessions:
             self._open.remove(session)
             if self._by_id.get(session_id) is session:
                 del self._by_id[session_id]
-            session.released.set()
+            session.is_released = True
+            session._notify()
 
     async def _joinable(self, session_id: str, control: RunControl) -> OpenSession | None:
         while (session := self._by_id.get(session_id)) is not None:
@@ -166,26 +184,21 @@ class OpenSessions:
                 return session
             session.cancel_background()  # they can store nothing more
             with control.abortable():
-                await session.released.wait()
+                await session._wait_for_release()
             if control.aborted:
                 raise control.why_not_started()
         return None
 
-    async def _load(
-        self, session: OpenSession, cached: CachedSession | None, control: RunControl
-    ) -> None:
+    async def _load(self, session: OpenSession, cached: CachedSession, control: RunControl) -> None:
         with control.abortable():
-            replay = await cached.current() if cached else Replay(session.id)
+            replay = await cached.current()
         if control.aborted:
             raise control.why_not_started()
-        if cached is None:
-            session.writer = LogWriter(replay, None, SnapshotSchedule(), session._abort_root)
-        elif self._by_id.setdefault(session.id, session) is not session:
+        if self._by_id.setdefault(session.id, session) is not session:
             raise SessionBusyError(f"Another run holds session {session.id!r}.")
-        else:
-            session.writer = LogWriter(replay, cached.log, cached.snapshots, session._abort_root)
-            session.known_runs = cached.dead_runs
-            cached.writer = session.writer
+        session.writer = LogWriter(replay, cached.log, cached.snapshots, session._abort_root)
+        session.known_runs = cached.dead_runs
+        cached.writer = session.writer
 
     async def _close(
         self,
@@ -198,7 +211,7 @@ class OpenSessions:
             if session.background:
                 if when_outlived:
                     await when_outlived()
-                await session._wait_until_idle()
+                await session._wait_until(lambda: session.is_idle)
             if not session.writer.closed and session.writer.staged:
                 shield = Shield()
                 shield.set_deadline()
@@ -220,10 +233,10 @@ class OpenSessions:
         loop = running_loop()
         for session in list(self._open):
             is_meant = session_id in (None, session.id) and session.loop == loop
-            while is_meant and ROOT not in session.runs and not session.released.is_set():
+            while is_meant and ROOT not in session.runs and not session.is_released:
                 session.cancel_background()
                 with anyio.move_on_after(1):  # a new root run may join it meanwhile
-                    await session.released.wait()
+                    await session._wait_for_release()
 
     async def aclose(self) -> None:
         """Stop every session's background tasks."""

@@ -87,7 +87,7 @@ def why_no_wait(call: ActiveCall, log: RunLog) -> str | None:
 def require_findable_tools(call: ActiveCall) -> None:
     """Fail the run if a call is about to wait, and a later run could not find a tool of it."""
     for waiting in call.lineage():
-        if waiting.is_from_layer:
+        if waiting.is_request_only:
             error = ConfigError(
                 f"The call to {waiting.tool.name!r} cannot wait for a decision: a layer put that "
                 "tool in the request, so no later run could find it. Offer it from `get_tools`."
@@ -103,7 +103,7 @@ def denial(name: str, deny: Deny, *, ran: bool = False) -> ToolError:
     return ToolError(f"The call to {name!r} {fate}. {deny.reason}".strip())
 
 
-def held_back(tree: Tree, active: ActiveCall, seen: str) -> Pending | None:
+def enforce_decisions(tree: Tree, active: ActiveCall, seen: str) -> Pending | None:
     """Hold a call to what a person said of it, even if no gate asks any more.
 
     `seen` is the fingerprint of what is about to run. A call that was refused raises `ToolError`.
@@ -117,7 +117,7 @@ def held_back(tree: Tree, active: ActiveCall, seen: str) -> Pending | None:
                 return asked.pending
             case Deny() as deny:
                 raise denial(call.name, deny)
-            case Approve(arguments=dict(edited)) if seen == fingerprint(call.name, call.arguments):
-                if any(call.arguments.get(name) != value for name, value in edited.items()):
+            case Approve(arguments=dict(edited)) as approval if approval not in active.approvals:
+                if seen == fingerprint(call.name, call.arguments) and edited != call.arguments:
                     raise ToolError(f"The call did not run: it was approved only with {edited}.")
     return None

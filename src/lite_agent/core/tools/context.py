@@ -45,7 +45,7 @@ class ToolContext(Context[Deps]):
     def __init__(
         self, owner: CallOwner, call: ActiveCall, level: int = 0, layer: int | None = None
     ) -> None:
-        run, agent_id = owner.run, call.agent_id
+        run, agent_id = owner.run, call.external_agent_id
         for _ in range(level):
             assert run.parent is not None
             agent_id = agent_id or run.parent.agent_id
@@ -110,7 +110,7 @@ class ToolContext(Context[Deps]):
     @property
     def approval(self) -> Approve | None:
         """The decision that the last `request_approval` for this call got."""
-        return self._call.approval
+        return self._call.approvals[-1] if self._call.approvals else None
 
     @property
     def can_suspend(self) -> bool:
@@ -140,7 +140,7 @@ class ToolContext(Context[Deps]):
 
         If this gives a `Pending`, return it. When the tool is entered again, a call that it has
         made before is answered from the log. Calls are matched by their arguments and occurrence,
-        or by `key`. With `agent_id`, the call is a subagent's, which reports on it itself.
+        or by `key`. With `agent_id`, the call is made for another agent, which emits its events.
         """
         name = tool if isinstance(tool, str) else next(iter(index_tools([tool])))
         data = jsonable(arguments or {})
@@ -191,7 +191,7 @@ class ToolContext(Context[Deps]):
             case Deny() as deny:
                 raise denial(call.name, deny, ran=self._call.outcome is not None)
             case Approve(arguments=edited) as approval:
-                self._call.approval = approval
+                self._call.approvals.append(approval)
                 call = call if edited is None else replace(call, arguments=edited)
         return self.seal(call)
 
@@ -213,7 +213,7 @@ class ToolContext(Context[Deps]):
         return outcome
 
     async def escalate(self, pending: Pending) -> Decision | Pending:
-        """Have this run's caller decide what a subagent outside the kernel waits for."""
+        """Have this run's caller decide what an agent with a session of its own waits for."""
 
         def publish(event: Event) -> None:
             if not isinstance(event, ApprovalRequest | InputRequest):  # the subagent has told that

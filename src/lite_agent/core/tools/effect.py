@@ -25,7 +25,7 @@ from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_call import ActiveCall, Validated
 from lite_agent.core.run.active_run import ActiveRun
 from lite_agent.core.tools import interrupted
-from lite_agent.core.tools.approvals import held_back
+from lite_agent.core.tools.approvals import enforce_decisions
 from lite_agent.core.tools.context import CallOwner, ToolContext
 from lite_agent.foundation.tasks import is_fault, members_of, plain, resolved
 
@@ -48,7 +48,7 @@ async def run_once(owner: CallOwner, active: ActiveCall, call: ToolCall) -> Tool
                 return before
             if record.started and not may_run_again(tool):
                 raise ToolError(interrupted.INTERRUPTED)
-            if waiting := _check_gates(run.log.tree, active, validated):
+            if waiting := _check_gates(run.log.tree, active, validated) or active.blocker:
                 return waiting
         except ToolError as error:
             return record.call.error(str(error))
@@ -66,11 +66,11 @@ def _check_gates(tree: Tree, active: ActiveCall, validated: Validated) -> Pendin
     for sealed in active.seals:
         if sealed is not validated and sealed.fingerprint != validated.fingerprint:
             raise ToolError("The call was changed after it had been permitted, so it did not run.")
-    return held_back(tree, active, validated.fingerprint) if active.record.asks else None
+    return enforce_decisions(tree, active, validated.fingerprint) if active.record.asks else None
 
 
 async def _before_tool(owner: CallOwner, active: ActiveCall, validated: Validated) -> None:
-    for level, run in enumerate(owner.run.gatekeepers(active)):
+    for level, run in enumerate(owner.run.runs_to_pass(active)):
         for hook in run.config.hooks.before_tool:
             try:
                 await resolved(hook(ToolContext(owner, active, level), active.shown(validated)))
@@ -152,5 +152,5 @@ def _log_exception(call: ToolCall, error: BaseException) -> None:
 
 
 def _report(run: ActiveRun, active: ActiveCall, event: Event) -> None:
-    if active.agent_id is None:
+    if active.external_agent_id is None:
         run.emit(event)

@@ -27,7 +27,7 @@ def interrupted_result(log: RunLog, record: CallRecord, not_run: str, cut: str) 
 
 async def close_calls(log: RunLog, emit: Callable[[Event], None], not_run: str) -> None:
     """Give a result to each open call, but for those that wait for a decision."""
-    await log.append()  # a result may be on its way to the log
+    await log.flush()  # a result may be on its way to the log
     records = [it for it in log.state.open_calls if not log.tree.pending_under(log.state, it)]
     await log.append(*[interrupted_result(log, it, not_run, INTERRUPTED) for it in records])
     for record in records:

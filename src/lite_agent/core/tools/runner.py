@@ -2,7 +2,8 @@
 
 Invariants:
 - No layer sees, and no tool gets, arguments that did not parse or validate.
-- A subagent's call passes its own agent's layers, and then those of each ancestor.
+- A subagent's call passes its own agent's layers, and then those of each ancestor, unless its
+  tool is `internal` or the subagent was started without `relay_calls`.
 - What a tool does wrong is an error result. What a layer or the log does wrong fails the run that
   has the layer, after the calls that are running have finished.
 """
@@ -42,9 +43,14 @@ class ToolRunner:
         self.run = run
         self._log = run.log
         self._offered = offered
+        self._blocker: Pending | None = None  # what a call waits for that must come first
 
     async def run_open_calls(self) -> None:
-        """Settle the calls in parallel, but for sequential ones. Some may stay pending."""
+        """Settle the calls in parallel, but for sequential ones. Some may stay pending.
+
+        A call that must follow a pending one passes the layers, so that gates can ask about it now,
+        but its tool does not run.
+        """
         run = self.run
         for alone, group in groupby(self._log.state.open_calls, self._runs_alone):
             batch = list(group)
@@ -56,6 +62,9 @@ class ToolRunner:
                     for record in batch:
                         await run.slots.line_up(record.call.id)
                         tasks.start_soon(self._settle_for_model, record)
+            for record in batch:
+                waiting = self._log.tree.pending_under(self._log.state, record)
+                self._blocker = self._blocker or next(iter(waiting), None)
         if run.control.failure:
             raise run.control.failure
         if run.stopping:
@@ -99,9 +108,10 @@ class ToolRunner:
             result = call.error(f"There is no tool named {call.name!r}. The tools are: {names}.")
         else:
             active = ActiveCall(record, tool, self._offered, state, run.control, parent)
-            active.agent_id = agent_id
+            active.external_agent_id = agent_id
+            active.blocker = self._blocker
             if state.offer and record.parent_id is None:
-                active.is_from_layer = call.name in state.offer.from_layers
+                active.is_request_only = call.name in state.offer.request_only
             outcome = await self._validate_and_pass(active)
             if isinstance(outcome, Pending):
                 return outcome
@@ -137,14 +147,15 @@ class ToolRunner:
             return outcome
         if not self._log.is_stored:
             raise ConfigError(f"The call to {call.name!r} cannot wait without a checkpointer.")
-        require_findable_tools(active)
+        if outcome is not active.blocker:
+            require_findable_tools(active)
         if record.pinned is None and entered.shown != call.arguments:
             await self._log.append(Pinned(call.id, entered.shown))
         return outcome
 
     async def _pass_layers(self, active: ActiveCall, level: int, call: ToolCall) -> ToolOutcome:
         """Pass the layers of the run `level` steps up the tree, then those above, then run."""
-        runs, asked = self.run.gatekeepers(active), active.record.call
+        runs, original = self.run.runs_to_pass(active), active.record.call
         if level + 1 < len(runs):
             inner = partial(self._pass_layers, active, level + 1)
         else:
@@ -154,7 +165,7 @@ class ToolRunner:
         try:
             outcome = await step(active.shown(active.validate(call)) if level else call)
         except ToolError as refusal:
-            return asked.error(str(refusal) or "The call was refused.")
+            return original.error(str(refusal) or "The call was refused.")
         except Exception as raised:
             error = plain(raised)
             if level and not any(error is it.control.failure for it in runs):
@@ -162,7 +173,7 @@ class ToolRunner:
             raise
         if isinstance(outcome, Pending) or outcome is active.outcome:
             return outcome
-        return asked.result(outcome)
+        return original.result(outcome)
 
     async def call_nested(
         self, parent: ActiveCall, tool: Tool | str, call: ToolCall, agent_id: str | None
@@ -171,7 +182,7 @@ class ToolRunner:
         parent_id = parent.record.call.id
         async with waiting_for(self.run, parent, call.id.removeprefix(f"{parent_id}/")):
             self.run.slots.leave_line(parent_id)
-            await self._log.append()  # an earlier try may have left its entries on their way
+            await self._log.flush()  # an earlier try may have left its entries on their way
             record = self._log.state.calls.get(call.id)
             if record is None:
                 record = CallRecord(call, parent_id)

@@ -11,7 +11,7 @@ from lite_agent.core.history import History
 from lite_agent.core.log.entries import ToolOffer
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_run import ActiveRun
-from lite_agent.core.tool_index import index_tools
+from lite_agent.core.tool_index import CachedIndex
 from lite_agent.foundation.tasks import resolved
 
 
@@ -22,13 +22,31 @@ class ToolFinder:
         self._run = run
         config = run.config
         sources = [*(it.get_tools for it in config.toolsets), *config.hooks.get_tools]
-        self._sources = [it for at, it in enumerate(sources) if it not in sources[:at]]
+        self._sources = [
+            (it, CachedIndex()) for at, it in enumerate(sources) if it not in sources[:at]
+        ]
         self._of_open_turn: Mapping[str, Tool] | None = None
+        self._last_offer: tuple[object, object, ToolOffer] | None = None
         self._failure: Exception | None = None  # of that search, which is made once
 
     async def for_new_turn(self) -> Mapping[str, Tool]:
         """The tools to put in the next request."""
-        return await self._find(Context(self._run))
+        return (
+            await self._find(Context(self._run))
+            if self._sources
+            else self._run.config.tools_by_name
+        )
+
+    def offer_of(self, offered: Mapping[str, Tool], found: Mapping[str, Tool]) -> ToolOffer:
+        """What the log says of a request's tools, given those that were found for its turn."""
+        if not (last := self._last_offer) or last[0] is not offered or last[1] is not found:
+            added = (
+                []
+                if offered is found
+                else [name for name, tool in offered.items() if found.get(name) is not tool]
+            )
+            last = self._last_offer = offered, found, ToolOffer(tuple(offered), tuple(added))
+        return last[2]
 
     async def for_open_turn(self) -> Mapping[str, Tool]:
         """Of the tools that an earlier run's turn offered, those that can be found today."""
@@ -45,29 +63,21 @@ class ToolFinder:
             self._of_open_turn = {
                 name: tool
                 for name, tool in found.items()
-                if name in names and name not in offer.from_layers
+                if name in names and name not in offer.request_only
             }
         return self._of_open_turn
 
     async def _find(self, ctx: Context[Any]) -> Mapping[str, Tool]:
         run = self._run
         run.tools = run.config.tools_by_name
-        for get_tools in self._sources:
+        for get_tools, index in self._sources:
             more: object = await resolved(get_tools(ctx))
             if not isinstance(more, Sequence) or isinstance(more, str):
                 name = getattr(get_tools, "__qualname__", get_tools)
                 raise ConfigError(f"{name} returned {more!r}; return a list of tools.")
             if more:
-                run.tools = index_tools(more, run.tools)
+                run.tools = index(more, run.tools)
         return run.tools
-
-
-def offer_of(offered: Mapping[str, Tool], found: Mapping[str, Tool]) -> ToolOffer:
-    """What the log says of a request's tools, given those that were found for its turn."""
-    if offered is found:
-        return ToolOffer(tuple(offered))
-    from_layers = (name for name, tool in offered.items() if found.get(name) is not tool)
-    return ToolOffer(tuple(offered), tuple(from_layers))
 
 
 class _BeforeReply(Context[Any]):
