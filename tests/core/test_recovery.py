@@ -320,3 +320,32 @@ async def test_without_locks_an_agent_knows_its_own_dead_run_through_an_outage()
             await agent.send(prompt, session_id="s")
     disk.failing = ()
     assert (await agent.send(session_id="s")).text == "ok"
+
+
+class Syncing(MemoryCheckpointer):
+    synced, fails = b"", False
+
+    async def sync(self, session_id, /):
+        if self.fails:
+            raise OSError("I/O error")
+        self.synced = (await self.read(session_id))[-1]
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_start_is_on_disk_before_a_tool_that_is_not_idempotent_runs(idempotent):
+    store = Syncing()
+
+    async def look():
+        return b'"started"' in store.synced
+
+    tools = [tool(look, idempotent=idempotent)]
+    result = await scripted(call("look"), "ok", tools=tools, checkpointer=store).send("Go")
+    assert results(result.messages)[0].value is not idempotent
+
+
+async def test_no_effect_follows_a_sync_that_failed():
+    (effect, effects), store = recorder(), Syncing()
+    store.fails = True
+    with pytest.raises(StorageError, match="sync.*I/O error"):
+        await scripted(call("effect"), "ok", tools=[effect], checkpointer=store).send("Go")
+    assert effects == []

@@ -116,7 +116,7 @@ class InputHandler(Protocol):
 
 @runtime_checkable
 class Checkpointer(Protocol):
-    """Keeps session logs. See also `LocksSessions` and `LeasesSessions`.
+    """Keeps session logs. See also `SyncsSessions`, `LocksSessions` and `LeasesSessions`.
 
     An entry is opaque UTF-8 with no newline or NUL. Entries are numbered from 1, and the head is
     the number of the last: 0 for a session that does not exist.
@@ -188,6 +188,14 @@ class ValidatesArguments(Protocol):
 
     def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
         """Return the values that `execute` is to get, or raise `ToolError`."""
+
+
+@runtime_checkable
+class SyncsSessions(Protocol):
+    """A checkpointer whose appends may not be on disk yet when they return."""
+
+    async def sync(self, session_id: str, /) -> None:
+        """Return once all that was appended to the session would survive a power cut."""
 
 
 @runtime_checkable

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from lite_agent.core.errors import ConfigError, ConflictError, LiteAgentError
 from lite_agent.core.log import entries as e
@@ -22,6 +22,8 @@ from lite_agent.core.log.replay import Replay
 from lite_agent.core.log.snapshot import SnapshotSchedule
 from lite_agent.core.log.store import StoredLog, storage_error
 from lite_agent.core.log.stored import encode, read_back
+from lite_agent.core.protocols import SyncsSessions
+from lite_agent.foundation.abilities import offers
 from lite_agent.foundation.semaphore import Semaphore
 
 Shield = Callable[[], AbstractContextManager[None]]
@@ -103,6 +105,17 @@ class LogWriter:
                 self.failure = self.failure or storage_error("write", self.stored.session_id, error)
         if self.failure:
             raise self.failure
+
+    async def sync(self, shield: Shield) -> None:
+        """Have what is stored survive a power cut, if the backend needs to be told."""
+        if self.stored is None or not offers(self.stored.checkpointer, "sync"):
+            return
+        try:
+            with shield():
+                await cast(SyncsSessions, self.stored.checkpointer).sync(self.stored.session_id)
+        except Exception as error:
+            self.failure = self.failure or storage_error("sync", self.stored.session_id, error)
+            raise self.failure from error
 
     async def refresh(self) -> None:
         """Fold what others have added, without waiting for a write to find it."""
@@ -227,6 +240,10 @@ class RunLog:
         """Store and fold what is staged. If a write has failed, this raises."""
         if self.writer.staged or self.writer.failure:
             await self.writer.flush(self._shield)
+
+    async def sync(self) -> None:
+        """Have what is stored survive a power cut."""
+        await self.writer.sync(self._shield)
 
 
 class DiscardingLog(RunLog):

@@ -1,8 +1,9 @@
 """The centre of the tool onion: the one place where an effect begins.
 
 Invariants:
-- `Started` is stored before a tool runs. A started call is entered again only if its tool is
-  idempotent or resumable; otherwise its outcome is unknown.
+- `Started` is stored before a tool runs, and on disk unless the tool is idempotent.
+- A started call is entered again only if its tool is idempotent or resumable. Otherwise its
+  outcome is unknown.
 - What runs is what every gate saw, and nothing that a person refused.
 """
 
@@ -89,6 +90,8 @@ async def _write_ahead(run: ActiveRun, active: ActiveCall) -> ToolResult | None:
         return record.call.error(interrupted.INTERRUPTED if record.started else interrupted.STOPPED)
     if not record.started:
         await log.append(Started(record.call.id))
+        if log.is_stored and not active.tool.traits.idempotent:
+            await log.sync()
         if any(it.control.aborted for it in active.lineage()):
             return record.call.error(interrupted.CANCELLED)
     elif active.outcome is None and not any(
