@@ -45,3 +45,24 @@ def postgres():
         missing(reason)
     with Server() as server:
         yield server
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """A proxy that the environment names for every address. It answers 502, and keeps the URLs."""
+    from lite_agent.testing.loopback import HTTPReply, Loopback
+
+    asked = []
+
+    def answer(url, headers, body):
+        asked.append(url)
+        return HTTPReply(502, {}, [b"The proxy got this."])
+
+    server = Loopback(answer, None, 0)
+    server.start()
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        value = "" if name == "no_proxy" else f"http://127.0.0.1:{server.port}"
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    yield asked
+    server.stop()

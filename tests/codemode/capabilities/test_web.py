@@ -182,8 +182,7 @@ async def test_tls_checks_the_name_though_the_address_is_pinned():
             await web.call("scrape", url=site.url.replace("site", "other"))
 
 
-async def test_search_asks_searxng(site, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
+async def test_search_asks_searxng(site, proxy):
     hits = [{"title": f"T{n}", "url": f"https://{n}.test", "content": "C"} for n in range(3)]
     site.pages["/search"] = 200, {}, json.dumps({"results": hits}).encode()
     web = web_for(site, engine=SearXNG(f"http://{site.address}"))

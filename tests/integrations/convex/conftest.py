@@ -8,11 +8,10 @@ from tests.components import missing
 
 
 @pytest.fixture(autouse=True)
-def api(monkeypatch):
+def api():
     """The integration's names."""
     if not find_spec("convex"):
         missing("the convex package is not installed")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     import lite_agent.integrations.convex as api
 
     return api

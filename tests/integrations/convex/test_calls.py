@@ -1,4 +1,4 @@
-"""The official client against a stand-in: values, failures, the gateway and `db`."""
+"""Calls to a stand-in: values, failures, the gateway and `db`."""
 
 import json
 import os
@@ -199,3 +199,8 @@ def test_the_example(live):
         "3 words",
         "Steps from prompt to done, 0 dropped",
     ], ran.stderr
+
+
+async def test_a_deployment_on_loopback_is_reached_directly(convex, proxy):
+    assert await convex.query("notes:list") == []
+    assert proxy == []

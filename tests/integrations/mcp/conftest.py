@@ -14,6 +14,7 @@ from tests.integrations.mcp.support import Plain
 @pytest.fixture(autouse=True)
 def one_trust_store(monkeypatch, trust_store):
     """Each HTTP client would read the certificates again, though no test uses TLS."""
+    monkeypatch.setattr("httpx2.create_ssl_context", lambda: trust_store)
     monkeypatch.setattr("httpx2._transports.default.create_ssl_context", lambda **_: trust_store)
 
 

@@ -241,7 +241,7 @@ async def test_failures_are_error_results_that_keep_their_details_in_the_log(sho
 # httpx2 leaves a stream's generators to the collector, which trio warns of.
 @pytest.mark.filterwarnings("ignore:Async generator 'http(x|core)2:ResourceWarning")
 @pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
-async def test_our_client_sends_its_headers_and_its_cancellation_over_http(shop):
+async def test_our_client_sends_its_headers_and_its_cancellation_over_http(shop, proxy):
     async with MCPTools("s", shop.url, headers={"Authorization": "Bearer a"}) as server:
         (said,) = await play(server, call("s__shop", prompt="One."))
         assert said.text.startswith("One.") and said.text.count("One.") == 1

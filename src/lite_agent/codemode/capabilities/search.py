@@ -12,6 +12,7 @@ import httpx
 
 from lite_agent.codemode.capabilities.fetching import read_body, web_url
 from lite_agent.core import ConfigError, ToolError
+from lite_agent.strategies.loopback import takes_proxy
 from lite_agent.strategies.threads import run_in_thread
 
 _MAX_BYTES = 5_000_000
@@ -45,10 +46,14 @@ class SearXNG:
             ) from error
         self._url = base.copy_with(path=base.path.rstrip("/").removesuffix("/search") + "/search")
 
+    def _client(self) -> httpx.AsyncClient:
+        trust = httpx.create_ssl_context()
+        return httpx.AsyncClient(timeout=None, verify=trust, trust_env=takes_proxy(str(self._url)))
+
     async def search(self, query: str, limit: int, /) -> Sequence[SearchHit]:
         """The first page of the server's results."""
         url = self._url.copy_merge_params({"q": query, "format": "json"})
-        client = await run_in_thread(lambda: httpx.AsyncClient(timeout=None), abandon=False)
+        client = await run_in_thread(self._client, abandon=False)
         try:
             async with client, client.stream("GET", url, headers={"Accept-Encoding": "gzip"}) as it:
                 if not it.is_success:

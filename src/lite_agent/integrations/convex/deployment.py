@@ -1,8 +1,8 @@
 """One call to a deployment.
 
-This uses the official HTTP client: the WebSocket one waits for a dead backend for ever, and sends
-what it holds when it reconnects. The HTTP one blocks and has no timeout, so each call has a daemon
-thread, which can be left behind without holding up an exit.
+This posts to the HTTP API as the official HTTP client does, which cannot be kept from a proxy. The
+WebSocket client waits for a dead backend for ever, and sends what it holds when it reconnects. A
+request blocks, so each has a daemon thread, which can be left behind without holding up an exit.
 """
 
 from __future__ import annotations
@@ -15,12 +15,15 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
+import httpx
 from anyio.lowlevel import checkpoint, current_token
+from convex import convex_to_json, json_to_convex
 from convex.http_client import ConvexHttpClient
 
 from lite_agent.core import ConfigError, ToolError
-from lite_agent.integrations.convex.failures import explained, unanswered
+from lite_agent.integrations.convex.failures import UnreachableError, body_of, explained, unanswered
 from lite_agent.integrations.convex.values import from_convex, to_arguments
+from lite_agent.strategies.loopback import takes_proxy
 
 _MAX_TIMEOUT = 86_400
 # One spelling for each function, or `notes.js:clear` would pass a rule that denies `notes:clear`.
@@ -110,10 +113,30 @@ class Convex:
         elif self._token:
             token = self._token() if callable(self._token) else self._token
             client.set_auth(credential := _checked_credential(token))
+        headers = client.headers | ({"Authorization": client.auth} if client.auth else {})
         try:
-            return from_convex(getattr(client, kind)(name, arguments))
-        except Exception as error:
-            failure = explained(error, kind, name, credential)
+            call = {
+                "path": name,
+                "format": "convex_encoded_json",
+                "args": convex_to_json(arguments),
+            }
+            response = httpx.post(
+                f"{self._url}/api/{kind}",
+                json=call,
+                headers=headers,
+                timeout=None,
+                follow_redirects=True,
+                verify=httpx.create_ssl_context(),
+                trust_env=takes_proxy(self._url),
+            )
+            body = body_of(response)
+            if response.is_success and body.get("status") == "success":
+                return from_convex(json_to_convex(body["value"]))
+            failure = explained(response.status_code, body, kind, name, credential)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            failure = UnreachableError(f"Convex could not be reached, so {name} was not called.")
+        except Exception as error:  # its own text can quote a header
+            failure = unanswered(kind, name, f"got no clear answer ({type(error).__name__})")
         raise failure  # out here, it does not carry the request along
 
     def _late(self, kind: str, name: str) -> ToolError:

@@ -24,6 +24,7 @@ from lite_agent.core import LiteAgentError
 from lite_agent.foundation.tasks import plain, spawn
 from lite_agent.integrations.mcp.streams import Exchange, Incoming, Outgoing
 from lite_agent.integrations.mcp.unchecked import keep_as_sent
+from lite_agent.strategies.loopback import takes_proxy
 
 MAX_EVENT_BYTES = 64 * 2**20
 _SECONDS_TO_CLOSE = 5
@@ -131,6 +132,8 @@ class Connection:
         http = httpx2.AsyncClient(
             headers=dict(target.headers),
             auth=target.auth,
+            trust_env=takes_proxy(target.url),
+            verify=httpx2.create_ssl_context(),  # the environment's certificates count either way
             timeout=httpx2.Timeout(self._timeout, read=None),  # a call has its own timeout
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             event_hooks={"response": [self._note_status]},

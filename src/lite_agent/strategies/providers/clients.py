@@ -11,6 +11,7 @@ from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
 from lite_agent.core import ConfigError, ProviderError
+from lite_agent.strategies.loopback import takes_proxy
 from lite_agent.strategies.providers.services import Service
 from lite_agent.strategies.providers.wire.model_names import claude
 
@@ -58,10 +59,11 @@ def set_up(service: Service, url: str, api_key: str | None, http: Any) -> Offici
         from httpx2 import AsyncClient, MockTransport
 
         sdk = import_module(service.sdk)
-        make_http = _http_maker(sdk) if http is None else lambda: http
+        url = login.url if login else url
+        make_http = _http_maker(sdk, url) if http is None else lambda: http
         inherited = {} if http is None else {"headers": http.headers, "timeout": http.timeout}
         offline = getattr(sdk, _CLASS_NAMES[service.sdk])(
-            base_url=login.url if login else url,
+            base_url=url,
             api_key=key,
             max_retries=0,
             default_headers={name: value or sdk.omit for name, value in headers.items()},
@@ -134,9 +136,9 @@ def _note_timeout(request: Any) -> Any:
     return Response(200, extensions={"timeout": dict(request.extensions["timeout"])})
 
 
-def _http_maker(sdk: Any) -> Callable[[], Any]:
+def _http_maker(sdk: Any, url: str) -> Callable[[], Any]:
     trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    make_http = partial(sdk.DefaultAsyncHttpxClient, verify=trust)
+    make_http = partial(sdk.DefaultAsyncHttpxClient, verify=trust, trust_env=takes_proxy(url))
     make_http()  # a bad proxy setting fails here, and what it imports is loaded
     return make_http
 

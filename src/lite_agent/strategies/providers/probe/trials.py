@@ -22,7 +22,7 @@ from lite_agent.core import (
     ProviderError,
     UserMessage,
 )
-from lite_agent.strategies.loopback import is_loopback
+from lite_agent.strategies.loopback import takes_proxy
 from lite_agent.strategies.providers.probe.endpoint import FORMATS, Endpoint, Reply
 from lite_agent.strategies.providers.probe.window import find_window, items
 from lite_agent.strategies.providers.services import address
@@ -106,8 +106,10 @@ async def probe(
     candidates = base_urls(url)
     async with AsyncExitStack() as stack:
         if client is None:
-            is_local = is_loopback(address(candidates[0])[1])
-            client = await stack.enter_async_context(httpx.AsyncClient(trust_env=not is_local))
+            own = httpx.AsyncClient(
+                verify=httpx.create_ssl_context(), trust_env=takes_proxy(candidates[0])
+            )
+            client = await stack.enter_async_context(own)
         endpoints = [Endpoint(client, it, api_key, timeout) for it in candidates]
         listed: dict[str, Any] = {}
         for endpoint in endpoints:
