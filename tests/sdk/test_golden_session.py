@@ -1,5 +1,6 @@
 """A coding agent's session of format 1: a grant, a file, a job, and a subagent that waits."""
 
+import re
 from pathlib import Path
 
 from lite_agent.sdk import create_agent
@@ -20,11 +21,12 @@ async def opened(script, workdir, data):
 async def test_it_goes_on_where_it_stopped(tmp_path, monkeypatch):
     monkeypatch.setenv("LITE_AGENT_HOME", str(tmp_path / "home"))
     script = ["The child is done.", call("write_file", path="b.txt", content="B"), "All done."]
-    agent, id = await opened(script, tmp_path, GOLDEN.read_bytes())
+    data = re.sub(rb'(?<="path":")/[^"]*', lambda _: bytes(tmp_path), GOLDEN.read_bytes())
+    agent, id = await opened(script, tmp_path, data)
     async with agent:
         [pending] = (await agent.state(id)).pending
         result = await agent.send(session_id=id, decisions={pending.id: True})
-        assert await agent.list_sessions() == []  # it began in another workspace
+        assert [it.id for it in await agent.list_sessions()] == [id]
     assert result.text == "All done." and "child is done" in results(result.messages)[2].text
     assert (tmp_path / "child.txt").read_text() == "hi\n"
     assert (tmp_path / "b.txt").read_text() == "B"  # unasked, by the grant

@@ -82,17 +82,17 @@ class Assembly:
             _part(options.context, ContextEngine),
             _part(options.retry, Retry),
         )
-        delegation = None
+        origin, delegation = Origin(workdir), None
         self._kinds = ""  # of subagent, for the system prompt
         if options.subagents and "agent" not in own_names:
-            delegation = self._delegation(shared_with_subagents)
+            delegation = self._delegation([origin, *shared_with_subagents])
             if agent_tool := self._kept(delegation.subagents.tools):
                 self.tools += agent_tool
                 self._kinds = delegation.subagents.prompt
 
         self.middleware = _present(
             delegation,
-            Origin(workdir),
+            origin,
             self.background,
             *options.middleware,
             *shared_with_subagents,

@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lite_agent.agent import Sessions
-from lite_agent.core import Checkpointer, Context, LiteAgentError
+from lite_agent.core import (
+    Checkpointer,
+    Context,
+    DecisionError,
+    Event,
+    LiteAgentError,
+    Tool,
+    ToolCall,
+    ToolContext,
+    ToolError,
+    UserMessage,
+)
+from lite_agent.core.events import ApprovalResolved, InputResolved
 from lite_agent.strategies import FileCheckpointer, SQLiteCheckpointer
 
 _KIND = "workspace"
@@ -17,14 +30,77 @@ _OPENING = 16  # entries; the note follows the first prompt
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """A layer that notes in each session the workspace where it began."""
+    """A layer that ties a conversation to the workspace of its last prompt.
+
+    Anywhere else, a run without a prompt is refused, and leaves the open calls as they are. One
+    that brings a denial goes on, but its calls do not run.
+    """
 
     workdir: Path
 
+    def on_prompt(self, ctx: Context[Any], message: UserMessage) -> None:
+        """A prompt moves the conversation here, once no call is open."""
+        ctx.scratch[self, "prompted"] = True
+
+    def on_event(self, ctx: Context[Any], event: Event) -> None:
+        """A decision that was stored elsewhere is a denial: `get_tools` has refused any other."""
+        if isinstance(event, ApprovalResolved | InputResolved):
+            ctx.scratch[self, "decided"] = True
+
     def before_agent(self, ctx: Context[Any]) -> None:
-        """Leave the note, once."""
-        if not ctx.entries(_KIND):
-            ctx.append(_KIND, {"v": 1, "path": str(self.workdir)})
+        """Note where a session begins."""
+        if not ctx.parent and not ctx.entries(_KIND):
+            self._note(ctx)
+
+    def before_model(self, ctx: Context[Any]) -> None:
+        """Note where a prompt has moved it, and where a subagent begins."""
+        prompted = ctx.scratch.pop((self, "prompted"), False)
+        if not prompted or (ctx.parent and self._elsewhere(ctx.root)):
+            return
+        if self._elsewhere(ctx) or not ctx.entries(_KIND):
+            self._note(ctx)
+
+    def get_tools(self, ctx: Context[Any]) -> list[Tool]:
+        """The kernel asks before it stores an approval, and before it goes on with a turn."""
+        if (folder := self._elsewhere(ctx)) and (self, "decided") not in ctx.root.scratch:
+            raise DecisionError(
+                f"This conversation works in {folder}, not in {self.workdir}. Go on with it "
+                "there. Here you can deny its calls, or drop them with a new prompt."
+            )
+        return []
+
+    def before_tool(self, ctx: ToolContext[Any], call: ToolCall) -> None:
+        """A resumable tool is let in, since it has to pass a denial on to its own calls."""
+        traits = ctx.tool.traits
+        if not (traits.internal or traits.resumable) and (folder := self._elsewhere(ctx)):
+            raise ToolError(f"The call did not run: it is for {folder}, not for {self.workdir}.")
+
+    def _note(self, ctx: Context[Any]) -> None:
+        ctx.append(_KIND, {"v": 1, "path": str(self.workdir)})
+
+    def _elsewhere(self, ctx: Context[Any]) -> str | None:
+        return _other_folder(ctx.entries(_KIND)[-1:], self.workdir)
+
+
+def _other_folder(notes: Iterable[Any], workdir: Path) -> str | None:
+    return next((it["path"] for it in notes if not _is_same(it["path"], workdir)), None)
+
+
+def _is_same(folder: str, workdir: Path) -> bool:
+    try:
+        return folder == str(workdir) or workdir.samefile(folder)
+    except OSError:
+        return False
+
+
+async def worked_elsewhere(
+    sessions: Sessions, session_id: str, after: int, workdir: Path
+) -> str | None:
+    """Another workspace in which a session has worked since a checkpoint, if there is one."""
+    later = (it.entry for it in await sessions.checkpoints(session_id) if it.entry > after)
+    first = await sessions.state(session_id, next(later, None))  # that prompt may have moved it
+    moves = await sessions.entries(session_id, _KIND, after=after)
+    return _other_folder([*first.entries(_KIND)[-1:], *moves], workdir)
 
 
 async def began_elsewhere(store: Checkpointer, session_id: str, workdir: Path) -> bool:
@@ -32,7 +108,7 @@ async def began_elsewhere(store: Checkpointer, session_id: str, workdir: Path) -
     with suppress(LiteAgentError):  # a damaged one is listed, so it can be deleted
         head = await store.head(session_id)
         opening = await Sessions(store).state(session_id, min(head, _OPENING))
-        return any(it["path"] != str(workdir) for it in opening.entries(_KIND)[:1])
+        return _other_folder(opening.entries(_KIND)[:1], workdir) is not None
     return False
 
 

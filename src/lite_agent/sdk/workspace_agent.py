@@ -12,6 +12,7 @@ import anyio
 from lite_agent.agent import Agent, Checkpoint
 from lite_agent.agent.agent import Deps, RunOptions
 from lite_agent.core import (
+    ConfigError,
     Event,
     LiteAgentError,
     Output,
@@ -28,7 +29,7 @@ from lite_agent.foundation.tasks import close_all
 from lite_agent.sdk.assembly import Assembly
 from lite_agent.sdk.background import KIND as JOBS
 from lite_agent.sdk.files import Files
-from lite_agent.sdk.stored import began_elsewhere
+from lite_agent.sdk.stored import began_elsewhere, worked_elsewhere
 from lite_agent.sdk.waking import Waking
 
 
@@ -134,6 +135,13 @@ class WorkspaceAgent(Agent[Deps, Output]):
         records = await self._undo_records_after(entry)
         restored: list[str] = []
         if files and records:
+            if folder := await worked_elsewhere(
+                self.sessions, self.session_id, entry, self.workdir
+            ):
+                raise ConfigError(
+                    f"Nothing was restored: since then the session has worked in {folder}, not "
+                    f"only in {self.workdir}. Restore its files there, or only the conversation."
+                )
             restored = await (self._parts.files or Files(self.workdir)).undo(records, force=force)
         if conversation:
             await self.sessions.rewind(self.session_id, entry)
