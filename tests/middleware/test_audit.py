@@ -39,6 +39,19 @@ def disk_full():
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
+async def test_the_environments_secrets_are_not_recorded(path, monkeypatch):
+    def settings() -> str:
+        return "Using plain-looking-value, p%40ss%2Fword-2 and short in eu-central-1."
+
+    monkeypatch.setenv("SHOP_API_KEY", "plain-looking-value")
+    agent = scripted(call("settings"), "Done.", tools=[settings], middleware=[Audit(path)])
+    for name, value in {"DB_PASS": "p@ss/word-2", "A_KEY": "short", "AT": "eu-central-1"}.items():
+        monkeypatch.setenv(name, value)
+    assert (await agent.send("Go")).messages[-2].text == settings()
+    assert "Using [redacted], [redacted] and short in eu-central-1." in path.read_text()
+    assert "plain-looking" not in path.read_text() and AuditLog(path).verify()
+
+
 def one_run(path, **options):
     anyio.run(scripted("Hello.", middleware=[Audit(path, **options)]).send, "Hi")
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from lite_agent.cli.terminal import escape_controls, one_line
 from lite_agent.core import LiteAgentError, Pending, StopReason, dumps
+from lite_agent.foundation.redaction import without_secrets
 
 UNFINISHED: dict[StopReason, str] = {
     "max_turns": "The run reached its limit of turns.",
@@ -25,9 +26,9 @@ _PASSWORD = re.compile(r"(://[^/:@]*:)[^/]*(?=@)|(\b(?:password|key|token)=)[^&]
 
 def error_message(error: BaseException) -> str:
     """An error in words; after its traceback, if `LITE_AGENT_DEBUG` is set."""
-    message = str(error)
+    message = without_secrets(str(error))
     if not isinstance(error, LiteAgentError):
-        message = f"{type(error).__name__}: {error} (LITE_AGENT_DEBUG=1 shows the traceback)"
+        message = f"{type(error).__name__}: {message} (LITE_AGENT_DEBUG=1 shows the traceback)"
     trace = traceback.format_exception(error) if os.environ.get("LITE_AGENT_DEBUG") else []
     return escape_controls("".join([*trace, "lite-agent: ", message]))
 

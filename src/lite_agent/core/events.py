@@ -32,6 +32,14 @@ class _Event:
         return json.dumps(self, default=_fields_of, separators=(",", ":"))
 
 
+def _hide_secrets(event: _Event, field: str) -> None:
+    """Clean a field that can quote an exception, before any reader has it."""
+    if text := getattr(event, field):
+        from lite_agent.foundation.redaction import hide_and_log
+
+        object.__setattr__(event, field, hide_and_log(str(text)))
+
+
 def _fields_of(value: object) -> Any:
     if is_dataclass(value):
         return {item.name: getattr(value, item.name) for item in fields(value)}
@@ -91,6 +99,9 @@ class ModelCallEnd(_Event):
     error: str | None = None
     kind: ErrorKind | None = None
     type: Literal["model_call_end"] = "model_call_end"
+
+    def __post_init__(self) -> None:
+        _hide_secrets(self, "error")
 
 
 @frozen
@@ -247,6 +258,9 @@ class Diagnostic(_Event):
     message: str
     type: Literal["diagnostic"] = "diagnostic"
 
+    def __post_init__(self) -> None:
+        _hide_secrets(self, "message")
+
 
 @frozen
 class Custom(_Event):
@@ -273,6 +287,9 @@ class ErrorEvent(_Event):
     message: str
     kind: ErrorKind | None = None
     type: Literal["error"] = "error"
+
+    def __post_init__(self) -> None:
+        _hide_secrets(self, "message")
 
 
 @frozen

@@ -18,6 +18,7 @@ import anyio
 
 from lite_agent.core import Context, Event, RunResult, Tool, ToolContext, ToolError
 from lite_agent.core.events import BackgroundCompleted
+from lite_agent.foundation.redaction import hide_and_log
 from lite_agent.foundation.tasks import is_fault, plain, spawn
 from lite_agent.sdk.numbers import require_counts
 from lite_agent.sdk.reach import NOTHING
@@ -116,7 +117,7 @@ class Background:
             error = plain(raised)
             if not is_fault(error) and isinstance(error, anyio.get_cancelled_exc_class()):
                 raise
-            outcome = "failed", f"{type(error).__name__}: {error}"
+            outcome = "failed", hide_and_log(f"{type(error).__name__}: {error}")
         finally:
             job.status, job.summary = outcome or ("cancelled", job.summary)
             job._ended.set()

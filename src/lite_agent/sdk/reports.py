@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lite_agent.core import Pending, RunResult, ToolError, dumps
+from lite_agent.foundation.redaction import hide_and_log
 from lite_agent.sdk.background import Status
 from lite_agent.strategies.sandboxes.output import OutputBuffer
 
@@ -39,7 +40,7 @@ class Report:
     @classmethod
     def of_error(cls, id: str, error: Exception) -> Report:
         """A run that raised."""
-        return cls(id, "failed", f"{type(error).__name__}: {error}")
+        return cls(id, "failed", hide_and_log(f"{type(error).__name__}: {error}"))
 
 
 def note_of(id: str, kind: str) -> dict[str, Any]:

@@ -8,9 +8,8 @@ Invariants:
 from __future__ import annotations
 
 import json
-import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -28,7 +27,7 @@ from lite_agent.core import (
     dumps,
     jsonable,
 )
-from lite_agent.middleware.audit.redaction import Redactor
+from lite_agent.foundation.redaction import Redactor
 from lite_agent.strategies.text import decode_exactly
 
 JSON: TypeAlias = dict[str, Any]
@@ -38,8 +37,6 @@ Outcome: TypeAlias = ModelResponse | ProviderError | None
 FORMAT = "lite-agent-recording"
 VERSION = 1
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$", re.IGNORECASE)
-_SHORTEST_SECRET = 8
 _EMPTY_REQUEST: JSON = {"system": "", "tools": [], "settings": {}, "messages": []}
 
 
@@ -51,15 +48,6 @@ class RecordedCall:
     request: JSON
     deltas: Sequence[Delta]
     outcome: Outcome
-
-
-def redactor_for(values: Iterable[str]) -> Redactor:
-    """Hides these values, secrets of known shapes, and the environment's keys."""
-    redactor = Redactor((), values, ())
-    for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and len(value.strip()) >= _SHORTEST_SECRET:
-            redactor.hide(value.strip())
-    return redactor
 
 
 def request_form(request: ModelRequest) -> JSON:

@@ -27,6 +27,7 @@ from lite_agent.core import (
 )
 from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies import resolve_model
+from lite_agent.strategies.redaction import redactor_for
 from lite_agent.testing import recording
 from lite_agent.testing.recording import JSON, Outcome, RecordedCall
 
@@ -55,7 +56,7 @@ class RecordingProvider:
     ) -> None:
         self._provider = resolve_model(model) if isinstance(model, str) else model
         self._path = Path(path).absolute()
-        self._redactor = recording.redactor_for(redact_values)
+        self._redactor = redactor_for(values=redact_values)
         self._writing = Lock()
         self._last: JSON | None = None
         if self._path.exists() and not _is_replaceable(self._path):
@@ -70,6 +71,7 @@ class RecordingProvider:
 
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Make the call, and record it."""
+        self._redactor.read_environment()
         asked = self._redactor.clean(recording.request_form(request))
         deltas: list[Delta] = []
 
@@ -118,7 +120,7 @@ class ReplayProvider:
         redact_values: Iterable[str] = (),
     ) -> None:
         self._path = Path(path)
-        self._redactor = recording.redactor_for(redact_values)
+        self._redactor = redactor_for(values=redact_values)
         try:
             patterns = [ignore] if isinstance(ignore, str | re.Pattern) else ignore
             self._ignored = [re.compile(pattern) for pattern in patterns]
@@ -138,6 +140,7 @@ class ReplayProvider:
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Play the recorded call."""
         await checkpoint()
+        self._redactor.read_environment()
         call = self._take(self._comparable(recording.request_form(request)))
         for delta in call.deltas:
             sink(copy(delta))

@@ -109,7 +109,10 @@ class ActiveCall:
         except ToolError:
             raise
         except Exception as error:
-            raise ToolError(f"The arguments of {call.name!r} were refused: {error!r}") from error
+            from lite_agent.foundation.redaction import hide_and_log
+
+            why = hide_and_log(repr(error))
+            raise ToolError(f"The arguments of {call.name!r} were refused: {why}") from error
         return self.validated
 
     def shown(self, validated: Validated) -> ToolCall:

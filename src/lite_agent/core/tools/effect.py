@@ -143,7 +143,9 @@ def _outcome(call: ToolCall, value: object) -> ToolOutcome:
 def _for_the_model(error: BaseException) -> str:
     if isinstance(error, ToolError) and str(error):
         return str(error)
-    return type(error).__name__ + (f": {error}" if str(error) else "")
+    from lite_agent.foundation.redaction import without_secrets
+
+    return type(error).__name__ + (f": {without_secrets(str(error))}" if str(error) else "")
 
 
 def _log_exception(call: ToolCall, error: BaseException) -> None:

@@ -7,6 +7,7 @@ import time
 from opentelemetry import metrics, trace
 
 from lite_agent.core import ProviderError, Usage
+from lite_agent.foundation.redaction import without_secrets
 from lite_agent.integrations.otel.conventions import Attributes, exportable, recordable
 
 _SCOPE = "lite_agent"
@@ -107,7 +108,7 @@ class Operation:
     def raised(self, error: BaseException) -> None:
         """Mark it as failed by an exception."""
         kind = error.kind if isinstance(error, ProviderError) else type(error).__name__
-        self.fail(kind, str(error))
+        self.fail(kind, without_secrets(str(error)))
 
     def heard(self) -> None:
         """Measure the time to a reply's first chunk, if this is it."""

@@ -38,6 +38,7 @@ from lite_agent.core import (
     TurnRequest,
     events,
 )
+from lite_agent.foundation.redaction import without_secrets
 from lite_agent.foundation.tasks import plain
 from lite_agent.integrations.otel import conventions
 from lite_agent.integrations.otel.conventions import Attributes
@@ -126,7 +127,7 @@ class TracedRun:
             _describe(operation, outcome)
             return outcome
         except ToolError as error:
-            _describe(operation, call.error(str(error)))
+            _describe(operation, call.error(without_secrets(str(error))))
             raise
         except BaseException as error:
             if isinstance(cause := plain(error), anyio.get_cancelled_exc_class()):

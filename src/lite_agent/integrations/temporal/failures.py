@@ -9,6 +9,7 @@ from temporalio.exceptions import ApplicationError
 
 from lite_agent import core
 from lite_agent.core import ErrorKind, LiteAgentError, ProviderError
+from lite_agent.foundation.redaction import without_secrets
 from lite_agent.integrations.temporal.payloads import Failure
 
 _MESSAGE_CHARACTERS = 2000
@@ -23,7 +24,7 @@ _PASSING = (
 
 def failure_of(error: Exception) -> Failure:
     """An error as a payload."""
-    message = str(error)[:_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    message = without_secrets(str(error))[:_MESSAGE_CHARACTERS].encode(errors="replace").decode()
     if isinstance(error, ProviderError):
         return Failure("ProviderError", message, error.kind, error.status, error.retryable)
     ours = (it for it in type(error).__mro__ if getattr(core, it.__name__, None) is it)

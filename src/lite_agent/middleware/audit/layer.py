@@ -22,9 +22,9 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Steer, ToolUse
 from lite_agent.middleware.audit import chain, files
-from lite_agent.middleware.audit.redaction import Redactor
 from lite_agent.middleware.audit.writer import Account, Writer
 from lite_agent.strategies.options import require_count
+from lite_agent.strategies.redaction import redactor_for
 from lite_agent.strategies.threads import run_in_thread
 
 _MAX_TIMEOUT = 86_400
@@ -56,7 +56,7 @@ class Audit:
         if not isinstance(timeout, int | float) or not 0 < timeout <= _MAX_TIMEOUT:
             raise ConfigError(f"timeout= is in seconds, above 0 and up to a day; not {timeout!r}.")
         secret = chain.as_key(key)
-        redactor = Redactor(redact_keys, redact_values, redact_patterns)
+        redactor = redactor_for(keys=redact_keys, values=redact_values, patterns=redact_patterns)
         if secret is not None:
             redactor.hide(secret.decode(errors="surrogateescape"))
         self._writer = Writer(files.located(path), secret, max_bytes, redactor)

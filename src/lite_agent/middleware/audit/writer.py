@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from lite_agent.core import StorageError
+from lite_agent.foundation.redaction import Redactor
 from lite_agent.middleware.audit.appending import append, note
-from lite_agent.middleware.audit.redaction import Redactor
 from lite_agent.strategies import forks
 
 
@@ -102,6 +102,7 @@ class Writer:
 
     def _write(self, batch: list[_Draft]) -> str | None:
         try:
+            self._redactor.read_environment()
             records = [note("records_lost", at_most=self._lost)] if self._lost else []
             records += map(self._record, batch)
             append(self._path, records, self._key, self._max_bytes)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 from lite_agent.core import ConfigError, PermissionPolicy, ToolCall, ToolContext, Verdict
+from lite_agent.foundation.redaction import hide_and_log
 from lite_agent.foundation.tasks import close_all, resolved
 from lite_agent.strategies.policies.conditions import lookup
 from lite_agent.strategies.policies.index import ByPrefix, ToolRules
@@ -177,5 +178,5 @@ async def _fail_closed(policy: PermissionPolicy, ctx: ToolContext[Any], call: To
             return verdict
         problem = f"it returned {verdict!r}, not a Verdict"
     except Exception as error:
-        problem = f"{type(error).__name__}: {error}"
+        problem = hide_and_log(f"{type(error).__name__}: {error}")
     return Verdict("deny", "error", f"The policy failed ({problem}).")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lite_agent.middleware.audit.redaction import Redactor
+from lite_agent.foundation.redaction import Redactor
 
 REDACTOR = Redactor(["ssn"], ['a "b"/c', "overlap-1", "1-overlap"], [r"card (?P<secret>\d+)"])
 PEM = f"-----BEGIN RSA PRIVATE KEY-----\n{'Ab+/' * 16}\nAb==\n-----END RSA PRIVATE KEY-----"
@@ -36,6 +36,13 @@ def test_a_token_is_hidden_in_text_and_in_json_text(token):
         ("-H 'Authorization: Basic YTpi' url", "-H 'Authorization: #' url"),
         ("Cookie: a=1; b=2\nHost: x", "Cookie: #\nHost: x"),
         ("postgres://me:p@ss@db/x?token=abc&n=1", "postgres://me:#@db/x?token=#&n=1"),
+        ("postgres://me@server:abc@db/x", "postgres://me@server:#@db/x"),
+        ("amqp://me:ab/cd@db/x", "amqp://me:#@db/x"),
+        (
+            "url 'https://h/v1?key=abc&X-Amz-Signature=d'",
+            "url 'https://h/v1?key=#&X-Amz-Signature=#'",
+        ),
+        ("Uid=me;Pwd=abc;AccountKey=d==;Db=x", "Uid=me;Pwd=#;AccountKey=#;Db=x"),
         ("SSN: 123", "SSN: #"),
         ('a "b"/c, a \\"b\\"/c, a%20%22b%22%2Fc', "#, #, #"),
         ("overlap-1-overlap", "#"),
@@ -65,7 +72,21 @@ def test_secrets_as_keys_are_hidden_without_losing_a_value():
 
 
 @pytest.mark.parametrize(
-    "unit", ["eyJ", "eyJaaaaaaaa.", "://a:", "-", "token ", "cookie: ", PEM[:31], "\\neyJaaaaaaaa"]
+    "unit",
+    [
+        "eyJ",
+        "eyJaaaaaaaa.",
+        "://a:",
+        "://a:/",
+        "://@",
+        "?key=",
+        "&a",
+        "-",
+        "token ",
+        "cookie: ",
+        PEM[:31],
+        "\\neyJaaaaaaaa",
+    ],
 )
 def test_repetitive_text_gets_through(unit):
     """A pattern that took quadratic time would not finish."""

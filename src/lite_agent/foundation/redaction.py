@@ -1,4 +1,4 @@
-"""Taking secrets out of JSON data.
+"""Taking secrets out of JSON data and the text of errors.
 
 Each built-in pattern takes linear time: a repeat is bounded, or is possessive and cannot begin
 again inside the text that it has passed. All patterns search the original text and their finds
@@ -8,15 +8,20 @@ are merged, so that hiding one secret never leaves part of another showing.
 from __future__ import annotations
 
 import json
+import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from lite_agent.core import ConfigError
-
 MARK = "[redacted]"
 
+_SECRET_VARIABLE = re.compile(
+    r"(KEY|KEY_BASE|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|_PASS|_PWD|_PAT)S?(_?\d+)?$",
+    re.IGNORECASE,
+)
+_SHORTEST_SECRET = 8
 _NAMES = (
     "password",
     "passwd",
@@ -25,6 +30,7 @@ _NAMES = (
     "token",
     "api key",
     "access key",
+    "account key",
     "secret key",
     "private key",
     "authorization",
@@ -47,7 +53,9 @@ _TOKENS = (
 _SHAPES = (
     _START + "(?:" + "|".join(_TOKENS) + ")",
     r"(?i:bearer) (?P<secret>[\w.~+/=-]{16,}+)",
-    r"://[^\s/:@]*+:(?P<secret>[^\s/\"]+)@",
+    r"://[^\s/:\"]*+:(?P<secret>[^\s/\"]+)@",
+    r"://[^\s/:@\"]*+:(?!\d++/)(?P<secret>[^\s:@\"]++)@",  # a password with a slash in it
+    r"(?i:[?&](?:key|sig|[a-z-]{0,10}signature)|; ?pwd)=(?P<secret>[^\s\"'`;&|<>()\\]++)",
     r"(?i:\bcookie): (?P<secret>[\w.-]++=[^\s;\"']*+(?:; ?[\w.-]++=[^\s;\"']*+)*+)",
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     rf"(?:{_GAP}(?:[\w+/=]{{20,}}+|(?:Proc-Type|DEK-Info): [\w,-]++))*+"
@@ -61,14 +69,15 @@ _VALUE = (
 
 
 class Redactor:
-    """Hides what is under a secret's name, has a token's shape, or is given."""
+    """Hides what is under a secret's name, has a token's shape, or is a known value."""
 
     def __init__(
-        self, names: Iterable[str], values: Iterable[str], patterns: Iterable[str | re.Pattern[str]]
+        self,
+        names: Iterable[str] = (),
+        values: Iterable[str] = (),
+        patterns: Iterable[str | re.Pattern[str]] = (),
     ) -> None:
-        words = [_words(name) for name in (*_NAMES, *_texts("redact_keys", names))]
-        if not all(words):
-            raise ConfigError("Each of redact_keys= needs a letter or a digit.")
+        words = [_words(name) for name in (*_NAMES, *names)]
         self._names = tuple("".join(name) for name in words)
         named = "|".join("[ _.-]?".join(name) for name in words)
         assigned = rf"""(?:{named})(?:\\?["'])?[ \t]{{0,8}}[:=][ \t]{{0,8}}"""
@@ -76,14 +85,24 @@ class Redactor:
         self._patterns = [
             *(re.compile(shape, re.ASCII) for shape in _SHAPES),
             re.compile(rf"""(?i)(?:{assigned}|{option})(?:\\?["'])?+(?P<secret>{_VALUE})"""),
-            *map(_compiled, _listed("redact_patterns", patterns)),
+            *map(re.compile, patterns),
         ]
-        for value in _texts("redact_values", values):
+        self._values: set[str] = set()
+        for value in values:
             self.hide(value)
+        self.read_environment()
 
     def hide(self, value: str) -> None:
         """Take this text for a secret, wherever it stands."""
-        self._patterns += [re.compile(re.escape(form)) for form in _spellings(value)]
+        if value not in self._values:
+            self._patterns += [re.compile(re.escape(form)) for form in _spellings(value)]
+            self._values.add(value)
+
+    def read_environment(self) -> None:
+        """Also hide the values that variables with a secret's name have now."""
+        for name in filter(_SECRET_VARIABLE.search, os.environ):
+            if len(value := os.environ.get(name, "").strip()) >= _SHORTEST_SECRET:
+                self.hide(value)
 
     def clean(self, value: Any) -> Any:
         """A copy of JSON data without its secrets."""
@@ -120,34 +139,25 @@ class Redactor:
                     yield start, end
 
 
+def without_secrets(text: str) -> str:
+    """Text, such as an exception's, with the secrets hidden that any redactor finds."""
+    return Redactor()._text(text)
+
+
+def hide_and_log(text: str) -> str:
+    """`without_secrets`, for a failure that is told nowhere else: the logger gets the whole."""
+    shown, logger = without_secrets(text), logging.getLogger("lite_agent")
+    if shown != text and logger.hasHandlers():  # or else Python would print it
+        logger.warning("%s", text)
+    return shown
+
+
 def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
 
 
 def _spellings(value: str) -> set[str]:
-    """A value as it is, inside JSON text, and inside a URL."""
+    """A value as it is, and inside JSON text, a `repr` and a URL."""
     raw = value.encode(errors="surrogatepass")
     in_json = {json.dumps(value, ensure_ascii=only)[1:-1] for only in (True, False)}
-    return {value, *in_json, quote(raw), quote(raw, safe=""), quote_plus(raw)}
-
-
-def _listed(option: str, items: Iterable[Any]) -> list[Any]:
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-        raise ConfigError(f"{option}= takes a list, not a {type(items).__name__}.")
-    return list(items)
-
-
-def _texts(option: str, items: Iterable[str]) -> list[str]:
-    listed = _listed(option, items)
-    if not all(isinstance(item, str) and item.strip() for item in listed):
-        raise ConfigError(f"Each of {option}= is a string that is not blank.")
-    return [item.strip() for item in listed]
-
-
-def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
-    try:
-        compiled = re.compile(pattern)
-        compiled.search("")
-    except (re.error, TypeError) as error:
-        raise ConfigError(f"{pattern!r} in redact_patterns= cannot be used: {error}.") from error
-    return compiled
+    return {value, *in_json, repr(value)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw)}
