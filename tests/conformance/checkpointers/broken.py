@@ -706,3 +706,10 @@ class LeasesInMemory(Files):
 
     async def release(self, id, holder):
         await Leasing(self.folder).release(id, holder)
+
+
+@breaks("sync")
+class SyncsUnderTheRunsLock(Locking):
+    async def sync(self, id):
+        async with self.lock(id):
+            pass

@@ -30,7 +30,7 @@ VERSION = 1
 
 _FRAME_BYTES = 48  # more than a record ever has before its PIECE
 _RECORD = re.compile(rb"(\d{1,9}) (?:(\d{1,18}) (\d{1,18}) ([.+]) )?")
-_ABILITIES = ("lock", "lease", "release", "lease_seconds", "aclose")
+_ABILITIES = ("sync", "lock", "lease", "release", "lease_seconds", "aclose")
 
 
 class _Record(NamedTuple):
@@ -44,7 +44,7 @@ class ChunkedCheckpointer:
     """Wraps a checkpointer so that no entry or append that it gets is over its limits.
 
     The defaults fit DynamoDB. Batches stay atomic, and heads count whole entries. It has the inner
-    checkpointer's `lock` or `lease`, if that has one.
+    checkpointer's `sync`, `lock` and `lease`, where that has them.
     """
 
     def __init__(

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal, TypeAlias
 
 from lite_agent.core import ConfigError
 from lite_agent.strategies.checkpointers.lockfile import LockFile as LockFile
 
 BLOCK_BYTES = 4096
+
+When: TypeAlias = bool | Literal["effects"]
+"""When a log is synced: before a tool with effects starts, at every append, or never."""
+
+
+def require_when(sync: When) -> When:
+    """Refuse a value of `sync=` that has no meaning."""
+    if sync not in ("effects", True, False):
+        raise ConfigError(f'sync is "effects", True or False, not {sync!r}.')
+    return sync if sync == "effects" else bool(sync)
 
 
 def absolute(path: str | os.PathLike[str], user: str = "This checkpointer") -> Path:
@@ -47,8 +58,35 @@ def sync_folder(folder: Path) -> None:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             sync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # which says that the file system has no such step
+                raise
         finally:
             os.close(descriptor)
+
+
+class Syncer:
+    """Syncs files with the names that lead to them, whichever process made those."""
+
+    def __init__(self) -> None:
+        self._rooted: set[Path] = set()  # folders whose own names are on the disk
+
+    def sync(self, path: Path) -> None:
+        """Wait until the disk has a file, if there is one, and its name."""
+        with suppress(FileNotFoundError), path.open("r+b") as file:
+            sync(file.fileno())
+        self.sync_names(path.parent)
+
+    def sync_names(self, folder: Path) -> None:
+        """Wait until the disk has the names in a folder, if there is one, and those above it."""
+        if not folder.exists():
+            return
+        sync_folder(folder)
+        if folder not in self._rooted:
+            for parent in folder.resolve().parents:
+                if os.access(parent, os.R_OK | os.W_OK):  # no other can have a new folder of ours
+                    sync_folder(parent)
+            self._rooted.add(folder)
 
 
 def lines_backwards(file: BinaryIO, start: int = 0) -> Iterator[tuple[int, bytes]]:

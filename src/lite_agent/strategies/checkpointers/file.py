@@ -15,6 +15,7 @@ from lite_agent.core import SessionInfo
 from lite_agent.strategies.checkpointers import disk, jsonl
 from lite_agent.strategies.checkpointers.contract import (
     conflict,
+    failures,
     id_bytes,
     id_digest,
     id_text,
@@ -32,19 +33,26 @@ _TO_ESCAPE = re.compile(rb"[^a-z0-9_-]|\A(?=(?:con|prn|aux|nul|com\d|lpt\d)\Z)."
 class FileCheckpointer(ThreadedCheckpointer):
     """Keeps each session in a JSON Lines file. Processes on one machine can share the folder.
 
-    An append survives a killed process. With `sync`, it waits for the disk and survives a power
-    cut too.
+    An append survives a killed process. The log is synced to the disk before a tool with effects
+    starts; with `sync=True` at every append, and with `sync=False` never.
     """
 
-    def __init__(self, directory: str | os.PathLike[str], *, sync: bool = False) -> None:
+    def __init__(self, directory: str | os.PathLike[str], *, sync: disk.When = "effects") -> None:
         self.path = disk.absolute(directory)
-        super().__init__(self.path, quick_appends=not sync)
-        self._sync = sync
+        super().__init__(self.path, quick_appends=sync is not True)
+        self._when = disk.require_when(sync)
+        self._syncer = disk.Syncer()
         self._locks = self.path / ".locks"
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
         """Hold the session inside the block."""
         return self._workers.hold(session_lock(self._locks, session_id))
+
+    async def sync(self, session_id: str, /) -> None:
+        """Wait until the disk has the session."""
+        if self._when == "effects":
+            with failures(f"sync session {session_id!r}", self.path):
+                await self._workers.run(self._syncer.sync, self._file(session_id))
 
     async def aclose(self) -> None:
         """End its thread. No file stays open between calls."""
@@ -84,10 +92,8 @@ class FileCheckpointer(ThreadedCheckpointer):
             draft.replace(self._file(session_id))
         finally:
             draft.unlink(missing_ok=True)
-        if self._sync:
-            disk.sync_folder(self.path)
-            with suppress(PermissionError):  # the folder itself may be new
-                disk.sync_folder(self.path.parent)
+        if self._when is True:
+            self._syncer.sync_names(self.path)
 
     def _write(self, path: Path, offset: int, data: bytes) -> None:
         with open(path, "ab", buffering=0, opener=disk.private) as file:
@@ -97,7 +103,7 @@ class FileCheckpointer(ThreadedCheckpointer):
                 rest = memoryview(data)
                 while rest:
                     rest = rest[file.write(rest) :]
-                if self._sync:
+                if self._when is True:
                     disk.sync(file.fileno())
             except OSError:
                 file.truncate(offset)
@@ -147,7 +153,7 @@ class FileCheckpointer(ThreadedCheckpointer):
         with self._write_lock(session_id):
             self._file(session_id).unlink(missing_ok=True)
             self._draft(session_id).unlink(missing_ok=True)
-            if self._sync:
+            if self._when is True:
                 disk.sync_folder(self.path)
 
 

@@ -17,6 +17,7 @@ from lite_agent.strategies.checkpointers.contract import (
     WAIT_SECONDS,
     check_layout,
     conflict,
+    failures,
     id_bytes,
     id_range,
     id_text,
@@ -62,18 +63,24 @@ ORDER BY updated_ns DESC LIMIT ?
 class SQLiteCheckpointer(ThreadedCheckpointer):
     """Keeps sessions in a SQLite file. Processes on one machine can share it.
 
-    An append survives a killed process. With `sync`, it waits for the disk and survives a power
-    cut too. With `integrity_check`, the whole file is checked before its first use.
+    An append survives a killed process. The log is synced to the disk before a tool with effects
+    starts; with `sync=True` at every append, and with `sync=False` never. With `integrity_check`,
+    the whole file is checked before its first use.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, sync: bool = False, integrity_check: bool = False
+        self,
+        path: str | os.PathLike[str],
+        *,
+        sync: disk.When = "effects",
+        integrity_check: bool = False,
     ) -> None:
         if path == ":memory:":
             raise ConfigError("For sessions that are kept in memory, use MemoryCheckpointer().")
         self.path = disk.absolute(path)
-        super().__init__(self.path, quick_appends=not sync)
-        self._sync = sync
+        super().__init__(self.path, quick_appends=sync is not True)
+        self._when = disk.require_when(sync)
+        self._syncer = disk.Syncer()
         self._unchecked = integrity_check
         self._readers: Pool[Connection] = Pool(4)
         # SQLite has one writer at a time, and sleeps where this queues.
@@ -83,10 +90,23 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
         """Hold the session inside the block."""
         return self._workers.hold(self._lock(session_id))
 
+    async def sync(self, session_id: str, /) -> None:
+        """Wait until the disk has the session."""
+        if self._when == "effects":
+            with failures(f"sync session {session_id!r}", self.path):
+                await self._workers.run(self._sync)
+
     async def aclose(self) -> None:
         """Close the connections. The next call opens another."""
         await self._workers.run(self._close)
         self._workers.close()
+
+    def _sync(self) -> None:
+        """A commit is in the WAL, or else SQLite has moved it to the main file and synced that.
+
+        Only the WAL may be opened here: closing the main file would drop SQLite's locks on it.
+        """
+        self._syncer.sync(Path(f"{self.path.resolve()}-wal"))
 
     def _close(self) -> None:
         self._readers.close()
@@ -129,8 +149,8 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
             [(version,)] = db.execute("SELECT max(version) FROM lite_agent_layout")
             check_layout(str(self.path), version, VERSION)
         db.execute("PRAGMA journal_mode = WAL").fetchall()
-        db.execute(f"PRAGMA synchronous = {'FULL' if self._sync else 'NORMAL'}")
-        db.execute(f"PRAGMA fullfsync = {'ON' if self._sync else 'OFF'}")
+        db.execute(f"PRAGMA synchronous = {'FULL' if self._when is True else 'NORMAL'}")
+        db.execute(f"PRAGMA fullfsync = {'ON' if self._when else 'OFF'}")
         if not exists:
             db.executescript(_SCHEMA)
 
