@@ -9,7 +9,17 @@ import jsonschema
 import pytest
 from pydantic import BaseModel
 
-from lite_agent import Agent, ConfigError, Document, Image, ModelSettings, Reasoning, Text
+from lite_agent import (
+    Agent,
+    AssistantMessage,
+    ConfigError,
+    Document,
+    Image,
+    ModelResponse,
+    ModelSettings,
+    Reasoning,
+    Text,
+)
 from lite_agent.codecs import JSONCodec, NativeCodec, ReActCodec, TaggedCodec
 from lite_agent.strategies import AnthropicProvider, OpenAIProvider, OpenAIResponsesProvider
 from lite_agent.testing import FakeProvider, RecordingProvider, ReplayProvider, ScriptedServer, call
@@ -174,18 +184,26 @@ async def test_tool_choice_is_asked_for_and_enforced(codec, choice, wrong, right
     assert played.calls == ([] if choice == "none" else [("add", ADD.arguments)])
 
 
+@pytest.mark.parametrize("label", ["", "Final Answer: "])
+async def test_a_react_answer_keeps_a_line_that_starts_as_a_result_does(label):
+    answer = "Lab notes\nObservation: it turned blue.\nConclusion: copper."
+    with ScriptedServer([label + answer]) as server:
+        model = OpenAIResponsesProvider("m", base_url=server.url)  # which cuts at `stop` itself
+        async with Agent(model, tools=TOOLS, codec=ReActCodec()) as agent:
+            assert (await agent.send("Write it up.")).text == answer
+
+
 @pytest.mark.parametrize(
-    ("given", "sent"),
-    [
-        (None, ("\nObservation:",)),
-        (["END"], ("END", "\nObservation:")),
-        ([], ()),
-        (list("abcd"), tuple("abcd")),
-    ],
+    ("rest", "runs"),
+    [("}\nObservation: 3\nAction: ad", True), ("}\nAction: ad", False), ("", False)],
 )
-async def test_react_adds_its_stop_sequence_where_there_is_room(given, sent):
-    played = await play(ReActCodec(), "Hi", settings=ModelSettings(stop=given))
-    assert played.requests[0].settings.stop == sent
+async def test_a_react_call_runs_if_max_tokens_cut_only_an_invented_result(rest, runs):
+    text = 'Action: add\nAction Input: {"a": 1, "b": 2' + rest
+    played = await play(
+        ReActCodec(), ModelResponse(AssistantMessage((Text(text),)), "max_tokens"), "3"
+    )
+    results = [it.result for it in played.events if it.type == "tool_result"]
+    assert [it.text for it in results if not it.is_error] == (["3"] if runs else [])
 
 
 async def test_a_stop_sequence_may_end_an_answer_inside_its_json():

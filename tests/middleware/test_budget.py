@@ -3,7 +3,7 @@ import pytest
 from lite_agent import Agent, ConfigError, Usage
 from lite_agent.middleware import Budget, Compaction, Price
 from lite_agent.strategies import Summarise
-from lite_agent.testing import call
+from lite_agent.testing import FakeProvider, call
 from tests.support import assert_valid, hang, recorder, results, scripted
 from tests.windowed import Windowed, fetch, fetching
 
@@ -84,3 +84,48 @@ async def test_a_model_without_a_price_is_not_called():
     with pytest.raises(ConfigError, match="no price for 'fake'"):
         await agent.send("Go")
     assert agent.model.requests == []
+
+
+def page() -> str:
+    return "word " * 800  # 1,000 tokens
+
+
+@pytest.mark.parametrize("usage", [Usage(), Usage(output_tokens=5)])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize(
+    "budget", [Budget(tokens=9000), Budget(cost=9000, prices={"fake": Price(1e6, 1e6)})]
+)
+async def test_tokens_that_a_server_does_not_report_are_estimated(budget, depth, usage):
+    model = reader = FakeProvider([call("page")] * 20, usage=usage)
+    tools = [page]
+    for _ in range(depth):
+        tools = [Agent(model, tools=tools).as_tool("child", "Reads.")]
+        model = FakeProvider([call("child", prompt="Read.")], usage=usage)
+    result = await Agent(model, tools=tools, middleware=[budget]).send("Read.")
+    assert (result.stop_reason, len(reader.requests)) == ("budget", 5)  # 0, 1,000, ... 4,000
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"system": "word " * 800}, {"script": [["word " * 800, call("effect")]] * 9}],
+    ids=["system prompt", "reply"],
+)
+async def test_the_estimate_covers_more_than_results(options):
+    model = FakeProvider(options.get("script", [call("effect")] * 9), usage=Usage())
+    layers, system = [Budget(tokens=1000)], options.get("system", "")
+    agent = Agent(model, system=system, tools=[recorder()[0]], middleware=layers)
+    result = await agent.send("Go")
+    assert (result.stop_reason, len(model.requests)) == ("budget", 1)
+
+
+@pytest.mark.parametrize("in_subagent", [False, True])
+async def test_a_summary_whose_usage_is_not_reported_counts(in_subagent):
+    writer = FakeProvider(["SUMMARY"] * 9, model="writer", usage=Usage())
+    budget = Budget(cost=500, prices={"fake": Price(0, 0), "writer": Price(1e6, 1e6)})
+    model = FakeProvider([*fetching(40), "Done."], usage=Usage())
+    tools, layers = [fetch], [Compaction(Summarise(writer), window=2000)]
+    if in_subagent:
+        tools, layers = [Agent(model, tools=tools, middleware=layers).as_tool("child", "Does.")], []
+        model = FakeProvider([call("child", prompt="Fetch."), "Done."])
+    result = await Agent(model, tools=tools, middleware=[budget, *layers]).send("Fetch.")
+    assert (result.stop_reason, len(writer.requests)) == ("budget", 2)  # one summary's pages

@@ -74,6 +74,8 @@ class TextDecoder:
         message = response.message
         if parts != [Text(text)]:
             message = _with_text(message, parts, keeps_commentary=bool(aside))
+        if response.finish_reason == "max_tokens" and self._reader.overran:
+            is_whole, response = True, replace(response, finish_reason="stop")  # no call was cut
         # Asking again would lose the native calls, and would only be cut short again.
         may_repeat = is_whole and not native
         if may_repeat and self._judge and (problem := self._judge(message, self._reader.problem)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lite_agent.codecs.prompted import EXAMPLE, PromptedCodec, definition, listing
 from lite_agent.codecs.quoting import as_data, as_json, as_prose
@@ -13,15 +13,12 @@ from lite_agent.core import (
     AssistantPart,
     DeltaSink,
     ModelRequest,
-    ModelSettings,
     Reasoning,
     Tool,
     ToolCall,
 )
 from lite_agent.strategies.plaintext.reader import END_THINKS
 
-_STOP = "\nObservation:"
-_MOST_STOPS = 4  # what OpenAI takes
 _ANSWERING = "To answer the user, write:\nFinal Answer: your answer"
 
 
@@ -63,14 +60,6 @@ class ReActCodec(PromptedCodec):
 
     def _reader(self, request: ModelRequest, sink: DeltaSink) -> ReActReader:
         return ReActReader(sink, request.tools, thinking=self.thinking)
-
-    def _settings(self, request: ModelRequest) -> ModelSettings:
-        """Stop the model where it would invent a result. This saves tokens and nothing else."""
-        stops = request.settings.stop or ()
-        is_unwanted = request.settings.stop == () or self.thinking or not request.tools
-        if is_unwanted or _STOP in stops or len(stops) >= _MOST_STOPS:
-            return request.settings
-        return replace(request.settings, stop=(*stops, _STOP))
 
 
 def _is_thought(part: AssistantPart) -> bool:

@@ -83,6 +83,7 @@ class ReActReader(Reader):
             draft.tag()
             self._say = draft.thought
         elif draft.calls and label != "action input":
+            self.overran = label == "observation"
             yield from self._drop_rest()
         elif label == "final answer":
             yield from self._answer()
@@ -91,6 +92,10 @@ class ReActReader(Reader):
         else:
             self.problem = f"It has an {label.title()} without an Action."
             yield from self._drop_rest()
+
+    def _restart(self, mark: str) -> Steps[None]:
+        self.overran = False
+        yield from super()._restart(mark)
 
     def _is_in_prose(self) -> bool:
         return not self._draft.blank and self._say == self._draft.text

@@ -23,6 +23,7 @@ from lite_agent.core import (
     Usage,
 )
 from lite_agent.core.events import CompactionEvent, Diagnostic
+from lite_agent.middleware.unreported import UnreportedUsage
 from lite_agent.strategies.options import require_amount
 
 _LIMITS = ("tokens", "cost", "model_calls", "tool_calls", "seconds")
@@ -59,7 +60,8 @@ class Budget:
     """Ends a run as `budget` when it reaches a limit. Subagents count too.
 
     Tokens and cost are known only after a model call, so the call that crosses a limit completes,
-    and so do its tools. Time is a hard limit: it cancels whatever is running.
+    and so do its tools. Tokens that a server does not report are estimated. Time is a hard limit:
+    it cancels whatever is running.
     """
 
     tokens: int | None = None
@@ -107,6 +109,7 @@ class Budget:
         if self.cost is not None:
             self._price(request.model.model)
         self._check(ctx)
+        self._unreported(ctx).see_request(ctx, request)
         return await call_next(request)
 
     async def wrap_tool_call(
@@ -125,6 +128,8 @@ class Budget:
 
         Those are a subagent's, and the one for which a layer further in has had a summary written.
         """
+        if self.tokens is not None or self.cost is not None:
+            self._unreported(ctx).see_event(ctx, event)
         is_subagents_turn = event.type == "turn_start" and event.agent_id is not None
         if is_subagents_turn or (isinstance(event, CompactionEvent) and event.reason != "manual"):
             try:
@@ -132,8 +137,15 @@ class Budget:
             except ConfigError as error:  # nothing can be raised from here
                 self._stop(ctx, f"cost, which cannot be counted: {error}")
 
+    def _unreported(self, ctx: Context) -> UnreportedUsage:
+        if (self, "unreported") not in ctx.scratch:
+            ctx.scratch[self, "unreported"] = UnreportedUsage()
+        unreported: UnreportedUsage = ctx.scratch[self, "unreported"]
+        return unreported
+
     def _check(self, ctx: Context) -> None:
-        usage = ctx.usage
+        by_model = [*ctx.usage_by_model.items(), *self._unreported(ctx).by_model.items()]
+        usage = sum((used for _, used in by_model), Usage())
         if self.tokens is not None and usage.total_tokens >= self.tokens:
             self._stop(ctx, f"{self.tokens} tokens")
         elif self.model_calls is not None and usage.model_calls >= self.model_calls:
@@ -141,7 +153,7 @@ class Budget:
         elif self.tool_calls is not None and ctx.scratch.get(self, 0) > self.tool_calls:
             self._stop(ctx, f"{self.tool_calls} tool calls")
         elif self.cost is not None:
-            spent = sum(self._price(name).of(used) for name, used in ctx.usage_by_model.items())
+            spent = sum(self._price(name).of(used) for name, used in by_model)
             if spent >= self.cost:
                 self._stop(ctx, f"{self.cost:g} in cost")
 

@@ -26,7 +26,7 @@ from lite_agent.core import (
 from lite_agent.core.events import Diagnostic
 from lite_agent.middleware.context.overflow import allowance, stated
 from lite_agent.strategies.compactors.job import cause
-from lite_agent.strategies.compactors.tokens import estimate_tokens, json_tokens, text_tokens
+from lite_agent.strategies.compactors.tokens import estimate_tokens, request_tokens
 
 _MAX_REPLY_RESERVE = 16_384
 _ABILITY_SECONDS = 10
@@ -87,10 +87,7 @@ class Gauge:
         fixed = (request.system, request.tools, request.codec)
         if fixed != self._overhead_of:
             sample = replace(request, messages=History([UserMessage.of(".")]))
-            encoded = request.codec.encode(sample)
-            tools = [[it.name, it.description, it.schema] for it in encoded.tools]
-            self.overhead = text_tokens(encoded.system) + json_tokens(tools) + 10 * len(tools)
-            self.overhead += estimate_tokens(encoded.messages)
+            self.overhead = request_tokens(request.codec.encode(sample))
             self._overhead_of = fixed
 
     async def find_window(self, ctx: Context[Any]) -> None:

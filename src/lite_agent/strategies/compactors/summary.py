@@ -20,13 +20,20 @@ from lite_agent.core import (
     Splice,
     ToolMessage,
     ToolResult,
+    Usage,
     UserMessage,
 )
 from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies.compactors.job import CompactionJob
 from lite_agent.strategies.compactors.marks import is_note, note
 from lite_agent.strategies.compactors.results import is_blanked
-from lite_agent.strategies.compactors.tokens import clipped, estimate_tokens, text_tokens
+from lite_agent.strategies.compactors.tokens import (
+    clipped,
+    estimate_tokens,
+    message_tokens,
+    request_tokens,
+    text_tokens,
+)
 from lite_agent.strategies.compactors.transcript import line, transcript
 from lite_agent.strategies.compactors.turns import (
     edits_to_replace,
@@ -121,7 +128,7 @@ class Summarise:
             asked: History = History([UserMessage.of(prompt)])
             request = ModelRequest(messages=asked, system=_SYSTEM, settings=settings)
             response = await job.retry(ctx, request, ask)
-            ctx.spend(model.model, replace(response.usage, model_calls=1))
+            ctx.spend(model.model, _usage_of(request, response))
             summary = clipped(response.message.answer.strip(), size)
             if response.message.calls:
                 raise ProviderError(f"{model.model} went on with the task, and wrote no summary.")
@@ -132,6 +139,16 @@ class Summarise:
     async def aclose(self) -> None:
         """Close the model."""
         await close_all([self.model])
+
+
+def _usage_of(request: ModelRequest, response: ModelResponse) -> Usage:
+    """One call's usage. No event tells a `Budget` of the call, so what is missing is estimated."""
+    return replace(
+        response.usage,
+        input_tokens=response.usage.input_tokens or request_tokens(request),
+        output_tokens=response.usage.output_tokens or message_tokens(response.message),
+        model_calls=1,
+    )
 
 
 def _failures_in_a_row(ctx: Context[Any]) -> tuple[int, bool]:

@@ -11,6 +11,7 @@ from lite_agent.core import (
     History,
     Image,
     Message,
+    ModelRequest,
     Reasoning,
     Text,
     ToolCall,
@@ -30,6 +31,13 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
     if not isinstance(messages, History):
         return sum(map(message_tokens, messages))
     return messages.scan(_running_total)[-1] if messages else 0
+
+
+def request_tokens(request: ModelRequest) -> int:
+    """The estimate for a whole request: its system prompt, its tools and its messages."""
+    tools = [[it.name, it.description, it.schema] for it in request.tools]
+    fixed = text_tokens(request.system) + json_tokens(tools) + _CALL_FRAME * len(tools)
+    return fixed + estimate_tokens(request.messages)
 
 
 def _running_total(message: Message, before: int | None) -> int:

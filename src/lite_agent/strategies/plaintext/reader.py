@@ -87,6 +87,8 @@ class Reader:
         """Whether the reader is inside `<think>`."""
         self.problem = ""
         """What is wrong with the reply, apart from malformed calls."""
+        self.overran = False
+        """Whether the model ended its calls, and then went on to invent their result."""
         self._cursor = Cursor()
         self._draft = Draft(sink, self.LEAD_IN)
         self._forms = CallForms(tools)
