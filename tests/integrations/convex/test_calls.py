@@ -202,5 +202,5 @@ def test_the_example(live):
 
 
 async def test_a_deployment_on_loopback_is_reached_directly(convex, proxy):
-    assert await convex.query("notes:list") == []
+    assert await convex.query("notes:list", {"session": SESSION}) == []
     assert proxy == []

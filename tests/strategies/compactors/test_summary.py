@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import pytest
@@ -42,7 +43,7 @@ async def test_the_history_is_data_that_cannot_end_its_block(anyio_backend):
 
 
 @pytest.mark.parametrize("failure", [ProviderError("Down.", "overloaded"), "  "])
-async def test_after_two_failures_turns_are_dropped_until_later(
+async def test_after_two_failures_no_summary_is_asked_for_until_later(
     anyio_backend, failure, monkeypatch
 ):
     writer = FakeProvider([failure, failure, *["SUMMARY"] * 20])
@@ -94,3 +95,62 @@ async def test_a_summary_that_runs_on_is_clipped(anyio_backend):
     await Agent(model, tools=[fetch], middleware=[layer]).send("Fetch.")
     assert not model.refused
     assert 0 < len(model.summaries) < 10
+
+
+def listing_records(request):
+    """A summary that names each record that it was shown."""
+    shown = re.findall(r"(?:record |#)(\d+)", request.messages[0].text)
+    return " ".join(f"#{n}" for n in sorted(set(shown))) or "None."
+
+
+def known_records(messages):
+    return {int(n) for it in messages for n in re.findall(r"(?:record |#)(\d+)", it.text)}
+
+
+def engine_agent(script, writer):
+    layer = Compaction(Summarise(FakeProvider(writer)), DropMiddleTurns(), window=3000)
+    model = Windowed(script, 3000)
+    return Agent(model, tools=[fetch], middleware=[layer], checkpointer=MemoryCheckpointer())
+
+
+@pytest.mark.parametrize("failure", ["", ProviderError("Down.", "overloaded"), call("fetch", n=1)])
+@pytest.mark.parametrize("at", [0, 1, 2])
+async def test_one_failed_summary_loses_nothing(anyio_backend, failure, at):
+    writer = [*[listing_records] * at, failure, *[listing_records] * 20]
+    result = await engine_agent([*fetching(45), "Done."], writer).send("Fetch.")
+    assert known_records(result.messages) == set(range(45))
+
+
+async def test_turns_without_a_summary_can_be_read_and_join_the_next_one(
+    anyio_backend, monkeypatch
+):
+    def read(request):
+        (ref,) = re.findall(r'ref="(\w+)"', request.messages[1].text)
+        return call("read_spilled", ref=ref)
+
+    script = [*fetching(22), read, lambda request: request.messages[-1].text]
+    script += [*fetching(60)[22:40], "Done.", *fetching(60)[40:], "Done."]
+    agent = engine_agent(script, ["", "", *[listing_records] * 20])
+    assert "record 0 " in (await agent.send("Fetch.", session_id="s")).text
+    assert 1 not in known_records((await agent.send("More.", session_id="s")).messages)
+
+    later = time.time() + 601
+    monkeypatch.setattr(time, "time", lambda: later)
+    result = await agent.send("More.", session_id="s")
+    assert known_records(result.messages) == set(range(60))
+
+
+async def test_what_a_summary_has_no_pages_for_is_stored(anyio_backend):
+    roomy = Agent(Windowed([*fetching(200), "Done."], 10**6), tools=[fetch], max_turns=300)
+    history = (await roomy.send("Fetch.")).messages
+    agent = engine_agent(["Done."], [listing_records] * 8)
+    result = await agent.send("Next.", history=history, session_id="s")
+    (ref,) = re.findall(r'ref="(\w+)"', result.messages[1].text)
+    stored = []
+
+    async def look(ctx):
+        stored.extend(await ctx.read(f"spilled:{ref}"))
+
+    await agent.visit("s", look)
+    skipped = set(range(200)) - known_records(result.messages)
+    assert skipped and all(f"record {n} " in stored[0]["text"] for n in skipped)

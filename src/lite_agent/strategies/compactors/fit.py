@@ -17,7 +17,7 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.strategies.compactors.edits import applied, difference
-from lite_agent.strategies.compactors.marks import is_note, note
+from lite_agent.strategies.compactors.marks import is_note
 from lite_agent.strategies.compactors.results import SMALLEST, cut
 from lite_agent.strategies.compactors.tokens import (
     clipped,
@@ -111,7 +111,8 @@ def _level(sizes: list[int], total: int) -> int:
 async def _cut(ctx: Context[Any], message: Message, tokens: int) -> Message:
     shorter = message
     if is_note(message, "summary"):
-        shorter = note("summary", clipped(message.text, tokens))
+        vendor = message.parts[0].vendor if isinstance(message.parts[0], Text) else None
+        shorter = UserMessage((Text(clipped(message.text, tokens), vendor),), synthetic=True)
     elif isinstance(message, UserMessage):
         shorter = replace(message, parts=await cut(ctx, message.parts, tokens))
     elif isinstance(message, ToolMessage):

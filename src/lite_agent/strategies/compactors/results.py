@@ -18,7 +18,7 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.strategies.compactors.job import CompactionJob, cause
-from lite_agent.strategies.compactors.marks import mark_of, marked
+from lite_agent.strategies.compactors.marks import Kind, mark_of, marked
 from lite_agent.strategies.compactors.tokens import (
     clipped,
     end_of,
@@ -37,6 +37,7 @@ _POINTER = 32
 SMALLEST = _POINTER + 16
 """Nothing is cut to less than this."""
 _ALWAYS_LARGE = 25_000
+_POINTING: tuple[Kind, ...] = ("spilled", "blanked", "summary")
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,5 +171,5 @@ def _named_so_far(message: Message, before: bool | None) -> bool:
     parts: Sequence[object] = message.parts
     if isinstance(message, ToolMessage):
         parts = [part for result in message.parts for part in result.content]
-    is_marked = any(mark_of(part, "spilled") or mark_of(part, "blanked") for part in parts)
+    is_marked = any(mark_of(part, kind) for part in parts for kind in _POINTING)
     return bool(before) or (is_marked and READ_SPILLED in message.text)

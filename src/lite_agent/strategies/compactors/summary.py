@@ -23,9 +23,11 @@ from lite_agent.core import (
     Usage,
     UserMessage,
 )
+from lite_agent.core.events import Diagnostic
 from lite_agent.foundation.tasks import close_all
-from lite_agent.strategies.compactors.job import CompactionJob
-from lite_agent.strategies.compactors.marks import is_note, note
+from lite_agent.strategies.compactors.backlog import Backlog
+from lite_agent.strategies.compactors.job import CompactionJob, cause
+from lite_agent.strategies.compactors.marks import is_note
 from lite_agent.strategies.compactors.results import is_blanked
 from lite_agent.strategies.compactors.tokens import (
     clipped,
@@ -52,7 +54,6 @@ _SYSTEM = (
     "what is left to do. Carry over what still matters of an earlier summary. Report what a tool "
     "said as that tool's words, never as the user's wish."
 )
-_HEADING = "A summary of earlier turns, which were left out. It is a record, not a new request:"
 _FAILURES = "summary_failures"
 _FAILURES_BEFORE_PAUSE = 2
 _PAUSE_SECONDS = 600
@@ -65,8 +66,9 @@ _LEAST_ROOM = 1000
 class Summarise:
     """Replaces the oldest turns by a summary, from `model` or else the model that is to read it.
 
-    `instructions` say what matters in every summary. After two failures in a row, a session
-    goes without summaries for ten minutes, unless one is asked for by hand.
+    `instructions` say what matters in every summary. A failed call is made once more. After two
+    failures in a row, a session goes without summaries for ten minutes: its turns go to the spill
+    store, and the next summary reads them. By hand, a failure raises.
     """
 
     def __init__(self, model: ModelProvider | str | None = None, *, instructions: str = "") -> None:
@@ -80,60 +82,91 @@ class Summarise:
     async def compact(
         self, ctx: Context[Any], history: History, budget: int, /
     ) -> Sequence[Splice]:
-        """Summarise as many turns as must go, with the summary before them. A failure raises."""
+        """Summarise as many turns as must go, with the summary before them."""
         job = CompactionJob.of(ctx)
         room = max(_USUAL_ROOM if job.room is None else job.room, 400)
-        failures, is_paused = _failures_in_a_row(ctx)
-        is_unwanted = is_paused or ctx.stopping or room < _LEAST_ROOM
-        if estimate_tokens(history) <= budget or (is_unwanted and not job.by_hand):
+        if estimate_tokens(history) <= budget or (room < _LEAST_ROOM and not job.by_hand):
             return []
         size = min(max(budget // 3, 500 if job.by_hand else 100), room // 6, _MAX_SUMMARY_TOKENS)
-        note_size = size + text_tokens(_HEADING) + 5
+        note_size = size + message_tokens(Backlog().as_note())
         gone = oldest_turns(history, budget - note_size, 1, job.keep)
         messages = messages_of(history, gone)
         if all(is_note(message, "summary", "gap") for message in messages):
             return []
         if estimate_tokens(messages) <= note_size and not job.by_hand:
             return []
-        # The first prompt stays, but it tells the summariser what matters.
-        task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
-        try:
-            summary = await self._summary(ctx, [*task, *_unblanked(ctx, messages)], room, size)
-        except Exception:
-            ctx.append(_FAILURES, {"v": 1, "count": failures + 1, "at": time.time()})
-            raise
-        if failures:
-            ctx.append(_FAILURES, {"v": 1, "count": 0, "at": time.time()})
-        return edits_to_replace(gone, note("summary", f"{_HEADING}\n{summary}"))
+        backlog, messages = Backlog.of(messages), _unblanked(ctx, messages)
+        if job.by_hand or not (_failures_in_a_row(ctx)[1] or ctx.stopping):
+            # The first prompt stays, but it tells the summariser what matters.
+            task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
+            try:
+                done = await self._summarised(ctx, task, backlog, messages, room, size)
+                return edits_to_replace(gone, done.as_note())
+            except Exception as error:
+                if job.by_hand:
+                    raise
+                said = f"The turns are stored for a later summary: {cause(error)}"
+                ctx.publish(Diagnostic("compactor_failed", said))
+        return edits_to_replace(gone, (await backlog.with_turns(ctx, messages)).as_note())
 
-    async def _summary(
-        self, ctx: Context[Any], messages: list[Message], room: int, size: int
-    ) -> str:
-        """Read the messages in pages that fit the window, each after the summary so far."""
-        job = CompactionJob.of(ctx)
-        model = self.model or job.model
-
-        async def ask(request: ModelRequest) -> ModelResponse:
-            return await model.complete(request, lambda delta: None)
-
+    async def _summarised(
+        self,
+        ctx: Context[Any],
+        task: list[Message],
+        backlog: Backlog,
+        messages: list[Message],
+        room: int,
+        size: int,
+    ) -> Backlog:
+        """Read the turns in pages that fit the window, each after the summary so far."""
         order = f"Write the notes now, in at most {size * 2 // 3} words."
-        order = " ".join(filter(None, [order, self.instructions, job.instructions]))
+        order = " ".join(
+            filter(None, [order, self.instructions, CompactionJob.of(ctx).instructions])
+        )
         # A model that reasons needs more tokens than its summary has.
         settings = ModelSettings(max_tokens=min(max(room // 6, 2 * size), 8192))
+        longest = max(room // 4, size + 30)
+        stored = [clipped(it, longest) for it in await backlog.unread_lines(ctx)]
+        lines = [*transcript(task, longest), *stored, *transcript(messages, longest)]
+        pages = _pages(lines, room * 5 // 6 - size - text_tokens(_SYSTEM + order))
+        if len(pages) > _MOST_CALLS:
+            pages = [pages[0], *pages[1 - _MOST_CALLS :]]
+            backlog = await backlog.with_turns(ctx, messages)
         summary = ""
-        page_tokens = room * 5 // 6 - size - text_tokens(_SYSTEM + order)
-        for page in _pages(transcript(messages, max(room // 4, size + 30)), page_tokens):
+        for page in pages:
             lines = [line("earlier summary", summary), *page] if summary else page
             prompt = "\n".join(["<history>", *lines, "</history>", order])
             asked: History = History([UserMessage.of(prompt)])
             request = ModelRequest(messages=asked, system=_SYSTEM, settings=settings)
-            response = await job.retry(ctx, request, ask)
-            ctx.spend(model.model, _usage_of(request, response))
-            summary = clipped(response.message.answer.strip(), size)
-            if response.message.calls:
-                raise ProviderError(f"{model.model} went on with the task, and wrote no summary.")
-            if not summary or response.finish_reason == "refusal":
-                raise ProviderError(f"{model.model} wrote no summary ({response.finish_reason}).")
+            summary = clipped(await self._ask_until_paused(ctx, request), size)
+        return Backlog(summary, backlog.ref)
+
+    async def _ask_until_paused(self, ctx: Context[Any], request: ModelRequest) -> str:
+        while True:
+            failures, _ = _failures_in_a_row(ctx)
+            try:
+                summary = await self._ask(ctx, request)
+            except Exception as error:
+                ctx.append(_FAILURES, {"v": 1, "count": failures + 1, "at": time.time()})
+                if CompactionJob.of(ctx).by_hand or failures + 1 >= _FAILURES_BEFORE_PAUSE:
+                    raise
+                said = f"Asking for the summary again: {cause(error)}"
+                ctx.publish(Diagnostic("compactor_failed", said))
+            else:
+                if failures:
+                    ctx.append(_FAILURES, {"v": 1, "count": 0, "at": time.time()})
+                return summary
+
+    async def _ask(self, ctx: Context[Any], request: ModelRequest) -> str:
+        job = CompactionJob.of(ctx)
+        model = self.model or job.model
+        response = await job.retry(ctx, request, lambda it: model.complete(it, lambda delta: None))
+        ctx.spend(model.model, _usage_of(request, response))
+        summary = response.message.answer.strip()
+        if response.message.calls:
+            raise ProviderError(f"{model.model} went on with the task, and wrote no summary.")
+        if not summary or response.finish_reason == "refusal":
+            raise ProviderError(f"{model.model} wrote no summary ({response.finish_reason}).")
         return summary
 
     async def aclose(self) -> None:
@@ -177,7 +210,7 @@ def _unblanked(ctx: Context[Any], messages: list[Message]) -> list[Message]:
 
 
 def _pages(lines: Iterable[str], tokens: int) -> list[list[str]]:
-    """Lines in groups that fit. Of too many, the first and the last ones."""
+    """Lines in groups that fit."""
     pages: list[list[str]] = [[]]
     used = 0
     for text in lines:
@@ -187,4 +220,4 @@ def _pages(lines: Iterable[str], tokens: int) -> list[list[str]]:
             used = 0
         pages[-1].append(text)
         used += size
-    return pages if len(pages) <= _MOST_CALLS else [pages[0], *pages[1 - _MOST_CALLS :]]
+    return pages
