@@ -243,3 +243,11 @@ async def test_the_file_tools_cannot_change_a_store_in_the_workspace(work, coder
     script = call("write_file", path="kept/s.jsonl", content=""), "ok"
     result = await coder(*script, checkpointer=FileCheckpointer(work / "kept")).send("Go")
     assert "protected" in results(result.messages)[0].text
+
+
+@pytest.mark.parametrize("codec", ["cp1252", "utf-8-sig", "utf-16"])
+async def test_agents_md_is_read_as_it_was_saved(work, codec):
+    (work / "AGENTS.md").write_bytes("Café “rules”\r\ncost 5 €".encode(codec))
+    model = FakeProvider(["Done."])
+    await query("Go", model, workdir=work)
+    assert "Café “rules”\ncost 5 €" in model.requests[0].system

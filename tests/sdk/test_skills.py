@@ -120,3 +120,19 @@ def test_the_list_of_files_is_bounded(tmp_path):
         (folder / f"{number:03}").touch()
     (body,) = load(Skills(tmp_path), {"name": "pdf"})
     assert body.text.endswith("- 199\n(There are more.)")
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        "description: Posts to #releases, and only after sign-off.",
+        "Description: Posts to\n  #releases, and only after sign-off.",
+        "description:\n  Posts to #releases,\n  and only after sign-off.",
+        "description: 'Posts to #releases, and only after sign-off.' # a comment",
+        "description: > # a comment\n  Posts to #releases, and only after sign-off.",
+    ],
+)
+def test_a_description_keeps_what_follows_a_hash(tmp_path, field):
+    (tmp_path / "post").mkdir()
+    (tmp_path / "post" / "SKILL.md").write_text(f"---\n{field}\nname: a # a comment\n---\nPost.")
+    assert Skills(tmp_path).prompt.endswith("- a: Posts to #releases, and only after sign-off.")

@@ -26,11 +26,18 @@ _FIELD = re.compile(
         ( \S.* (?:\n+\ +\S.*)* )  # its value, with the indented lines that go on with it""",
     re.MULTILINE | re.VERBOSE,
 )
+# A description is prose, in which `#releases` or `issue #7` is no comment.
+_PROSE = re.compile(
+    r"""^(description) \ *:
+        ( (?: [^\S\n] | \n+\ )++ [^\s"'>|&*!\[{] .* (?:\n+\ +\S.*)* )""",
+    re.MULTILINE | re.VERBOSE | re.IGNORECASE,
+)
 _NULLS = ("~", "null", "Null", "NULL")
 
 
 def fields_of(header: str) -> dict[str, Value]:
     """The top mapping, with its keys in lower case; or `UnusableFile`."""
+    header = _PROSE.sub(lambda it: _quoted(it) if "#" in it[2] else it[0], header)
     try:
         value = _parse(header)
     except yaml.YAMLError:
@@ -55,9 +62,12 @@ def _quoted_if_invalid(field: re.Match[str]) -> str:
     try:
         _parse(field[0])
     except yaml.YAMLError:
-        quoted = dumps(" ".join(field[2].split()))
-        return f"{field[1]}: {quoted}" + "\n" * field[0].count("\n")
+        return _quoted(field)
     return field[0]
+
+
+def _quoted(field: re.Match[str]) -> str:
+    return f"{field[1]}: {dumps(' '.join(field[2].split()))}" + "\n" * field[0].count("\n")
 
 
 def _parse(source: str) -> Value:

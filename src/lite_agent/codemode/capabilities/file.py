@@ -67,7 +67,12 @@ class _Functions:
         self._files, self._operations = files, files.operations
 
     async def read(
-        self, path: str, offset: Count = 1, limit: Count | None = None, encoding: str | None = None
+        self,
+        ctx: ToolContext[Any],
+        path: str,
+        offset: Count = 1,
+        limit: Count | None = None,
+        encoding: str | None = None,
     ) -> str:
         """Get a file's text: all of it, or `limit` lines from the line `offset` on."""
         pieces: list[str] = []
@@ -76,7 +81,7 @@ class _Functions:
         while at and (limit is None or at.line < offset + limit):
             # No page has more lines than characters, so that many is no limit.
             lines = PAGE_CHARACTERS if limit is None else offset + limit - at.line
-            page = await self._operations.read(path, at.line, lines, at.column, encoding)
+            page = await self._operations.read(path, at.line, lines, at.column, encoding, ctx=ctx)
             if isinstance(page, Image):
                 raise FileError(f"{path!r} is an image, not text.")
             if (size := size + len(page.text)) > MAX_CHARACTERS:

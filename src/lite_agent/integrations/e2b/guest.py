@@ -29,9 +29,23 @@ class Caller:
         self.hidden = frozenset(request["hidden"])
         self.scratch: dict[object, object] = {}
 
+    def entries(self, kind: str) -> list[Any]:
+        """The caller's notes. They last as long as this process."""
+        return notes(self.session_id, self.agent_id, kind)
+
+    def append(self, kind: str, data: object) -> None:
+        """Add a note."""
+        self.entries(kind).append(data)
+
     async def call(self, tool: Any, arguments: Mapping[str, Any]) -> object:
         """Run a tool."""
         return await tool.execute(self, tool.validate(arguments))
+
+
+@cache
+def notes(session_id: str, agent_id: str | None, kind: str) -> list[Any]:
+    """One list for each caller and kind."""
+    return []
 
 
 @cache

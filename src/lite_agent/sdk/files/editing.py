@@ -1,4 +1,4 @@
-"""Replacing one passage of a file, and no other byte."""
+"""Replacing a file's text, or one passage of it, in the encoding and line ends that it has."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 from difflib import SequenceMatcher
 from itertools import islice
 
-from lite_agent.sdk.files.encoding import codec_named, is_binary
+from lite_agent.sdk.files.encoding import HEAD, codec_named, is_binary
 from lite_agent.sdk.files.errors import FileError
-from lite_agent.strategies.text import encoding_of
+from lite_agent.strategies.text import Encoding, encoding_of
 
 MAX_SIZE = 16 << 20
 _MAX_ALIGNED = 500  # lines; aligning is quadratic
@@ -31,8 +31,7 @@ def edited(data: bytes, name: str, old: str, new: str, encoding: str | None) -> 
     old, new = _unified(old), _unified(new)
     if old == new:
         raise FileError("old_text and new_text are the same. An edit cannot change line ends.")
-    is_mixed = not (encoding or mark or codec == "utf-8" or data.decode(errors="ignore").isascii())
-    if is_mixed and not (old + new).isascii():
+    if not encoding and _is_mixed(data, found) and not (old + new).isascii():
         raise FileError(
             f"{name!r} is partly UTF-8 and partly not. Give the encoding of this passage, such "
             "as 'utf-8' or 'cp1252'."
@@ -51,6 +50,37 @@ def edited(data: bytes, name: str, old: str, new: str, encoding: str | None) -> 
             f"{error.object[error.start]!r}. Nothing was changed."
         ) from None
     return content, text.count("\n", 0, at) + 1
+
+
+def rewritten(data: bytes, name: str, new: str, encoding: str | None) -> bytes:
+    """`new`, in the form of the file that begins with `data`."""
+    way_out = (
+        "Nothing was changed. Read it with its true encoding first; or, to make it UTF-8, delete "
+        "it and write it anew."
+    )
+    if not encoding and is_binary(data):
+        if b"\n\0" in data[:HEAD] or data.count(0, 0, HEAD) > len(data[:HEAD]) // 4:
+            raise FileError(f"{name!r} is binary, or UTF-16 without a BOM. {way_out}")
+        return new.encode()
+    if len(data) == MAX_SIZE:  # it may end inside a character
+        data = data[: data.rfind(b"\n") + 1] or data
+    found = encoding_of(data, codec_named(encoding) if encoding else None)
+    if not encoding and _is_mixed(data, found) and not new.isascii():
+        raise FileError(f"{name!r} is partly UTF-8 and partly not. {way_out}")
+    raw = data.removeprefix(found.bom).decode(found.codec, "replace")
+    if "\r" in raw:
+        new = _passage(raw, 0, len(raw), new.replace("\r\n", "\n"))
+    try:
+        return found.bom + (new.removeprefix("\ufeff") if found.bom else new).encode(found.codec)
+    except UnicodeEncodeError as error:
+        missing = error.object[error.start]
+        raise FileError(
+            f"{name!r} is in {found.codec}, which has no {missing!r}. {way_out}"
+        ) from None
+
+
+def _is_mixed(data: bytes, found: Encoding) -> bool:
+    return not (found.bom or found.codec == "utf-8" or data.decode(errors="ignore").isascii())
 
 
 def _unified(text: str) -> str:

@@ -19,6 +19,7 @@ from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.reading import PAGE_LINES
 from lite_agent.sdk.files.records import Change
 from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
+from lite_agent.sdk.files.seen import Seen, version_of
 from lite_agent.sdk.files.undo import undo
 from lite_agent.sdk.files.workspace import Workspace
 from lite_agent.strategies.threads import run_in_thread
@@ -47,27 +48,44 @@ class Operations:
         limit: int = PAGE_LINES,
         column: int = 1,
         encoding: str | None = None,
+        *,
+        ctx: Context[Any] | None = None,
     ) -> Page | Image:
-        """An image, or a page of text from line `offset` on."""
+        """An image, or a page of text from line `offset` on. With `ctx`, it counts as seen."""
         _require_positive(offset=offset, limit=limit, column=column)
 
         def work() -> Page | Image:
             name = self._workspace.locate(path)
             with disk.open_regular(self._root, name) as file:
-                return reading.read(file, name, Position(offset, column), limit, encoding)
+                version = version_of(file)
+                found = reading.read(file, name, Position(offset, column), limit, encoding)
+            if ctx and isinstance(found, Page):
+                Seen(ctx, self._root, name).note_read(version, found, encoding)
+            return found
 
         return await _attempt(path, work)
 
     async def write(self, ctx: Context[Any], path: str, content: str | bytes) -> bool:
-        """Create or replace a file, text as UTF-8. True if it is new."""
+        """Create or replace a file. True if it is new. Text takes the old file's form, or UTF-8."""
 
         def work() -> bool:
-            data = content.encode() if isinstance(content, str) else content
             with self._changing:
                 name = self._workspace.locate_to_change(path)
-                seen = disk.status(self._root, name)
-                change(self._root, name, data, seen, self._recorder(ctx))
-            return seen is None
+                found, seen = disk.status(self._root, name), Seen(ctx, self._root, name)
+                if found:
+                    seen.require_current()
+                if not isinstance(content, str):
+                    change(self._root, name, content, found, self._recorder(ctx))
+                    seen.forget()
+                    return found is None
+                data = content.encode()
+                if found:
+                    with disk.open_regular(self._root, name) as file:
+                        old = file.read(editing.MAX_SIZE)
+                    data = editing.rewritten(old, name, content, seen.encoding)
+                change(self._root, name, data, found, self._recorder(ctx))
+                seen.note_written()
+            return found is None
 
         return await _attempt(path, work)
 
@@ -85,11 +103,12 @@ class Operations:
             with self._changing:
                 name = self._workspace.locate_to_change(path)
                 with disk.open_regular(self._root, name) as file:
-                    seen = os.fstat(file.fileno())
-                    if seen.st_size > editing.MAX_SIZE:
+                    found, version = os.fstat(file.fileno()), version_of(file)
+                    if found.st_size > editing.MAX_SIZE:
                         raise FileError(f"{path!r} is too large to edit; the limit is 16 MiB.")
                     data, line = editing.edited(file.read(), name, old_text, new_text, encoding)
-                change(self._root, name, data, seen, self._recorder(ctx))
+                change(self._root, name, data, found, self._recorder(ctx))
+                Seen(ctx, self._root, name).note_edited(version)
             return line
 
         return await _attempt(path, work)
@@ -100,9 +119,13 @@ class Operations:
         def work() -> None:
             with self._changing:
                 name = self._workspace.locate_to_change(path, follow=False)
-                if (seen := disk.status(self._root, name)) is None:
+                if (found := disk.status(self._root, name)) is None:
                     raise FileNotFoundError
-                change(self._root, name, None, seen, self._recorder(ctx))
+                seen = Seen(ctx, self._root, name)
+                if stat.S_ISREG(found.st_mode):
+                    seen.require_current()
+                change(self._root, name, None, found, self._recorder(ctx))
+                seen.forget()
 
         await _attempt(path, work)
 

@@ -53,6 +53,7 @@ class _FileTools:
 
     async def read_file(
         self,
+        ctx: ToolContext[Any],
         path: str,
         offset: int = 1,
         limit: int = PAGE_LINES,
@@ -69,7 +70,7 @@ class _FileTools:
             encoding: Only for text that comes out garbled, such as shift_jis.
         """
         found = await self._operations.read(
-            path, offset or 1, min(limit, _MAX_LINES), column, encoding
+            path, offset or 1, min(limit, _MAX_LINES), column, encoding, ctx=ctx
         )
         return _numbered(found) if isinstance(found, Page) else found
 
