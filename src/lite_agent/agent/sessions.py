@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from anyio import CancelScope
 
 from lite_agent.agent import archive
 from lite_agent.agent.follower import Follower
@@ -39,6 +42,8 @@ from lite_agent.core.run.control import RunControl
 from lite_agent.core.run.session import OpenSessions
 from lite_agent.foundation.frozen import frozen
 from lite_agent.foundation.jsonform import random_id
+from lite_agent.strategies import session_files
+from lite_agent.strategies.threads import run_in_thread
 
 
 @frozen
@@ -131,7 +136,7 @@ class Sessions:
         log, head = self._log(session_id), (await self._current(session_id)).state.head
         cut = await safe_cut(log, head if at is None else _within(session_id, head, at))
         new_id = random_id(16) if new_id is None else new_id
-        await self._create(new_id, _as_new_log(cut, await log.lines(0, cut.state.head)))
+        await self._create_fork(new_id, cut, await log.lines(0, cut.state.head))
         return new_id
 
     async def rewind(self, session_id: str, to: int, *, take_over: bool = False) -> int:
@@ -195,16 +200,14 @@ class Sessions:
         if session_id is None or session_id == exported_id:
             await self._create(exported_id, lines)
             return exported_id
-        await self._create(session_id, _as_new_log(replay, lines))
+        await self._create_fork(session_id, replay, lines)
         return session_id
 
     async def delete(self, session_id: str, *, take_over: bool = False) -> None:
         """Remove a session for good, if it exists, damaged or not."""
         await self._open.stop_background(session_id)
         async with self._held(session_id, take_over):
-            with storage_errors("delete", session_id):
-                await self.checkpointer.delete(session_id)
-            self._cache.forget(session_id)
+            await self._remove(session_id)
 
     async def prune(
         self,
@@ -244,9 +247,26 @@ class Sessions:
             if replay.parse(replay.last_line, head).at > listed_at.timestamp() + 0.001:
                 return []
             if not dry_run:
-                await self.checkpointer.delete(info.id)
-                self._cache.forget(info.id)
+                await self._remove(info.id)
         return [info.id]
+
+    async def _remove(self, session_id: str) -> None:
+        """Delete a log, and then the files that go with it."""
+        log_id = None
+        with suppress(StorageError):  # what cannot be read can still be deleted
+            log_id = _log_id_in(await self._log(session_id).page(0))
+        with storage_errors("delete", session_id):
+            await self.checkpointer.delete(session_id)
+            self._cache.forget(session_id)
+            if log_id:
+                with CancelScope(shield=True):  # with the log gone, nothing else leads to them
+                    await run_in_thread(session_files.discard, log_id)
+
+    async def _create_fork(self, session_id: str, source: Replay, lines: Sequence[bytes]) -> None:
+        log_id = random_id()
+        await self._create(session_id, _as_new_log(source, lines, log_id))
+        with storage_errors("write", session_id):
+            await run_in_thread(session_files.share, source.log_id, log_id)
 
     def _log(self, session_id: str) -> StoredLog:
         return StoredLog(self.checkpointer, session_id)
@@ -308,9 +328,14 @@ class Sessions:
                     raise
 
 
-def _as_new_log(source: Replay, lines: Sequence[bytes]) -> list[bytes]:
+def _log_id_in(lines: Iterable[bytes]) -> str | None:
+    """The id that a log's lines carry, damaged or not."""
+    found = (re.search(rb'"log": ?"(\w+)"', line) for line in lines)
+    return next((it[1].decode() for it in found if it), None)
+
+
+def _as_new_log(source: Replay, lines: Sequence[bytes], log_id: str) -> list[bytes]:
     """A copy under a log id of its own, that owes nothing to the original's approvals or runs."""
-    log_id = random_id()
     old, new = f'"{source.log_id}"'.encode(), f'"{log_id}"'.encode()
     copied = [line.replace(old, new, 1) for line in lines]
     return copied + _encoded(after_cut(source.state, source.state.running), log_id, source.snapshot)

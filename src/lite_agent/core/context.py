@@ -54,6 +54,11 @@ class Context(Generic[Deps]):
         return self._run.request.session_id
 
     @property
+    def log_id(self) -> str:
+        """The stored log's id, or empty. It differs in a fork, and in a new session of this id."""
+        return self._run.log.writer.replay.log_id if self._run.log.is_stored else ""
+
+    @property
     def run_id(self) -> str:
         """The run's id. It is the `writer` of the entries that the run stores."""
         return self._run.log.run_id

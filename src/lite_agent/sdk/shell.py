@@ -31,7 +31,7 @@ from lite_agent.strategies import (
     run_command,
     tool,
 )
-from lite_agent.strategies.home import HISTORY, PROJECT_FOLDER, home
+from lite_agent.strategies.home import PROJECT_FOLDER, RECORDS, home
 
 _LONGEST = 3600
 
@@ -167,7 +167,7 @@ class Shell:
         return [it for it in places if not self._workdir.is_relative_to(it)]
 
     def _unreadable(self) -> list[Path]:
-        places = [*self._private, home().resolve() / "sessions", home().resolve() / HISTORY]
+        places = [*self._private, *(home().resolve() / it for it in RECORDS)]
         return [it for it in places if it.exists() and not self._workdir.is_relative_to(it)]
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 PROJECT_FOLDER = ".lite-agent"
 HISTORY = "history.jsonl"
+RECORDS = (HISTORY, "sessions", "undo", "db", "tasks", "local")
+"""What the user's folder keeps of the work in all projects."""
 
 
 def home() -> Path:

@@ -9,13 +9,13 @@ from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
 
 
-def agent_for(capability, function, /, *, policy=None, **arguments):
+def agent_for(capability, function, /, *, policy=None, store=None, **arguments):
     tool = capability.functions[function]
     return Agent(
         FakeProvider([call(tool.name, **arguments), "Done."]),
         tools=[tool],
         middleware=[Permission(policy or Policy(default="allow"))],
-        checkpointer=MemoryCheckpointer(),
+        checkpointer=store or MemoryCheckpointer(),
     )
 
 

@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -13,6 +14,7 @@ from lite_agent.codemode.capabilities import DbRequest, SQLiteBackend, db_capabi
 from lite_agent.sdk import Background, Subagents
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
+from tests.codemode.capabilities import support
 from tests.codemode.capabilities.support import gated
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -24,7 +26,8 @@ def store(tmp_path):
 
 
 async def test_a_session_sees_its_own_data_and_keeps_it(store, tmp_path):
-    db = db_capability(store)
+    db, log = db_capability(store), MemoryCheckpointer()
+    gated = partial(support.gated, store=log)
     await gated(db, "mutate", statement="create table t (a)")
     text = "'); drop table t; --"
     made = await gated(db, "mutate", statement="insert into t values (:a)", args={"a": text})

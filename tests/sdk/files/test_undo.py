@@ -46,7 +46,7 @@ async def test_undo_restores_every_byte_and_can_be_repeated(desk):
     assert await desk.files.undo(records) == []
     assert snapshot(desk.root) == first
     kept = snapshot(desk.root.parent / "home")
-    assert sorted(mode & 0o777 for mode, _ in kept.values()) == [0o600, 0o700]
+    assert sorted(kept[it][0] & 0o777 for it in kept if it.startswith("undo")) == [0o600, 0o700]
 
 
 async def test_the_stored_form_is_the_golden_one(desk, monkeypatch):

@@ -33,9 +33,8 @@ def db_capability(
     async def request(
         ctx: ToolContext[Any], statement: str, args: dict[str, Any] | None
     ) -> DbRequest:
-        return DbRequest(
-            statement, args or {}, ctx.root.session_id, await ids_of(ctx, context or {})
-        )
+        ids = await ids_of(ctx, context or {})
+        return DbRequest(statement, args or {}, ctx.root.session_id, ids, ctx.log_id)
 
     @tool(name="db_query", idempotent=True, security=reads)
     async def query(

@@ -16,6 +16,8 @@ class DbRequest:
     session_id: str
     context: Mapping[str, str] = field(default_factory=dict)
     """The ids that the host has bound to the session, such as a user's or a tenant's."""
+    log_id: str | None = None
+    """Tells a stored session from a deleted one of the same id. It is empty if none is stored."""
 
 
 @runtime_checkable

@@ -7,8 +7,7 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import closing
-from hashlib import sha256
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from lite_agent.codemode.capabilities.db_backend import DbRequest
 from lite_agent.core import ToolError
 from lite_agent.sdk.numbers import require_counts, require_seconds
 from lite_agent.sdk.reach import CHANGES
+from lite_agent.strategies import session_files
 from lite_agent.strategies.threads import run_in_thread
 
 VERSION = 1
@@ -48,11 +48,29 @@ class SQLiteBackend:
         require_seconds(timeout=timeout)
         self._folder = Path(folder).expanduser().absolute()
         self._max_bytes, self._timeout = max_bytes, timeout
+        self._claiming = threading.Lock()
 
     def path(self, session_id: str) -> Path:
-        """A session's file, to look into or to delete."""
-        name = sha256(session_id.encode(errors="surrogatepass")).hexdigest()[:32]
-        return self._folder / f"{name}.sqlite"
+        """The file of the session with this id; of several such, the last written."""
+        name = session_files.hashed(session_id)
+        files = self._folder.glob(f"{name}*.sqlite")
+        return max(files, key=os.path.getmtime, default=self._folder / f"{name}.sqlite")
+
+    def _file_for(self, request: DbRequest) -> Path:
+        """A stored session's file is named for its log too, and is deleted with it."""
+        if request.log_id is None:
+            return self.path(request.session_id)
+        unowned = self._folder / f"{session_files.hashed(request.session_id)}.sqlite"
+        if not request.log_id:
+            return unowned
+        own = unowned.with_stem(f"{unowned.stem}-{session_files.hashed(request.log_id)}")
+        with self._claiming:
+            if not own.exists():
+                for ending in ("-journal", ""):
+                    session_files.attach(request.log_id, Path(f"{own}{ending}"))
+                    with suppress(FileNotFoundError):  # it is there if an earlier release made it
+                        os.rename(f"{unowned}{ending}", f"{own}{ending}")
+        return own
 
     async def query(self, request: DbRequest, /) -> object:
         """The rows of a statement that only reads."""
@@ -70,7 +88,7 @@ class SQLiteBackend:
 
         def work() -> dict[str, Any]:
             deadline = time.monotonic() + self._timeout
-            with closing(self._open(request.session_id)) as db:
+            with closing(self._open(self._file_for(request))) as db:
                 db.execute("BEGIN IMMEDIATE" if writes else "PRAGMA query_only = ON")
                 db.set_progress_handler(
                     lambda: abandoned.is_set() or time.monotonic() > deadline, 1000
@@ -98,9 +116,9 @@ class SQLiteBackend:
             "SQLITE_AUTH": "ATTACH, settings, temporary tables and transactions are not available.",
         }.get(getattr(error, "sqlite_errorname", ""), "")
 
-    def _open(self, session_id: str) -> sqlite3.Connection:
+    def _open(self, file: Path) -> sqlite3.Connection:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        db = sqlite3.connect(self.path(session_id), timeout=self._timeout, isolation_level=None)
+        db = sqlite3.connect(file, timeout=self._timeout, isolation_level=None)
         try:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version == 0:

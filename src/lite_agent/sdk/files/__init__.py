@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
 
+from lite_agent.sdk.files.changing import UNDO
 from lite_agent.sdk.files.errors import FileError
-from lite_agent.sdk.files.operations import UNDO, Operations
+from lite_agent.sdk.files.operations import Operations
 from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
 from lite_agent.sdk.files.tools import file_tools
 from lite_agent.sdk.files.workspace import StrPath, Workspace

@@ -6,13 +6,18 @@ import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Callable
 from pathlib import PurePosixPath
 from time import time
+from typing import Any
 
+import anyio
+
+from lite_agent.core import Context
 from lite_agent.sdk.files import disk
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.records import Change, File, observe
+
+UNDO = "files.undo.v1"
 
 
 def change(
@@ -20,9 +25,12 @@ def change(
     name: str,
     content: bytes | None,
     seen: os.stat_result | None,
-    record: Callable[[Change], None] | None,
+    ctx: Context[Any] | None,
 ) -> None:
-    """Give a name this content, or delete it for None, if it is still as it was `seen`."""
+    """Give a name this content, or delete it for None, if it is still as it was `seen`.
+
+    The record goes to the log of `ctx`, if there is one. Call this from a worker thread.
+    """
     if seen and not stat.S_ISLNK(seen.st_mode):
         disk.require_regular(name, seen)
         if not os.access(os.path.join(root, name), os.W_OK):  # a rename would not ask
@@ -32,13 +40,13 @@ def change(
         v=1,
         id=secrets.token_hex(8),
         path=name,
-        before=observe(root, name, keep=True) if record else None,
+        before=observe(root, name, keep_for=ctx.log_id) if ctx else None,
         after=None if content is None else File(sha256=_digest(content), mode=mode),
         folders=[] if seen else _missing_folders(root, name),
         at=time(),
     )
-    if record:
-        record(planned)
+    if ctx:
+        anyio.from_thread.run(_store, ctx, planned)
     if _version(disk.status(root, name)) != _version(seen):
         raise FileError(f"Something else has just changed {name!r}. Read it, and try again.")
     if content is None:
@@ -49,6 +57,11 @@ def change(
     except OSError:
         disk.remove_empty(root, planned.folders)
         raise
+
+
+async def _store(ctx: Context[Any], planned: Change) -> None:
+    # A subagent's own entries are out of its parent's sight.
+    await ctx.root.append(UNDO, planned.model_dump())
 
 
 def _digest(content: bytes) -> str:

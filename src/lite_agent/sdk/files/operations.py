@@ -9,15 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
-import anyio
-
 from lite_agent.core import Context, Image, ToolContext
 from lite_agent.middleware.permission import hidden_paths
 from lite_agent.sdk.files import disk, editing, reading
 from lite_agent.sdk.files.changing import change
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.reading import PAGE_LINES
-from lite_agent.sdk.files.records import Change
 from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
 from lite_agent.sdk.files.seen import Seen, version_of
 from lite_agent.sdk.files.undo import undo
@@ -25,8 +22,6 @@ from lite_agent.sdk.files.workspace import Workspace
 from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
-
-UNDO = "files.undo.v1"
 
 
 class Operations:
@@ -197,16 +192,9 @@ class Operations:
         kind = _KINDS.get(stat.S_IFMT(found.st_mode), "other")
         return Stat(name or ".", kind, found.st_size, stat.S_IMODE(found.st_mode), found.st_mtime)
 
-    def _recorder(self, ctx: Context[Any]) -> Callable[[Change], None] | None:
-        """What a change calls, from its thread, to have its record stored; None with undo off."""
-        if not self._keeps_records:
-            return None
-
-        async def store(planned: Change) -> None:
-            # A subagent's own entries are out of its parent's sight.
-            await ctx.root.append(UNDO, planned.model_dump())
-
-        return lambda planned: anyio.from_thread.run(store, planned)
+    def _recorder(self, ctx: Context[Any]) -> Context[Any] | None:
+        """Whose log takes the record of a change; None with undo off."""
+        return ctx if self._keeps_records else None
 
 
 _KINDS: dict[int, Literal["file", "folder", "link", "other"]] = {

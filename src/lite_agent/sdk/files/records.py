@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from lite_agent.sdk.files import disk
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.workspace import undo_folder
+from lite_agent.strategies import session_files
 
 MAX_INLINE = 32 << 10
 
@@ -76,8 +77,8 @@ def same(one: File | Link | None, other: File | Link | None) -> bool:
     return one == other
 
 
-def observe(root: str, name: str, *, keep: bool = False) -> File | Link | None:
-    """The state of a name. With `keep`, a file's content is saved for `content`."""
+def observe(root: str, name: str, *, keep_for: str | None = None) -> File | Link | None:
+    """The state of a name. With a log's id, a file's content is saved for `content`."""
     found = disk.status(root, name)
     if found is None:
         return None
@@ -88,17 +89,17 @@ def observe(root: str, name: str, *, keep: bool = False) -> File | Link | None:
         digest, data = hashlib.file_digest(file, "sha256").hexdigest(), None
         size = file.tell()
         file.seek(0)
-        if keep and size <= MAX_INLINE:
+        if keep_for is not None and size <= MAX_INLINE:
             data = b64encode(file.read(size)).decode()
-        elif keep:
-            _save(name, digest, disk.chunks(file))
+        elif keep_for is not None:
+            _save(name, digest, disk.chunks(file), keep_for)
     return File(sha256=digest, mode=found.st_mode & 0o777, data=data)
 
 
-def _save(name: str, digest: str, pieces: Iterator[bytes]) -> None:
+def _save(name: str, digest: str, pieces: Iterator[bytes], log_id: str) -> None:
     folder = undo_folder()
     try:
-        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        session_files.attach(log_id, folder / digest, shared=True)
         folder.mkdir(0o700, exist_ok=True)
         disk.replace(str(folder), digest, pieces, 0o600, f"{secrets.token_hex(8)}.tmp")
     except OSError as error:

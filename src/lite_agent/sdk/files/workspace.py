@@ -16,6 +16,7 @@ from lite_agent.core import ConfigError
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.strategies.home import PROJECT_FOLDER, home
 from lite_agent.strategies.policies.path_names import below, fold, resolve
+from lite_agent.strategies.session_files import links_folder
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -97,7 +98,7 @@ def _with_links(place: str, depth: int) -> Iterator[str]:
     with suppress(OSError):
         forms = resolve(place)
         yield from forms
-        if depth and place != os.path.abspath(undo_folder()):
+        if depth and place not in map(os.path.abspath, (undo_folder(), links_folder())):
             with os.scandir(forms[-1]) as scan:
                 inner = [it.path for it in scan if it.is_symlink() or it.is_dir()]
             for path in inner:
