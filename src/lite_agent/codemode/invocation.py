@@ -94,7 +94,7 @@ class Invocation:
                 if not is_new:
                     await driver.catch_up(self._ctx, self._journal)
                 elif saved and driver.waits:
-                    await self._note_saved(saved)
+                    await self._note_saved(program.seed, saved)
             assert self._driver is not None
             return await self._driver.finish(self._ctx, self._journal, limit)
         raise Stopped(f"The program was stopped: it timed out after {self._shared.timeout:g} s.")
@@ -152,10 +152,11 @@ class Invocation:
             "The program was interrupted, and cannot go on, because the variables of earlier "
             "programs were lost. No new call was made."
         )
-        if journal.began["needs"] and journal.saved is None:
+        saved = await journal.saved(journal.began["seed"])
+        if journal.began["needs"] and saved is None:
             raise gone
         try:
-            if saved := journal.saved:
+            if saved:
                 names, defined = set(saved["names"]), set(saved["defined"])
                 state = notes.unpacked(saved["state"])
                 self._variables = Variables(None, state, names, defined, saved["has_files"])
@@ -181,11 +182,11 @@ class Invocation:
                 raise ToolError(f"The interpreter did not start in {patience:g} s.")
         return variables.interpreter
 
-    async def _note_saved(self, saved: bytes) -> None:
+    async def _note_saved(self, seed: int, saved: bytes) -> None:
         if state := await run_in_thread(notes.packed, saved, abandon=False):
             variables = self._variables
             names = {"names": sorted(variables.names), "defined": sorted(variables.defined)}
-            self._journal.add("saved", state=state, has_files=variables.has_files, **names)
+            self._journal.save(seed, state=state, has_files=variables.has_files, **names)
 
     async def _cache_variables(self, tag: str | None) -> None:
         variables, self._variables = self._variables, Variables()

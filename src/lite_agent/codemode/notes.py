@@ -2,12 +2,15 @@
 
 Each note has `v`, `note` (which of these it is), `tool` and `id`, the execution's:
 - `began`: `call_id`, `code`, `seed`, `effects`, and `needs`: whether it may read earlier variables.
-- `saved`: `state`, the interpreter before it (zlib, base64); `names`, its variables; `defined`,
-  those that are functions; and `has_files`.
+- `saved`: only in older logs, with the fields of the lazy note below.
 - `seen`: `readings` of the clock, or `answered`: which calls were answered next, where that was
   open. It is staged before the calls that depend on it, so it is stored if they are.
 - `ended`: `status`, `output`, `error`, `files`, and `left`: null if there are no variables, or
   else a random name for the interpreter's state, which no fork or rewind can mistake for its own.
+
+The interpreter as it was before an execution is a lazy note, under the kind `codemode.saved:SEED`:
+`v`, `state` (zlib, base64), `names`, its variables; `defined`, those that are functions; and
+`has_files`. The seed is that of `began`, so each attempt at an execution has a kind of its own.
 
 Under the kind `codemode.file` is each change that a capability made to a file for an execution:
 `v`, `id`, `place` (the absolute path), `file` (as in `ended`; null once it is deleted), and `kept`:
@@ -27,6 +30,7 @@ from lite_agent.core import Context, StorageError
 
 KIND = "codemode"
 FILES = "codemode.file"
+_SAVED = "codemode.saved"
 VERSION = 1
 MAX_SAVED_BYTES = 2**20
 """How large an interpreter's state may be, compressed, to be put in the log."""
@@ -42,7 +46,7 @@ class Journal:
     tool: str
     id: str
     began: Mapping[str, Any] | None = None
-    saved: Mapping[str, Any] | None = None
+    _saved: Mapping[str, Any] | None = None
     readings: list[float] = field(default_factory=list)
     answered: list[list[int]] = field(default_factory=list)
     before: Mapping[str, Any] | None = None
@@ -64,7 +68,7 @@ class Journal:
                     journal.began = note
         for note in reversed(own):
             if note["note"] == "saved":
-                journal.saved = note
+                journal._saved = note
             if "answered" in note:
                 journal.answered.append(note["answered"])
             journal.readings += note.get("readings", ())
@@ -75,6 +79,14 @@ class Journal:
         self.ctx.append(
             KIND, {"v": VERSION, "note": note, "tool": self.tool, "id": self.id, **data}
         )
+
+    def save(self, seed: int, **interpreter: object) -> None:
+        """Stage the interpreter's state, which stays out of memory."""
+        self.ctx.append(f"{_SAVED}:{seed}", {"v": VERSION, **interpreter}, lazy=True)
+
+    async def saved(self, seed: int) -> Mapping[str, Any] | None:
+        """What `save` was given, if anything."""
+        return next(readable(await self.ctx.read(f"{_SAVED}:{seed}")), self._saved)
 
 
 def readable(notes: Iterable[Any]) -> Iterator[Any]:

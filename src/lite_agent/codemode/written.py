@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import takewhile
 from typing import Any
 
 from lite_agent.codemode import notes
@@ -42,8 +43,15 @@ def _execution(ctx: ToolContext[Any]) -> str | None:
 
 
 def _kept(ctx: ToolContext[Any], id: str) -> int:
-    earlier = notes.readable(reversed(ctx.entries(notes.FILES)))
-    return next((int(it["kept"]) for it in earlier if it["id"] == id), 0)
+    """How much the log keeps for an execution. The notes from before it began are not read."""
+    recent = set()
+    for note in reversed(ctx.entries(notes.KIND)):
+        recent.add(note["id"])
+        if (note["note"], note["id"]) == ("began", id):
+            break
+    files = notes.readable(reversed(ctx.entries(notes.FILES)))
+    since = takewhile(lambda it: it["id"] in recent, files)
+    return next((int(it["kept"]) for it in since if it["id"] == id), 0)
 
 
 def _read_file(files: Files, path: str, room: int) -> tuple[str, File | None]:
