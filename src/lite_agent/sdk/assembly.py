@@ -114,7 +114,9 @@ class Assembly:
         return [home() / name, self.workdir / PROJECT_FOLDER / name]
 
     def _sandbox(self) -> Sandbox:
-        given, default = self._options.sandbox, SandboxSettings(workdir=self.workdir)
+        given = self._options.sandbox
+        skills = (home() / "skills").resolve()  # they may come with scripts
+        default = SandboxSettings(workdir=self.workdir, allow_read=["/", skills])
         if given is False:
             return NoSandbox(default)
         if given is None or given == "degrade":

@@ -63,6 +63,30 @@ def test_rewind_restores_files_and_spares_a_persons_change(repl, server, project
     assert ((project / "a.txt").exists(), lengths(server)[-1]) == (False, 1)
 
 
+def test_rewind_says_what_it_did_not_restore(repl, server, project, monkeypatch):
+    monkeypatch.setenv("LITE_AGENT_SANDBOX", "off")
+    server.script += [WRITE, "Written.", call("bash", command="touch b.txt"), "Made."]
+    out, _ = repl("Write\nMake\n/rewind 2\n/rewind 1", "--allow", "write_file", "--allow", "bash")
+    first, second = out.split("Rewound the conversation to before prompt")[1:]
+    assert "No file was restored.\nNot undone: bash" in first and "touch b.txt" in first
+    assert "Restored a.txt." in second and "not those of commands" in second
+    assert (project / "b.txt").exists()
+
+
+def test_approving_in_another_folder_is_refused(repl, server, project, monkeypatch, capsys, served):
+    server.script += [WRITE, "Yes to what?"]
+    _, err = repl("Write", "--session", "s")
+    (project / "sub").mkdir()
+    monkeypatch.chdir(project / "sub")
+    pending = err.partition("--approve ")[2].split()[0]
+    assert main(["run", *served, "--session", "s", "--approve", pending]) != 0
+    assert f"works in {project}," in capsys.readouterr().err
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"/resume s\ny\n")))
+    main(served)
+    assert f"works in {project}," in capsys.readouterr().err
+    assert list(project.rglob("a.txt")) == []
+
+
 def test_model_changes_within_the_session_and_a_bad_one_changes_nothing(repl, server):
     server.script += ["1", "2", "3"]
     out, err = repl("A\n/model nope\nB\n/model openai:other\nC\n/usage")

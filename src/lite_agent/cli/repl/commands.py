@@ -14,8 +14,18 @@ from lite_agent.cli.building import Ask, coding_agent
 from lite_agent.cli.endings import resume_instructions, without_password
 from lite_agent.cli.repl.view import View, format_usage
 from lite_agent.cli.terminal import one_line
-from lite_agent.core import ConfigError, Event, LiteAgentError, SessionNotFoundError, SessionState
+from lite_agent.core import (
+    ConfigError,
+    Event,
+    LiteAgentError,
+    SessionNotFoundError,
+    SessionState,
+    ToolCall,
+    dumps,
+)
 from lite_agent.sdk import UndoError, WorkspaceAgent
+from lite_agent.sdk.gate import HARMLESS
+from lite_agent.strategies.policies.rule import FILE_TOOLS
 
 COMMANDS = {
     "/sessions": ("[N] [all]", "List the last 20 sessions here, or N."),
@@ -32,6 +42,7 @@ COMMANDS = {
 """Each command's arguments and meaning. `Conversation` has a method for each, such as `_clear`."""
 _ALIASES = {"/quit": "/exit", "/?": "/help", "/": "/help"}
 _KEYS = "Enter sends, Alt-Enter adds a line, and ESC or Ctrl-C interrupts the agent."
+_NOTHING_LASTS = {*FILE_TOOLS, *HARMLESS, "ask_user"} - {"agent", "task_create", "task_update"}
 _COMMAND = re.compile(r"(/[A-Za-z?]*)(?:\s+(.*))?", re.DOTALL)  # `/etc/hosts is...` is a prompt
 
 
@@ -148,13 +159,16 @@ class Conversation:
         if not argument:
             for number, it in checkpoints.items():
                 self._view.say(f"{number:>3}. {one_line(it.prompt.text, 70)}")
-            return self._view.say("/rewind N goes back to before that prompt, files included.")
+            return self._view.say(
+                "/rewind N goes back to before that prompt, and undoes file edits."
+            )
         number, *words = argument.lower().split()
         parts = set(words) - {"force"} or {"files", "conversation"}
         if not parts <= {"files", "conversation"}:
             raise _usage_error("/rewind")
         if number not in checkpoints:
             raise ConfigError(f"/rewind takes a number from 1 to {len(checkpoints)}.")
+        lasting = await self._lasting_calls_after(checkpoints[number].entry)
         try:
             paths = await self.agent.restore(
                 checkpoints[number],
@@ -164,11 +178,24 @@ class Conversation:
             )
         except UndoError as error:
             raise ConfigError(f"{error} Add `force` or `conversation` to the command.") from error
+        if "conversation" in parts:
+            self._view.say(f"Rewound the conversation to before prompt {number}.")
         for path in paths:
             self._view.say(f"Restored {path}.")
-        return self._view.say(
-            f"Rewound the {' and '.join(sorted(parts))} to before prompt {number}."
-        )
+        if not paths:
+            self._view.say("No file was restored.")
+        for call in lasting if "files" in parts else ():
+            self._view.say(f"Not undone: {one_line(f'{call.name} {dumps(call.arguments)}', 80)}")
+        if "files" in parts:
+            self._view.say("Only the file tools' changes are undone, not those of commands.")
+        return None
+
+    async def _lasting_calls_after(self, entry: int) -> list[ToolCall]:
+        """The conversation's later calls whose effects, if they had any, have no undo."""
+        then = await self.agent.sessions.state(self.agent.session_id, entry)
+        earlier = {it.id for it in _calls(then)}
+        later = (it for it in _calls(await self.agent.state()) if it.id not in earlier)
+        return [it for it in later if it.name not in _NOTHING_LASTS]
 
     async def _model(self, argument: str) -> None:
         if argument:
@@ -200,6 +227,10 @@ class Conversation:
 
     async def _exit(self, argument: str) -> None:
         self.is_over = True
+
+
+def _calls(state: SessionState) -> list[ToolCall]:
+    return [call for it in state.messages if it.role == "assistant" for call in it.calls]
 
 
 def _usage_error(name: str) -> ConfigError:

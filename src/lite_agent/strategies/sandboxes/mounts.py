@@ -29,8 +29,11 @@ class Mounts:
         private = {Path(os.path.realpath(it)) for it in _PRIVATE if os.path.isdir(it)}
         self._kinds |= dict.fromkeys(private, "scratch")
         self._kinds |= {Path("/dev"): "dev", Path("/proc"): "proc"}
-        for path in paths.readable:
-            self._allow(path, "write" if path in paths.writable else "read")
+        for path in sorted({*paths.readable, *paths.homes}):
+            if path not in paths.homes:
+                self._allow(path, "write" if path in paths.writable else "read")
+            elif self.shows(path):
+                self._kinds[path] = "empty"
         for path in paths.protected:
             self._deny(path, "read")
         for path in paths.hidden:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lite_agent.strategies.sandboxes.errors import SandboxError
 from lite_agent.strategies.sandboxes.settings import SandboxSettings, StrPath
+from lite_agent.strategies.sandboxes.toolchains import toolchains
 
 _CREDENTIALS = (
     ".aws",
@@ -40,11 +42,13 @@ class Paths:
     writable: tuple[Path, ...]
     hidden: tuple[Path, ...]
     protected: tuple[Path, ...]
+    homes: tuple[Path, ...]
+    """Folders that are readable by the lists, but show only the readable paths that are in them."""
     links: tuple[Path, ...]
     """The symbolic links by which the settings name what is allowed."""
 
     @classmethod
-    def of(cls, settings: SandboxSettings, system: Iterable[str]) -> Paths:
+    def of(cls, settings: SandboxSettings, system: Sequence[str]) -> Paths:
         """Resolve the lists. `system` is what programs need to read in order to start."""
         credentials = _credentials() if settings.hide_credentials else []
         hidden = _real([*settings.deny_read, *credentials])
@@ -60,14 +64,42 @@ class Paths:
                             "the folder that holds the link."
                         )
         allowed = [*system, settings.workdir, *settings.allow_read, *settings.allow_write]
+        homes = _homes(_real(allowed), _real([*system, settings.workdir, *settings.allow_write]))
+
+        def is_steered(path: Path) -> bool:
+            return any(within(it, writable) for it in (*_links(path), *_real([path])))
+
+        if homes:
+            search_path = settings.env.get("PATH", os.environ.get("PATH", ""))
+            needed = toolchains(search_path, Path(settings.workdir), homes, is_steered)
+            allowed += [it for it in needed if not is_steered(it) and _real([it])[0] not in homes]
         readable = [it for it in _real(allowed) if os.path.exists(it) and not within(it, hidden)]
         return cls(
             readable=tuple(readable),
             writable=tuple(it for it in writable if os.path.exists(it)),
             hidden=_outermost(hidden),
             protected=tuple(it for it in _outermost(protected) if not within(it, hidden)),
+            homes=tuple(it for it in homes if not within(it, hidden)),
             links=tuple(sorted({link for it in allowed for link in _links(Path(it))})),
         )
+
+
+def _homes(allowed: Sequence[Path], shown_whole: Sequence[Path]) -> list[Path]:
+    """The user's home, by `$HOME` and by the account, unless the settings ask for it by name."""
+    import pwd
+
+    named = [os.path.expanduser("~")]
+    with suppress(KeyError):
+        named.append(pwd.getpwuid(os.getuid()).pw_dir)
+    return [
+        it
+        for it in _real(filter(os.path.isabs, named))
+        if os.path.isdir(it)
+        and it not in allowed
+        and it != it.parent
+        and within(it, allowed)
+        and not within(it, shown_whole)
+    ]
 
 
 def _credentials() -> list[str]:

@@ -87,9 +87,12 @@ def _profile(paths: Paths, scratch: Path, proxy_port: int | None) -> str:
     """The last rule that matches decides, so the denials come last."""
     denied = (*paths.hidden, *paths.protected)
     parents = {it for path in denied for it in path.parents if within(it, paths.writable)}
+    at_home = [it for it in (*paths.readable, scratch) if within(it, paths.homes)]
     rules = [
         _BASE,
         *_rules("allow file-read*", "subpath", (*paths.readable, scratch)),
+        *_rules("deny file-read-data", "subpath", paths.homes),
+        *_rules("allow file-read-data", "subpath", at_home),
         *_rules("allow file-write*", "subpath", (*paths.writable, scratch)),
         *_rules("deny file-read*", "subpath", paths.hidden),
         *_rules("deny file-write*", "subpath", denied),

@@ -31,7 +31,10 @@ class SandboxSettings:
 
     workdir: StrPath = "."
     allow_read: Sequence[StrPath] = ("/",)
-    """The system's folders, `workdir` and what is writable can be read in any case."""
+    """The system's folders, `workdir` and what is writable can be read in any case.
+
+    A folder above the home folder shows only the toolchains in it: list `~`, or paths in it.
+    """
     deny_read: Sequence[StrPath] = ()
     """These cannot be written either."""
     allow_write: Sequence[StrPath] = (".",)
