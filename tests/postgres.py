@@ -1,4 +1,4 @@
-"""A real PostgreSQL server, started from the programs on PATH."""
+"""A real PostgreSQL server and a real PgBouncer, started from the programs on PATH."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
@@ -21,6 +22,17 @@ def lacking():
     return None
 
 
+def pgbouncer():
+    """Its path, or None. Debian puts it where only root's PATH leads."""
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Server:
     """Lives inside a `with` block, on a free loopback port and in a folder of its own."""
 
@@ -32,9 +44,7 @@ class Server:
             if os.geteuid() == 0:  # the server refuses root
                 shutil.chown(self._folder, "nobody")
                 self._options |= {"user": "nobody", "extra_groups": []}
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                self._port = probe.getsockname()[1]
+            self._port = free_port()
             create = "-D data -U postgres -A trust -E UTF8 --no-locale --no-sync"
             if self._spawn("initdb", create).wait():
                 raise RuntimeError(f"initdb failed: {self._log()}")
@@ -62,16 +72,38 @@ class Server:
         sql(self.url, f"CREATE SCHEMA {name}")
         return f"{self.url}?options=-csearch_path%3D{name}"
 
-    def start(self):
-        import psycopg
+    @contextmanager
+    def pooler(self):
+        """The URL of a PgBouncer in transaction mode. Every database of the server is behind it."""
+        port = free_port()
+        (self._folder / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nmax_client_conn = 500\n"
+            "server_idle_timeout = 1\n"
+        )
+        (self._folder / "pooler.ini").chmod(0o644)
+        process = self._spawn(pgbouncer(), "pooler.ini")
+        try:
+            self._await(process, f"postgresql://postgres@127.0.0.1:{port}/postgres")
+            yield f"postgresql://postgres@127.0.0.1:{port}"
+        finally:
+            process.kill()
+            process.wait()
 
+    def start(self):
         # The machine does not crash in these tests, so the server need not wait for its disk.
         settings = f"-D data -h 127.0.0.1 -p {self._port} -F -c unix_socket_directories="
         self._process = self._spawn("postgres", settings)
+        self._await(self._process, self.url)
+
+    def _await(self, process, url):
+        import psycopg
+
         deadline = time.monotonic() + 60
-        while self._process.poll() is None and time.monotonic() < deadline:
+        while process.poll() is None and time.monotonic() < deadline:
             try:
-                psycopg.connect(self.url).close()
+                psycopg.connect(url).close()
                 return
             except psycopg.OperationalError:
                 time.sleep(0.02)

@@ -5,12 +5,13 @@ import resource
 import anyio
 import pytest
 
-from lite_agent import ConflictError, SessionBusyError, StorageError
+from lite_agent import ConflictError, Sessions, StorageError
 from lite_agent.strategies import PostgresCheckpointer
+from lite_agent.strategies.checkpointers.advisory import AdvisoryLocks
 from lite_agent.testing import call
 from tests.durability.processes import in_child
 from tests.postgres import sql
-from tests.support import assert_valid, recorder, scripted
+from tests.support import assert_valid, recorder, results, scripted
 
 
 @pytest.mark.parametrize("connect", ["file", "sqlite"], indirect=True)
@@ -72,20 +73,23 @@ def cut_connections(url):
     sql(url, f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE {others}")
 
 
-async def test_connections_that_were_cut_come_back_with_their_locks(postgres):
+async def test_a_run_whose_connections_are_cut_in_a_tool_keeps_its_session(postgres):
     url = postgres.fresh_url()
-    store, rival = PostgresCheckpointer(url), PostgresCheckpointer(url)
-    async with store.lock("s"):
-        await store.append("s", [b"1"], 0)
+    rival = Sessions(PostgresCheckpointer(url))
+
+    async def work():
+        assert not await rival.is_abandoned("s")
         cut_connections(url)
-        assert await store.append("s", [b"2"], 1) == 2
-        with pytest.raises(SessionBusyError):
-            async with rival.lock("s"):
-                pass
+        return f"Abandoned: {await rival.is_abandoned('s')}"
+
+    agent = scripted(call("work"), "Done.", tools=[work], checkpointer=PostgresCheckpointer(url))
+    await agent.send("Go", session_id="s")
+    assert results((await rival.state("s")).messages)[0].text == "Abandoned: False"
 
 
 @pytest.mark.slow
-async def test_a_run_that_lost_its_lock_to_another_is_fenced(postgres):
+async def test_a_run_that_lost_its_lock_to_another_is_fenced(postgres, monkeypatch):
+    monkeypatch.setattr(AdvisoryLocks, "_watch", lambda self: None)  # as if it were out of reach
     url, (effect, effects) = postgres.fresh_url(), recorder()
 
     async def overtaken(request):

@@ -45,3 +45,10 @@ def postgres(name):
     url = os.environ["CHECKPOINTERS_URL"]
     sql(url, f"CREATE SCHEMA IF NOT EXISTS {name}")
     return strategies.PostgresCheckpointer(f"{url}?options=-csearch_path%3D{name}")
+
+
+def pooled(name):
+    url = os.environ["CHECKPOINTERS_URL"]
+    if not sql(url, "SELECT 1 FROM pg_database WHERE datname = %s", name):
+        sql(url, f"CREATE DATABASE {name}")
+    return strategies.PostgresCheckpointer(f"{os.environ['CHECKPOINTERS_POOLER']}/{name}")

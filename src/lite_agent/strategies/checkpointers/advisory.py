@@ -1,94 +1,92 @@
 """PostgreSQL's advisory locks, any number of them on one connection.
 
-The server frees them when the connection ends, and so when its process dies. It would grant a
-connection the same lock twice, so those that are held are also remembered here.
+Invariants:
+- The server frees the locks when the connection ends, and so when its process dies.
+- While the connection has a lock, it is in a transaction. So a pooler keeps it on one session of
+  the server, and ends that session with it. The transaction has no snapshot, so vacuum goes on.
+- While a lock is wanted, a thread watches the connection, and takes again what was lost with it.
+  If another run was quicker, that run's first write fences this one's.
 """
 
 from __future__ import annotations
 
-import selectors
 import threading
+import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from lite_agent.strategies import forks
+from lite_agent.strategies.checkpointers.patience import Patience
+from lite_agent.strategies.checkpointers.postgres_connection import (
+    Connection,
+    is_alive,
+    is_readable,
+    require_time,
+)
 
-if TYPE_CHECKING:
-    import psycopg
-
-Connection: TypeAlias = "psycopg.Connection[tuple[Any, ...]]"
+_WATCH_SECONDS = 0.1
+_PING_SECONDS = 1.0
+_HEAD_START_SECONDS = 0.3  # for holders, after connections were cut
+_TURN_SECONDS = 0.25  # after this, a release is left to the watcher
 
 # The server is to notice within half a minute that a holder's machine has gone, and is never to
-# end the connection for being idle. The oid keeps tables in different schemas apart.
+# end the transaction for its age. The oid keeps tables in different schemas apart.
 _PREPARE = """
-SELECT 'lite_agent_sessions'::regclass::oid::bigint, count(set_config(name, wanted, false))
+SELECT 'lite_agent_sessions'::regclass::oid::bigint,
+    string_agg('SET LOCAL ' || name || ' = ' || wanted, '; ')
 FROM pg_settings JOIN (VALUES
-    ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'),
-    ('tcp_keepalives_count', '3'), ('idle_session_timeout', '0')
+    ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3'),
+    ('tcp_user_timeout', '25000'),
+    ('idle_in_transaction_session_timeout', '0'), ('transaction_timeout', '0')
 ) AS settings (name, wanted) USING (name)
 """
-_TAKE = "SELECT pg_try_advisory_lock(%s::bigint)"
-_GIVE = "SELECT pg_advisory_unlock(%s::bigint)"
-
-
-def is_alive(db: Connection) -> bool:
-    """Whether an idle connection still stands. A server that ends one says so, or hangs up."""
-    if db.closed:
-        return False
-    # `select` takes no descriptor over 1,023, and Windows has no `poll`.
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-        selector.register(db.fileno(), selectors.EVENT_READ)
-        return not selector.select(0)
 
 
 class AdvisoryLocks:
     """The locks of one checkpointer. Each is named by a signed 64-bit number."""
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
+    def __init__(self, connect: Callable[[], Connection], patience: Patience) -> None:
         self._connect = connect
-        self._mutex = threading.Lock()
-        self._held: set[int] = set()
+        self._patience = patience
+        self._mutex = threading.Lock()  # of the connection
+        self._wanted: set[int] = set()  # by this process's runs
+        self._granted: set[int] = set()  # to the connection, which would get the same one twice
         self._db: Connection | None = None
         self._namespace = 0
+        self._begin = ""
+        self._asked_at = 0.0
+        self._watched = False
         self._closing = False
 
     def take(self, key: int) -> bool:
         """Take a lock, if it is free."""
-        with self._mutex:
+        while not self._mutex.acquire(timeout=_WATCH_SECONDS):
+            require_time(self._patience)
+        with self._turn():
             self._closing = False
-            if key in self._held or not self._ask(self._connected(), _TAKE, key):
+            if key in self._wanted:
                 return False
-            self._held.add(key)
+            if self._db is not None and not is_alive(self._db):
+                self._settle()
+                time.sleep(_HEAD_START_SECONDS)  # those of other processes were cut too
+            if key not in self._granted and not self._try(key):
+                return False
+            self._wanted.add(key)
+            if not self._watched:
+                threading.Thread(target=self._watch, name="lite-agent locks", daemon=True).start()
+                self._watched = True
             return True
 
     def give(self, key: int) -> None:
         """Let go of a lock. If the server cannot be told, hanging up does it."""
-        with self._mutex:
-            self._held.discard(key)
-            if self._db is not None:
-                with suppress(Exception):
-                    self._ask(self._db, _GIVE, key)
-            self._close_if_due()
-
-    def restore(self) -> None:
-        """Take again the locks that a lost connection had.
-
-        If another run has taken one meanwhile, that run's first write fences this one's.
-        """
-        if self._held and self._mutex.acquire(blocking=False):
-            try:
-                with suppress(Exception):
-                    self._connected()
-            finally:
-                self._mutex.release()
+        self._wanted.discard(key)
+        self._settle_soon()
 
     def close(self) -> None:
         """Hang up, once the last lock is given back."""
-        with self._mutex:
-            self._closing = True
-            self._close_if_due()
+        self._closing = True
+        self._settle_soon()
 
     def before_fork(self) -> None:
         """The parent keeps its locks."""
@@ -98,38 +96,91 @@ class AdvisoryLocks:
         if self._db is not None and not self._db.closed:
             forks.disown(self._db.fileno())
         self._disconnect()
-        self._mutex, self._held = threading.Lock(), set()
+        self._mutex, self._wanted, self._watched = threading.Lock(), set(), False
 
-    def _connected(self) -> Connection:
-        if self._db is not None and is_alive(self._db):
-            return self._db
-        self._disconnect()
-        forks.watch(self)
-        self._db = db = self._connect()
-        self._closer = weakref.finalize(self, db.close)
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Use the connection, once the mutex is acquired."""
         try:
-            [(table, _)] = db.execute(_PREPARE)
-        except BaseException:
-            self._disconnect()
-            raise
-        self._namespace = table
-        for key in self._held:
-            self._ask(db, _TAKE, key)
-        return db
-
-    def _ask(self, db: Connection, query: str, key: int) -> bool:
-        try:
-            [(answer,)] = db.execute(query, [key ^ self._namespace])
+            yield
         except BaseException:
             self._disconnect()  # what the connection holds is no longer known
             raise
-        return bool(answer)
+        finally:
+            if self._closing and not self._wanted:
+                self._disconnect()
+            self._mutex.release()
 
-    def _close_if_due(self) -> None:
-        if self._closing and not self._held:
+    def _settle_soon(self) -> None:
+        if self._mutex.acquire(timeout=_TURN_SECONDS):
+            self._patience.restart()
+            with suppress(Exception), self._turn():
+                self._release_unwanted()
+
+    def _watch(self) -> None:
+        while True:
+            self._wait_for_news()
+            self._mutex.acquire()
+            self._patience.restart()
+            with suppress(Exception), self._turn():
+                self._settle()
+                if not self._wanted and not self._granted:
+                    self._watched = False
+                    return
+                if time.monotonic() - self._asked_at > _PING_SECONDS:
+                    self._ask("SELECT true")  # finds a silent loss, and shows proxies a live client
+
+    def _wait_for_news(self) -> None:
+        try:
+            assert self._db is not None
+            is_readable(self._db.fileno(), _WATCH_SECONDS)
+        except Exception:  # there is no connection, or another thread has just closed it
+            time.sleep(_WATCH_SECONDS)
+
+    def _settle(self) -> None:
+        """Make the locks that are granted those that are wanted, as far as they are free."""
+        self._release_unwanted()
+        for key in self._wanted - self._granted:
+            self._try(key)
+
+    def _release_unwanted(self) -> None:
+        if self._db is not None and not is_alive(self._db):
             self._disconnect()
+        for key in self._granted - self._wanted:
+            self._granted.remove(key)
+            end = "" if self._granted else "; COMMIT"
+            self._ask(f"SELECT pg_advisory_unlock({key ^ self._namespace}){end}")
+
+    def _try(self, key: int) -> bool:
+        if self._db is None:
+            self._open()
+        begin = "" if self._granted else self._begin
+        if self._ask(f"{begin}SELECT pg_try_advisory_lock({key ^ self._namespace})"):
+            self._granted.add(key)
+        elif not self._granted:
+            self._ask("COMMIT")
+        return key in self._granted
+
+    def _ask(self, statements: str) -> bool:
+        """Whether one of them selects true. A statement with parameters would keep a snapshot."""
+        assert self._db is not None
+        self._asked_at = time.monotonic()
+        cursor = self._db.execute(statements, prepare=False)
+        while cursor.description is None:
+            if not cursor.nextset():
+                return False
+        return cursor.fetchone() == (True,)
+
+    def _open(self) -> None:
+        forks.watch(self)
+        db = self._connect()
+        self._closer = weakref.finalize(self, db.close)
+        self._db = db
+        [(self._namespace, settings)] = db.execute(_PREPARE)
+        self._begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; "
 
     def _disconnect(self) -> None:
+        self._granted = set()
         if self._db is not None:
             self._db = None
             self._closer()

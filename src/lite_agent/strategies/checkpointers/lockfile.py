@@ -44,12 +44,12 @@ class LockFile:
                 if not taken:
                     self._close()
 
-    def wait(self) -> None:
+    def wait(self, seconds: float = WAIT_SECONDS) -> None:
         """Take the lock once it is free."""
-        deadline, pause = time.monotonic() + WAIT_SECONDS, 0.0002
+        deadline, pause = time.monotonic() + seconds, 0.0002
         while not self.take():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"another writer has held {self._path} for {WAIT_SECONDS:g} s")
+                raise TimeoutError(f"another writer has held {self._path} for {seconds:.0f} s")
             time.sleep(pause)
             pause = min(pause * 2, 0.01)
 

@@ -35,15 +35,17 @@ class Pool(Generic[Connection]):
         self._watching = False
 
     @contextmanager
-    def borrow(self, connect: Callable[[], Connection]) -> Iterator[Connection]:
-        """Lend an idle connection, or a new one."""
+    def borrow(
+        self, connect: Callable[[], Connection], wait: float = WAIT_SECONDS
+    ) -> Iterator[Connection]:
+        """Lend an idle connection or a new one, if there is room within `wait` seconds."""
         if not self._watching:
             self._watching = True
             forks.watch(self)
             weakref.finalize(self, _close_all, self._idle)
         free, times_closed = self._free, self._times_closed
-        if not free.acquire(timeout=WAIT_SECONDS):
-            raise TimeoutError(f"all {self._size} connections were busy for {WAIT_SECONDS:g} s")
+        if not free.acquire(timeout=wait):
+            raise TimeoutError("earlier calls still wait for the database, on all its connections")
         connection, sound = None, False
         try:
             connection = self._take_idle() or connect()

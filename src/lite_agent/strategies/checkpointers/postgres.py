@@ -8,23 +8,26 @@ number of its last entry.
 
 from __future__ import annotations
 
-import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from datetime import UTC
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
 from lite_agent.core import ConfigError, SessionBusyError, SessionInfo
-from lite_agent.strategies.checkpointers.advisory import AdvisoryLocks, Connection, is_alive
+from lite_agent.strategies.checkpointers.advisory import AdvisoryLocks
 from lite_agent.strategies.checkpointers.contract import (
     PAGE_BYTES,
     PAGE_ENTRIES,
-    WAIT_SECONDS,
     busy,
-    check_layout,
     conflict,
     failures,
     id_bytes,
@@ -34,52 +37,27 @@ from lite_agent.strategies.checkpointers.contract import (
     page_of,
 )
 from lite_agent.strategies.checkpointers.pool import Pool
+from lite_agent.strategies.checkpointers.postgres_connection import (
+    Connection,
+    connect,
+    default_patience,
+    execute,
+    is_alive,
+    require_time,
+)
 from lite_agent.strategies.checkpointers.thread_pool import ThreadPool
 from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 from lite_agent.strategies.extras import require_extra
 from lite_agent.strategies.options import require_count
+from lite_agent.strategies.threads import run_in_thread
 
-_TCP_TIMEOUT_MS = 30_000
-_CONNECT_SECONDS = 10
-VERSION = 1
+T = TypeVar("T")
 
 _ROW_ENTRIES, _ROW_BYTES = 16, 8000
 _CLEARING_SECONDS = 0.05
 _LARGEST_NUMBER = 2**62  # a `bigint`, with room to add a page
 _PLACE = "PostgreSQL"  # not the URL, which may hold a password
-_NETWORK = {
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "keepalives_count": "3",
-    "tcp_user_timeout": str(_TCP_TIMEOUT_MS),
-    "fallback_application_name": "lite-agent",
-}
 
-# Ids are found by their digest, since an index takes no key over 2,700 bytes.
-_SCHEMA = f"""
-CREATE TABLE lite_agent_layout (version integer NOT NULL);
-INSERT INTO lite_agent_layout VALUES ({VERSION});
-CREATE TABLE lite_agent_sessions (
-    key bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, digest bytea NOT NULL UNIQUE,
-    id bytea NOT NULL, head bigint NOT NULL, updated_at timestamptz NOT NULL
-);
-CREATE TABLE lite_agent_entries (
-    session bigint NOT NULL REFERENCES lite_agent_sessions ON DELETE CASCADE,
-    n bigint NOT NULL, entries bytea NOT NULL, PRIMARY KEY (session, n)
-);
-"""
-_HAS_SCHEMA = """
-SELECT 1 FROM pg_class
-WHERE relname = 'lite_agent_layout' AND relnamespace IN (
-    SELECT oid FROM pg_namespace WHERE nspname = current_schema()
-)
-"""
-# Under a stricter isolation, the loser of a race would fail instead of finding the new head.
-_SETTINGS = f"""
-SET default_transaction_isolation = 'read committed'; SET lock_timeout = '{WAIT_SECONDS:g}s'
-"""
-# The number is "lite" in ASCII. Locks with two keys never collide with sessions', which have one.
-_SETUP_LOCK = "SELECT pg_advisory_xact_lock(1818850405, 1)"
 _INSERT = """
 INSERT INTO lite_agent_entries
 SELECT key, n, entries
@@ -127,33 +105,46 @@ class PostgresCheckpointer(ThreadedCheckpointer):
             raise ConfigError(f"PostgresCheckpointer needs a URL, not {type(url).__name__}.")
         require_count("pool_size", pool_size, least=1)
         super().__init__(_PLACE, quick_appends=False, threads=pool_size)
-        self._connect = partial(_connect, url)
+        self._patience = default_patience()
+        self._connect = partial(connect, url, self._patience)
         self._pool: Pool[Connection] = Pool(pool_size, is_alive)
-        self._locks = AdvisoryLocks(self._connect)
-        self._lockers = ThreadPool(4)  # so that a lock never waits behind reads and writes
+        # Locks have their own threads and clock: they go on when reads and writes are held up.
+        self._lockers = ThreadPool(4)
+        self._lock_patience = default_patience()
+        self._locks = AdvisoryLocks(partial(connect, url, self._lock_patience), self._lock_patience)
 
     @asynccontextmanager
     async def lock(self, session_id: str, /) -> AsyncIterator[None]:
         """Hold the session inside the block."""
         async with AsyncExitStack() as stack:
             try:
-                await stack.enter_async_context(self._lockers.hold(self._lock(session_id)))
+                await self._enter_lock(stack, session_id)
             except SessionBusyError:  # the server may be clearing up after a holder that just died
                 await anyio.sleep(_CLEARING_SECONDS)
-                await stack.enter_async_context(self._lockers.hold(self._lock(session_id)))
+                await self._enter_lock(stack, session_id)
             yield
 
     async def aclose(self) -> None:
         """Close the connections; that of the locks, once none is held. The next call opens more."""
-        await self._lockers.run(self._close)
+        await run_in_thread(self._close)
 
     def _close(self) -> None:
         self._pool.close()
         self._locks.close()
 
+    async def _run_read(self, session_id: str | None, work: Callable[[], T]) -> T:
+        with self._patience.timing(session_id, work) as timed:
+            return await self._workers.run(timed)
+
+    async def _run_write(self, session_id: str, work: Callable[[], None], *, quick: bool) -> None:
+        await self._run_read(session_id, work)
+
+    def _borrow(self) -> AbstractContextManager[Connection]:
+        return self._pool.borrow(self._connect, require_time(self._patience))
+
     def _query(self, query: str, values: Any) -> list[tuple[Any, ...]]:
-        with self._pool.borrow(self._connect) as db:
-            return db.execute(query, values, binary=True).fetchall()
+        with self._borrow() as db:
+            return execute(db, query, values).fetchall()
 
     def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
         digest, rows = id_digest(session_id), _packed(entries, expected_head)
@@ -165,11 +156,10 @@ class PostgresCheckpointer(ThreadedCheckpointer):
             "numbers": list(rows),
             "rows": list(rows.values()),
         }
-        with self._pool.borrow(self._connect) as db:
-            self._locks.restore()
-            if entries and db.execute(_EXTEND if expected_head else _CREATE, values).rowcount:
+        with self._borrow() as db:
+            if entries and execute(db, _EXTEND if expected_head else _CREATE, values).rowcount:
                 return
-            (head,) = db.execute(_HEAD, [digest]).fetchone() or (0,)
+            (head,) = execute(db, _HEAD, [digest]).fetchone() or (0,)
         if entries or head != expected_head:
             raise conflict(session_id, head, expected_head)
 
@@ -194,16 +184,23 @@ class PostgresCheckpointer(ThreadedCheckpointer):
     def _delete(self, session_id: str) -> None:
         self._query(_DELETE, [id_digest(session_id)])
 
-    @contextmanager
-    def _lock(self, session_id: str) -> Iterator[None]:
+    async def _enter_lock(self, stack: AsyncExitStack, session_id: str) -> None:
         key = int.from_bytes(id_digest(session_id)[:8], signed=True)
-        with failures(f"lock session {session_id!r}", _PLACE):
-            if not self._locks.take(key):
+
+        @contextmanager
+        def held(take: Callable[[], bool]) -> Iterator[None]:
+            if not take():
                 raise busy(session_id)
-        try:
-            yield
-        finally:
-            self._locks.give(key)
+            try:
+                yield
+            finally:
+                self._locks.give(key)
+
+        with (
+            failures(f"lock session {session_id!r}", _PLACE),
+            self._lock_patience.timing(session_id, partial(self._locks.take, key)) as take,
+        ):
+            await stack.enter_async_context(self._lockers.hold(held(take)))
 
 
 def _packed(entries: list[bytes], head: int) -> dict[int, bytes]:
@@ -225,35 +222,3 @@ def _unpacked(rows: list[tuple[Any, ...]]) -> Iterator[tuple[int, bytes]]:
     for _, n, lines in sorted(row for row in rows if row[1] is not None):
         entries = lines.split(b"\n")
         yield from enumerate(entries, n - len(entries) + 1)
-
-
-def _connect(url: str) -> Connection:
-    import psycopg
-    from psycopg.conninfo import conninfo_to_dict, make_conninfo
-
-    try:
-        given = conninfo_to_dict(url)
-    except psycopg.ProgrammingError:  # its message quotes the URL
-        raise ConfigError(
-            "The URL of the PostgresCheckpointer cannot be read. Write it as "
-            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with special characters %-escaped."
-        ) from None
-    timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", str(_CONNECT_SECONDS))}
-    db = psycopg.connect(make_conninfo("", **(_NETWORK | timeout | given)), autocommit=True)
-    try:
-        _prepare(db)
-    except BaseException:
-        db.close()
-        raise
-    return db
-
-
-def _prepare(db: Connection) -> None:
-    db.execute(_SETTINGS)
-    if not db.execute(_HAS_SCHEMA).rowcount:
-        with db.transaction():
-            db.execute(_SETUP_LOCK)
-            if not db.execute(_HAS_SCHEMA).rowcount:
-                db.execute(_SCHEMA)
-    [(version,)] = db.execute("SELECT max(version) FROM lite_agent_layout")
-    check_layout(f"The PostgreSQL database {db.info.dbname!r}", version, VERSION)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -24,7 +24,9 @@ from lite_agent.strategies.checkpointers.contract import (
     page_of,
 )
 from lite_agent.strategies.checkpointers.lockfile import LockFile, session_lock
+from lite_agent.strategies.checkpointers.patience import Patience
 from lite_agent.strategies.checkpointers.pool import Pool
+from lite_agent.strategies.checkpointers.thread_pool import ThreadPool
 from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
 
 if TYPE_CHECKING:
@@ -85,6 +87,8 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
         self._readers: Pool[Connection] = Pool(4)
         # SQLite has one writer at a time, and sleeps where this queues.
         self._writer: Pool[Connection] = Pool(1)
+        self._writers = ThreadPool(2)  # so that reads and locks never queue behind writes
+        self._patience = Patience(WAIT_SECONDS)
 
     def lock(self, session_id: str, /) -> AbstractAsyncContextManager[object]:
         """Hold the session inside the block."""
@@ -99,7 +103,11 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
     async def aclose(self) -> None:
         """Close the connections. The next call opens another."""
         await self._workers.run(self._close)
-        self._workers.close()
+        self._writers.close()
+
+    async def _run_write(self, session_id: str, work: Callable[[], None], *, quick: bool) -> None:
+        with self._patience.timing(session_id, work) as timed:
+            await self._writers.run(timed, quick=quick)
 
     def _sync(self) -> None:
         """A commit is in the WAL, or else SQLite has moved it to the main file and synced that.
@@ -123,20 +131,24 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
         with session_lock(self._locks, session_id):
             yield
 
-    def _connect(self) -> Connection:
+    def _connect(self, wait: float = WAIT_SECONDS) -> Connection:
         import sqlite3
 
         # One at a time: the switch to WAL does not wait for others, as other statements do.
-        with LockFile(self._locks / "setup"):
+        setup = LockFile(self._locks / "setup")
+        setup.wait(wait)
+        try:
             _create_private(self.path.resolve())
             db = sqlite3.connect(
-                self.path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                self.path, timeout=wait, isolation_level=None, check_same_thread=False
             )
             try:
                 self._prepare(db)
             except BaseException:
                 db.close()
                 raise
+        finally:
+            setup.release()
         return db
 
     def _prepare(self, db: Connection) -> None:
@@ -155,13 +167,23 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
             db.executescript(_SCHEMA)
 
     @contextmanager
-    def _transaction(self, *, write: bool = False) -> Iterator[Connection]:
-        with (self._writer if write else self._readers).borrow(self._connect) as db, db:
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    def _reading(self) -> Iterator[Connection]:
+        with self._readers.borrow(self._connect) as db, db:
+            db.execute("BEGIN")
+            yield db
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        left = self._patience.left
+        with self._writer.borrow(lambda: self._connect(left()), left()) as db, db:
+            # In whole seconds, so that the statement is cached.
+            db.execute(f"PRAGMA busy_timeout = {round(left()) * 1000}").fetchall()
+            db.execute("BEGIN IMMEDIATE")
+            self._patience.answered()
             yield db
 
     def _append(self, session_id: str, entries: list[bytes], expected_head: int) -> None:
-        with self._transaction(write=True) as db:
+        with self._writing() as db:
             key, head = _find(db, session_id)
             if head != expected_head:
                 raise conflict(session_id, head, expected_head)
@@ -175,7 +197,7 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
             db.executemany(_INSERT, [(key, n, it) for n, it in enumerate(entries, head + 1)])
 
     def _read(self, session_id: str, after: int) -> list[bytes]:
-        with self._transaction() as db:
+        with self._reading() as db:
             key, head = _find(db, session_id)
             if after >= head:
                 return []
@@ -183,19 +205,19 @@ class SQLiteCheckpointer(ThreadedCheckpointer):
                 return page_of(session_id, rows, after, head)
 
     def _head(self, session_id: str) -> int:
-        with self._transaction() as db:
+        with self._reading() as db:
             return _find(db, session_id)[1]
 
     def _sessions(self, prefix: str, limit: int | None) -> list[SessionInfo]:
         found = []
-        with self._transaction() as db:
+        with self._reading() as db:
             for id, ns in db.execute(_LIST, (*id_range(prefix), -1 if limit is None else limit)):
                 with suppress(TypeError, ValueError):  # a damaged row hides no other
                     found.append(SessionInfo(id_text(id), datetime.fromtimestamp(ns / 1e9, UTC)))
         return found
 
     def _delete(self, session_id: str) -> None:
-        with self._transaction(write=True) as db:
+        with self._writing() as db:
             key, _ = _find(db, session_id)
             db.execute("DELETE FROM lite_agent_entries WHERE session = ?", (key,))
             db.execute("DELETE FROM lite_agent_sessions WHERE key = ?", (key,))

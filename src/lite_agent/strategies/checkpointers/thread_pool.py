@@ -9,6 +9,7 @@ Invariants:
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from typing import TypeVar, TypeVarTuple
@@ -23,7 +24,7 @@ from lite_agent.strategies.threads import run_in_thread
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-_SETTLE_SECONDS = 2.0  # how long a cancelled caller waits for its call
+_SETTLE_SECONDS = 2.0  # a cancelled caller waits for its call until that is this old
 _LEAVE_SECONDS = 3.0  # how long a holder waits for its lock to be given back
 _HURRIED_SECONDS = 0.05  # the same, where the wait has to block the loop
 
@@ -44,7 +45,11 @@ class ThreadPool:
         """
         claim = threading.Lock()  # the job takes it to begin, and a cancel to withdraw the job
 
+        began = 0.0
+
         def job() -> T:
+            nonlocal began
+            began = time.monotonic()
             if not claim.acquire(blocking=False):
                 raise TimeoutError("The call was withdrawn.")
             try:
@@ -62,8 +67,9 @@ class ThreadPool:
             return await run_in_thread(job, limiter=self._limiter())
         except anyio.get_cancelled_exc_class():
             if not claim.acquire(blocking=False):
+                left = max(began + _SETTLE_SECONDS - time.monotonic(), 0)
                 with anyio.CancelScope(shield=True):
-                    await run_in_thread(claim.acquire, True, _SETTLE_SECONDS, abandon=False)
+                    await run_in_thread(claim.acquire, True, left, abandon=False)
             raise
 
     @asynccontextmanager
