@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -124,7 +125,36 @@ def test_piped_text_follows_the_prompt(run, server, pipe):
     assert first_prompt(server) == "Review\n\na\nü"
 
 
-def test_a_pipe_that_stays_open_is_not_waited_for(run, server, pipe, monkeypatch):
+@pytest.fixture
+def when_patience_ends(monkeypatch):
+    """What to do at the moment when the command says that its input is still open."""
+    monkeypatch.setattr(piped, "_PATIENCE", 0.3)
+    return lambda action: monkeypatch.setattr(piped, "_note", lambda state: action())
+
+
+def test_input_that_has_begun_is_read_to_its_end(run, server, pipe, when_patience_ends):
+    server.script.append("Fine.")
+    pipe.write(b"passed\n")
+    when_patience_ends(lambda: (pipe.write(b"FAILED"), pipe.close()))
+    assert (run("Review")[0], first_prompt(server)) == (0, "Review\n\npassed\nFAILED")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_pipeline_that_is_slow_to_begin_is_waited_for(run, server, pipe, when_patience_ends):
+    server.script.append("Fine.")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=pipe) as source:
+        pipe.close()
+        when_patience_ends(lambda: source.communicate(b"FAILED"))
+        assert (run("Review")[0], first_prompt(server)) == (0, "Review\n\nFAILED")
+
+
+def test_allow_takes_a_rule_in_claude_codes_form(run, server, project):
+    server.script += [WRITE, call("write_file", path="b.txt", content="B")]
+    assert run("Go", "--allow", "Edit(a.txt)")[0] == 4
+    assert [it.name for it in project.glob("*.txt")] == ["a.txt"]
+
+
+def test_a_silent_pipe_that_a_parent_keeps_open_is_not_waited_for(run, server, pipe, monkeypatch):
     monkeypatch.setattr(piped, "_PATIENCE", 0.05)
     server.script.append("Fine.")
     code, _, err = run("Review")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.core import Pending, ToolContext, ToolError, Traits
+from lite_agent.core import Pending, Tool, ToolContext, ToolError, Traits
 from lite_agent.foundation.frozen import frozen
 
 if TYPE_CHECKING:
@@ -27,6 +27,11 @@ class AgentTool:
         about = "The whole task. The agent sees nothing of this conversation."
         prompt = {"type": "string", "description": about}
         return {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
+
+    @property
+    def inner_tools(self) -> tuple[Tool, ...]:
+        """The agent's tools, whose calls pass the caller's gates."""
+        return self.agent.tools
 
     def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
         """Demand a prompt that says something."""

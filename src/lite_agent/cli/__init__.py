@@ -58,11 +58,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return Exit.CLOSED_PIPE
     except Exception as error:
-        from lite_agent.cli.endings import error_message
-        from lite_agent.core import ConfigError
+        from lite_agent.cli.endings import error_message, exit_code
 
         print(error_message(error), file=sys.stderr)
-        return Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED
+        return exit_code(error)
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

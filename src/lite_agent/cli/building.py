@@ -58,7 +58,8 @@ def add_agent_options(parser: argparse.ArgumentParser) -> None:
         "--allow",
         metavar="GLOB",
         action="append",
-        help="let the tools of this name run unasked; may be repeated",
+        help="let the tools of this name, or calls such as 'Bash(git diff:*)', run unasked; "
+        "may be repeated",
     )
     add("--max-turns", metavar="N", type=int, help="how often the model may reply to one prompt")
     add(
@@ -100,7 +101,7 @@ async def coding_agent(options: argparse.Namespace, ask: Ask | None) -> Workspac
         agent = create_agent(_model(options), models=_tiers(options), **shared)
     names = sorted(tool.name for tool in agent.tools)
     for glob in options.allow or ():
-        if not any(fnmatchcase(name, glob) for name in names):
+        if "(" not in glob and not any(fnmatchcase(name, glob) for name in names):
             raise ConfigError(f"--allow {glob!r} matches none of the tools: {', '.join(names)}.")
     return agent
 

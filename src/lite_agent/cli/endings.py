@@ -9,8 +9,8 @@ import shlex
 import traceback
 from collections.abc import Iterator, Sequence
 
-from lite_agent.cli.terminal import escape_controls, one_line
-from lite_agent.core import LiteAgentError, Pending, StopReason, dumps
+from lite_agent.cli.terminal import Exit, escape_controls, one_line
+from lite_agent.core import ConfigError, LiteAgentError, Pending, StopReason, dumps
 from lite_agent.foundation.redaction import without_secrets
 
 UNFINISHED: dict[StopReason, str] = {
@@ -22,6 +22,13 @@ UNFINISHED: dict[StopReason, str] = {
     "suspended": "The run is suspended: a call waits for a decision.",
 }
 _PASSWORD = re.compile(r"(://[^/:@]*:)[^/]*(?=@)|(\b(?:password|key|token)=)[^&]*")
+
+
+def exit_code(ending: StopReason | BaseException) -> Exit:
+    """The code for how a run stopped, or for what was raised."""
+    if isinstance(ending, BaseException):
+        return Exit.USAGE if isinstance(ending, ConfigError) else Exit.FAILED
+    return {"stop": Exit.OK, "suspended": Exit.SUSPENDED}.get(ending, Exit.UNFINISHED)
 
 
 def error_message(error: BaseException) -> str:

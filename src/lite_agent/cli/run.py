@@ -13,7 +13,7 @@ import anyio
 from lite_agent.cli.building import Ask, add_agent_options, bare_agent, coding_agent, is_local
 from lite_agent.cli.defaults import user_name
 from lite_agent.cli.display import JSONDisplay, TextDisplay
-from lite_agent.cli.endings import UNFINISHED, resume_instructions
+from lite_agent.cli.endings import UNFINISHED, exit_code, resume_instructions
 from lite_agent.cli.piped import ready_input, whole_input
 from lite_agent.cli.references import load
 from lite_agent.cli.storage import open_store
@@ -67,7 +67,7 @@ def execute(options: argparse.Namespace) -> Exit:
             sep="\n",
             file=sys.stderr,
         )
-    return Exit.SUSPENDED if result.stop_reason == "suspended" else Exit.UNFINISHED
+    return exit_code(result.stop_reason)
 
 
 class _Console:

@@ -16,7 +16,7 @@ from lite_agent.codemode.executors.monty import MontyExecutor
 from lite_agent.codemode.interpreter_cache import InterpreterCache
 from lite_agent.codemode.invocation import Invocation, SharedState
 from lite_agent.codemode.source import normalize_code
-from lite_agent.core import ConfigError, Pending, ToolContext, ToolError, ToolOutcome, Traits
+from lite_agent.core import ConfigError, Pending, Tool, ToolContext, ToolError, ToolOutcome, Traits
 from lite_agent.foundation.tasks import close_all
 from lite_agent.sdk.numbers import require_counts, require_seconds
 
@@ -92,6 +92,11 @@ class CodeMode:
     def schema(self) -> Mapping[str, Any]:
         """One string."""
         return {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+
+    @property
+    def inner_tools(self) -> tuple[Tool, ...]:
+        """The functions that programs can call, as a gate sees them."""
+        return tuple(self._shared.catalog.tools.values())
 
     def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
         """Demand a program."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +13,20 @@ from lite_agent.core import (
     Approve,
     ConfigError,
     Context,
+    ModelResponse,
+    NextModelCall,
     NextToolCall,
     Pending,
     PermissionPolicy,
+    Tool,
     ToolCall,
     ToolContext,
     ToolError,
     ToolOutcome,
+    TurnRequest,
     Verdict,
 )
-from lite_agent.core.events import PermissionDecision
+from lite_agent.core.events import Diagnostic, PermissionDecision
 from lite_agent.foundation.jsonform import digest
 from lite_agent.foundation.tasks import close_all, resolved
 from lite_agent.strategies.handlers.callback import CallbackHandler
@@ -71,12 +75,20 @@ class Permission:
         """Number the gates, so that what is granted at one does not open another."""
         ctx.scratch.setdefault(Permission, []).append(self)
 
+    async def wrap_model_call(
+        self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
+    ) -> ModelResponse:
+        """Find the rules that cannot apply as soon as a turn's tools are known."""
+        self._review(ctx, [*ctx.tools, *request.tools])
+        return await call_next(request)
+
     async def wrap_tool_call(
         self, ctx: ToolContext[Any], call: ToolCall, call_next: NextToolCall
     ) -> ToolOutcome:
         """Judge the call as its tool will get it, and let nothing else run in its place."""
         if ctx.tool.traits.internal and call.name == ctx.tool.name:
             return await call_next(call)
+        self._review(ctx, [ctx.tool])
         call = ctx.validate(call)
         verdict = await self._judge(ctx, call)
         if self.dry_run:
@@ -95,6 +107,17 @@ class Permission:
     async def aclose(self) -> None:
         """Close the policies and the handler."""
         await close_all([self.policy, self.handler])
+
+    def _review(self, ctx: Context[Any], tools: Iterable[Tool]) -> None:
+        """Have the rules held against these tools, and all that this run has met before."""
+        known: dict[tuple[str, str], Tool] = ctx.scratch.setdefault((self, "tools"), {})
+        waiting = [("", it) for it in (tools if known else (*ctx.tools, *tools))]
+        for owner, tool in waiting:
+            if (owner, tool.name) not in known:
+                known[owner, tool.name] = tool
+                waiting += [(tool.name, it) for it in getattr(tool, "inner_tools", ())]
+        for note in self.policy.review(list(known.values())):
+            ctx.publish(Diagnostic("unused_rule", note))
 
     async def _judge(self, ctx: ToolContext[Any], call: ToolCall) -> Verdict:
         verdict = await self.policy.check(ctx, ctx.validate(call))  # a copy, not theirs to change

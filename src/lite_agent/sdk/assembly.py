@@ -24,7 +24,7 @@ from lite_agent.middleware import ContextEngine, Retry
 from lite_agent.sdk.background import Background
 from lite_agent.sdk.definitions import definitions_by_name
 from lite_agent.sdk.files import Files
-from lite_agent.sdk.gate import HARMLESS, gate
+from lite_agent.sdk.gate import HARMLESS, gate, is_pattern
 from lite_agent.sdk.options import Options
 from lite_agent.sdk.prompt import system_prompt
 from lite_agent.sdk.shell import Shell
@@ -97,7 +97,7 @@ class Assembly:
             *options.middleware,
             *shared_with_subagents,
             tasks if "task_list" in names else None,
-            gate(options, workdir, own_tools),
+            gate(options, workdir, own_tools, [*built_in, *own_tools]),
         )
 
     async def system(self, ctx: Context[Any]) -> str:
@@ -180,8 +180,12 @@ def _check_names(options: Options, tools: Sequence[Tool]) -> None:
     for name in (*(options.allowed_tools or ()), *options.disallowed_tools):
         if not isinstance(name, str):
             raise ConfigError(f"allowed_tools= and disallowed_tools= take names, not {name!r}.")
-        is_glob = any(sign in name for sign in "*?[")
-        if name not in known and not is_glob:
+        if "(" in name and name in (options.allowed_tools or ()):
+            raise ConfigError(
+                f"allowed_tools= keeps whole tools, so it takes no {name!r}. To let such calls "
+                f'run unasked, write rules=[Rule("allow", {name!r})].'
+            )
+        if name not in known and not is_pattern(name):
             raise ConfigError(f"There is no tool {name!r}: {', '.join(sorted(known))}.")
 
 

@@ -15,9 +15,9 @@ WRITE = call("write_file", path="a.txt", content="A")
 
 @pytest.fixture
 def repl(capsys, monkeypatch, served):
-    def repl(lines, *arguments):
+    def repl(lines, *arguments, code=0):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
-        assert main([*served, *arguments]) == 0
+        assert main([*served, *arguments]) == code
         return capsys.readouterr()
 
     return repl
@@ -29,14 +29,20 @@ def lengths(server):
 
 def test_lines_are_prompts_and_stdout_has_only_the_replies(repl, server):
     server.script += ["**One**\x1b[2J", ProviderError("Broken."), "Three."]
-    out, err = repl("\ufeffA\r\n\r\nB\r\n/etc/hosts?")
+    out, err = repl("\ufeffA\r\n\r\nB\r\n/etc/hosts?", code=1)
     assert (out, err.count("Broken.")) == ("**One**\\x1b[2J\nThree.\n", 1)
     assert server.requests[0].body["messages"][0]["content"][0]["text"] == "A"
 
 
+def test_a_refused_key_or_an_unfinished_run_is_in_the_exit_code(repl, server):
+    server.script += [ProviderError("Bad key.", "auth"), call("glob", pattern="*")]
+    assert "401" in repl("Go\n", code=1).err
+    repl("Go\n/exit\n", "--max-turns", "1", code=3)
+
+
 def test_no_line_approves_and_a_new_prompt_goes_on(repl, server, project):
     server.script += [WRITE, "Yes to what?"]
-    out, err = repl("Go\ny\n")
+    out, err = repl("Go\ny\n", code=4)
     assert (out, "--approve" in err) == ("Yes to what?\n", True)
     assert not (project / "a.txt").exists()
 
@@ -44,7 +50,7 @@ def test_no_line_approves_and_a_new_prompt_goes_on(repl, server, project):
 def test_clear_sessions_resume_and_delete(repl, server):
     server.script += ["1", "2", "3"]
     lines = "First\n/clear\nSecond\n/resume\nThird\n/sessions\n/delete s\n/resume s\n/exit\nUnread"
-    out, err = repl(lines, "--session", "s")
+    out, err = repl(lines, "--session", "s", code=1)
     assert lengths(server) == [1, 1, 3]
     listed = [line for line in out.splitlines() if line.endswith(("First", "Second"))]
     assert [line[:2] for line in listed] == ["* ", "  "]
@@ -56,7 +62,7 @@ def test_rewind_restores_files_and_spares_a_persons_change(repl, server, project
     server.script += [WRITE, "Written.", "Anew."]
     repl("Write", "--session", "s", "--allow", "write_file")
     (project / "a.txt").write_text("mine")
-    out, err = repl("/rewind\n/rewind 1\n/rewind 2", "--session", "s")
+    out, err = repl("/rewind\n/rewind 1\n/rewind 2", "--session", "s", code=2)
     assert ("1. Write" in out, "`force`" in err, "from 1 to 1" in err) == (True, True, True)
     assert (project / "a.txt").read_text() == "mine"
     repl("/rewind 1 force\nAgain", "--session", "s")
@@ -89,7 +95,7 @@ def test_approving_in_another_folder_is_refused(repl, server, project, monkeypat
 
 def test_model_changes_within_the_session_and_a_bad_one_changes_nothing(repl, server):
     server.script += ["1", "2", "3"]
-    out, err = repl("A\n/model nope\nB\n/model openai:other\nC\n/usage")
+    out, err = repl("A\n/model nope\nB\n/model openai:other\nC\n/usage", code=2)
     assert [it.body["model"] for it in server.requests] == ["claude", "claude", "other"]
     assert lengths(server) == [1, 3, 6]
     assert ("provider:model" in err, "30 tokens in, 15 out" in out) == (True, True)
@@ -105,7 +111,7 @@ def test_compact_takes_instructions(repl, server):
 
 def test_a_mistake_is_a_sentence(repl, server):
     mistakes = ["/sesions", "/delete", "/delete x", "/resume", "/clear x", "/sessions x", "/rewind"]
-    out, err = repl("\n".join([*mistakes, "/HELP"]))
+    out, err = repl("\n".join([*mistakes, "/HELP"]), code=2)
     assert len(err.splitlines()[2:]) == len(mistakes)
     assert ("Did you mean /sessions?" in err, "/compact" in out) == (True, True)
     assert ("Error" in err, server.requests) == (False, [])
@@ -118,6 +124,6 @@ def test_sessions_are_those_of_this_directory_unless_all_are_asked_for(
     repl("Elsewhere")
     (project / "sub").mkdir()
     monkeypatch.chdir(project / "sub")
-    out, err = repl("/sessions\n/resume\n/sessions 5 all")
+    out, err = repl("/sessions\n/resume\n/sessions 5 all", code=1)
     assert out.splitlines()[0] == "There are no stored sessions."
     assert (out.count("Elsewhere"), "no other session" in err) == (1, True)

@@ -19,5 +19,4 @@ def execute(options: argparse.Namespace) -> Exit:
 
     from lite_agent.cli.repl.loop import run_repl
 
-    asyncio.run(run_repl(options))
-    return Exit.OK
+    return asyncio.run(run_repl(options))

@@ -17,23 +17,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lite_agent.cli.building import coding_agent
-from lite_agent.cli.endings import error_message
+from lite_agent.cli.endings import error_message, exit_code
 from lite_agent.cli.repl.asking import Dialogue
 from lite_agent.cli.repl.commands import COMMANDS, Conversation
 from lite_agent.cli.repl.history import PrivateHistory
 from lite_agent.cli.repl.keyboard import Keyboard
 from lite_agent.cli.repl.lines import Lines
 from lite_agent.cli.repl.view import View, is_shown
-from lite_agent.cli.terminal import wake_on_signals
+from lite_agent.cli.terminal import Exit, wake_on_signals
 from lite_agent.core import Decision, Deny, Event, Pending, Run
 from lite_agent.strategies.home import HISTORY, home
 
 _FRAME = 0.08  # seconds
 
 
-async def run_repl(options: argparse.Namespace) -> None:
-    """Run the REPL to its end."""
-    await _Repl().run(options)
+async def run_repl(options: argparse.Namespace) -> Exit:
+    """Run the REPL to its end. On a pipe, the code is that of the first line that went wrong."""
+    return await _Repl().run(options)
 
 
 @dataclass(slots=True)
@@ -56,8 +56,9 @@ class _Repl:
         self._requests: deque[_Request] = deque()
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._code = Exit.OK
 
-    async def run(self, options: argparse.Namespace) -> None:
+    async def run(self, options: argparse.Namespace) -> Exit:
         ask = self._ask if isinstance(self._input, Keyboard) else None
         agent = await coding_agent(options, ask)
         self._conversation = Conversation(agent, options, self._view, self._on_event, ask)
@@ -75,6 +76,7 @@ class _Repl:
             for number in ended_by:
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
+        return Exit.OK if isinstance(self._input, Keyboard) else self._code
 
     async def _step(self) -> None:
         self._drain_events()
@@ -117,12 +119,16 @@ class _Repl:
             self._view.show(event := self._events.popleft())
             if event.type == "error" and event.agent_id is None and not self._task:
                 self._view.note(f"lite-agent: {event.message}", "red")
+                self._code = self._code or Exit.FAILED
+            elif event.type == "done" and event.agent_id is None:
+                self._code = self._code or exit_code(event.stop_reason)
         if self._task and self._task.done():
             task, self._task = self._task, None
             if task.cancelled():
                 self._view.note("Interrupted.", "yellow")
             elif error := task.exception():
                 self._view.note(error_message(error), "red")
+                self._code = self._code or exit_code(error)
 
     def _on_event(self, event: Event) -> None:
         if not is_shown(event):  # it would displace the prompt for nothing

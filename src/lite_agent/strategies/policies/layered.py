@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict
+from lite_agent.core import ConfigError, Tool, ToolCall, ToolContext, Verdict
 from lite_agent.core.events import Diagnostic
 from lite_agent.strategies.home import PROJECT_FOLDER, home
 from lite_agent.strategies.policies import trust
@@ -89,6 +90,12 @@ class LayeredPolicy:
             )
             ctx.publish(Diagnostic("untrusted_rules", message))
         return verdict
+
+    def review(self, tools: Sequence[Tool], /) -> list[str]:
+        """As `Policy.review`, for the rules of every layer."""
+        with suppress(ConfigError):  # `check` denies every call, and says why
+            self._refresh()
+        return (self._with_untrusted or self._trusted).review(tools)
 
     def hides(self, ctx: ToolContext[Any], /) -> PathTest | None:
         """What the rules of any layer hide."""

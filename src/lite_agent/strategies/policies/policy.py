@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
 
-from lite_agent.core import ConfigError, PermissionPolicy, ToolCall, ToolContext, Verdict
+from lite_agent.core import ConfigError, PermissionPolicy, Tool, ToolCall, ToolContext, Verdict
 from lite_agent.foundation.redaction import hide_and_log
 from lite_agent.foundation.tasks import close_all, resolved
 from lite_agent.strategies.policies.conditions import lookup
 from lite_agent.strategies.policies.index import ByPrefix, ToolRules
 from lite_agent.strategies.policies.parts import Effect, Part
+from lite_agent.strategies.policies.review import Review
 from lite_agent.strategies.policies.rule import STRICTNESS, Rule, checked_effect, globs
 
 PathTest = Callable[[str], bool]
@@ -23,7 +24,8 @@ _TOOLS_INDEXED = 1024
 class Policy:
     """Rules, and the `default` for what none of them covers.
 
-    `allow`, `ask` and `deny` are shorthand for rules on tool names, which may be globs.
+    `allow`, `ask` and `deny` are shorthand for rules on tool names, which may be globs, or
+    Claude Code's rules such as `Bash(rm:*)`.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Policy:
         self.default = checked_effect(default, "default")
         if strays := [rule for rule in self.rules if not isinstance(rule, Rule)]:
             raise ConfigError(f"rules= takes Rule, bash_command and file_path, not {strays[0]!r}.")
+        self._review = Review(self.rules)
         all_rules = self.rules
         self._for_tool = lru_cache(_TOOLS_INDEXED)(
             lambda name: ToolRules(rule for rule in all_rules if rule._tool.match(name))
@@ -76,6 +79,10 @@ class Policy:
         if not covered:
             verdicts.append(Verdict(self.default, "default", f"No rule covers {left_over}."))
         return strictest(verdicts)
+
+    def review(self, tools: Sequence[Tool], /) -> list[str]:
+        """Raise `ConfigError` for a misspelt guard, and tell once of each that fits no tool."""
+        return self._review.against(tools)
 
     def hides(self, ctx: ToolContext[Any], /) -> PathTest | None:
         """A test for the files that a search must leave out: those that `file_path` guards."""
@@ -165,6 +172,10 @@ class AllOf:
         offers = (it.hides(ctx) for it in self.policies if hasattr(it, "hides"))
         tests = [test for test in offers if test]
         return (lambda path: any(test(path) for test in tests)) if tests else None
+
+    def review(self, tools: Sequence[Tool], /) -> list[str]:
+        """What any of the policies has to say of its rules."""
+        return [note for it in self.policies if hasattr(it, "review") for note in it.review(tools)]
 
     async def aclose(self) -> None:
         """Close the policies."""

@@ -10,6 +10,7 @@ from fnmatch import translate
 from typing import Any, TypeAlias
 
 from lite_agent.core import ConfigError, ToolCall, ToolContext, Verdict, jsonable
+from lite_agent.strategies.policies.claude_code import guarded_by, has_specifier, translated
 from lite_agent.strategies.policies.conditions import Condition
 from lite_agent.strategies.policies.parts import Effect, Pattern
 
@@ -18,12 +19,15 @@ Predicate: TypeAlias = Callable[[ToolContext[Any], ToolCall], bool | Awaitable[b
 STRICTNESS: dict[Effect, int] = {"allow": 0, "ask": 1, "deny": 2}
 FILE_TOOLS = ("read_file", "write_file", "edit_file", "delete_file", "glob", "grep")
 
+_TOOL_GLOB = re.compile(r"[\w*?\[\]!-]+", re.ASCII)
+
 
 class Rule:
     """Gives an effect to the calls of the tools that match a glob, `when` all conditions hold.
 
     `when` maps dotted argument paths to tests, or is a sync or async function of the context and
-    the call. `id` names the rule in events; `description` is what the model is told.
+    the call. `id` names the rule in events; `description` is what the model is told. A `tool`
+    in Claude Code's form, such as `Bash(rm:*)`, stands for a tool and a condition.
     """
 
     def __init__(
@@ -41,13 +45,16 @@ class Rule:
             raise ConfigError("tool: the list is empty, so the rule could never apply.")
         self.id = id or _name(effect, self.tools, when)
         self.description = description
-        # A guard on "Bash" that left `bash` alone would fail open, and nobody would be told.
-        flags = re.NOFLAG if self.effect == "allow" else re.IGNORECASE
-        self._tool = re.compile("|".join(map(translate, self.tools)), flags)
+        if specified := next(filter(has_specifier, self.tools), None):
+            if when or len(self.tools) > 1:
+                raise ConfigError(f"tool: {specified!r} needs a rule of its own, with no `when`.")
+            self.tools, when = translated(specified, self.effect)
+        self._tool = tool_pattern(self.tools, self.effect)
         self._verdict = Verdict(effect, self.id, description)
         self._predicate = when if callable(when) else None
         self._conditions: list[Condition] = []
         self._pattern: Pattern | None = None
+        self._needs: list[tuple[str, ...]] = []  # the arguments without which it cannot apply
         if isinstance(when, Mapping):
             for path, spec in when.items():
                 self._add(path, spec)
@@ -56,15 +63,18 @@ class Rule:
 
     def _add(self, path: str, spec: Any) -> None:
         if not isinstance(spec, Mapping) or not spec.keys() & {"bash_command", "file_path"}:
-            self._conditions.append(Condition.parse(path, spec))
+            self._conditions.append(condition := Condition.parse(path, spec))
+            if condition.test(None) is False:
+                self._needs.append(condition.path)
             return
         if self._pattern is not None:
             raise ConfigError(f"when.{path}: a rule takes one bash_command or file_path.")
+        self._needs.append(tuple(path.split(".")))
         match dict(spec):
             case {"bash_command": str(text), **rest} if text.strip() and not rest:
-                from lite_agent.strategies.policies.shell import CommandPattern
+                from lite_agent.strategies.policies.shell import command_pattern
 
-                self._pattern = CommandPattern(text, path)
+                self._pattern = command_pattern(text, path)
             case {"file_path": str(text), **rest} if text and rest.keys() <= {"root"}:
                 from lite_agent.strategies.policies.paths import PathPattern
 
@@ -115,6 +125,20 @@ def file_path(
     when = {argument: {"file_path": pattern, "root": root}}
     name = id or f"{effect} file_path({pattern})"
     return Rule(effect, tools, when, id=name, description=description)
+
+
+def tool_pattern(names: Sequence[str], effect: Effect) -> re.Pattern[str]:
+    """What matches the tools that a rule names: exactly for an `allow`, widely for a guard."""
+    if effect == "allow":
+        return re.compile("|".join(map(translate, names)))
+    for name in names:
+        if not _TOOL_GLOB.fullmatch(name):
+            raise ConfigError(
+                f"tool: {name!r} can match no tool, as names have only letters, digits, _ and -. "
+                "Give several as a list, a command as 'Bash(rm:*)', and db.query as 'db_query'."
+            )
+    # A guard on "Bash" that left `bash` alone would fail open.
+    return re.compile("|".join(translate(it) for name in names for it in guarded_by(name)), re.I)
 
 
 def checked_effect(effect: Any, place: str) -> Effect:

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from lite_agent.core import ConfigError, ToolCall, ToolContext
 from lite_agent.strategies.policies.conditions import literal_prefix, lookup
-from lite_agent.strategies.policies.parts import Effect, Match, Part
+from lite_agent.strategies.policies.parts import Effect, Match, Part, Pattern
 from lite_agent.strategies.policies.shell_steps import Setting, Step, Unanalysable, program_name
 from lite_agent.strategies.policies.shell_syntax import analyse
 from lite_agent.strategies.policies.shell_words import Word
@@ -130,6 +130,26 @@ class CommandPattern:
         if self._wide:
             answers.append(_guards_words(self._wide, step.words))
         return _all(answers)
+
+
+class _EitherPattern:
+    """Two patterns for one argument, of which one must match."""
+
+    def __init__(self, *patterns: CommandPattern) -> None:
+        self._patterns = patterns
+        self.splitter = patterns[0].splitter
+        self.prefix = posixpath.commonprefix([it.prefix for it in patterns])
+
+    def matches(self, part: Step | Unanalysable, effect: Effect, /) -> Match:
+        return _any([it.matches(part, effect) for it in self._patterns])
+
+
+def command_pattern(text: str, argument_path: str) -> Pattern:
+    """A pattern. A final `:*` is any further words, as in Claude Code, or the rest of its word."""
+    as_written = CommandPattern(text, argument_path)
+    if start := re.fullmatch(r"(.*[^\\]):\*", text.strip()):
+        return _EitherPattern(as_written, CommandPattern(f"{start[1]} *", argument_path))
+    return as_written
 
 
 def _read(text: str) -> tuple[list[str], list[Setting]]:
