@@ -82,9 +82,11 @@ class Redactor:
         named = "|".join("[ _.-]?".join(name) for name in words)
         assigned = rf"""(?:{named})(?:\\?["'])?[ \t]{{0,8}}[:=][ \t]{{0,8}}"""
         option = rf"(?<![a-z-])--[a-z-]{{0,30}}(?:{named}) (?!-)"
+        initials = "".join(sorted({name[0] for name in self._names}))  # spares most places the rest
+        start = rf"(?i)(?=[{initials}-])(?:{assigned}|{option})"
         self._patterns = [
             *(re.compile(shape, re.ASCII) for shape in _SHAPES),
-            re.compile(rf"""(?i)(?:{assigned}|{option})(?:\\?["'])?+(?P<secret>{_VALUE})"""),
+            re.compile(rf"""{start}(?:\\?["'])?+(?P<secret>{_VALUE})"""),
             *map(re.compile, patterns),
         ]
         self._values: set[str] = set()

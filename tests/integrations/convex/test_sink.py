@@ -205,11 +205,32 @@ from lite_agent import Agent, ToolError
 from lite_agent.integrations.convex import Convex, ConvexSink
 from lite_agent.testing import FakeProvider
 
-sink = ConvexSink(Convex({server.url!r}, timeout=3600), "steps:record")
+sink = ConvexSink(Convex({server.url!r}, timeout=3600), "steps:record", flush_timeout=0.3)
 Agent(FakeProvider(["Hi"]), middleware=[sink]).send_sync("Hi")
 with contextlib.suppress(ToolError):
     anyio.run(Convex({server.url!r}, timeout=0.3).query, "notes:list")
 """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=30)
-    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert ran.returncode == 0 and b"were dropped" in ran.stderr
     assert server.calls
+
+
+@pytest.mark.slow
+def test_an_exit_sends_what_is_queued(server):
+    program = f"""
+from lite_agent import Agent
+from lite_agent.integrations.convex import Convex, ConvexSink
+from lite_agent.testing import FakeProvider
+
+sink = ConvexSink(Convex({server.url!r}), "steps:record")
+Agent(FakeProvider(["Hi"]), middleware=[sink]).send_sync("Hi")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=30)
+    assert len(server.steps) == PLAIN_RUN
+
+
+async def test_secrets_are_not_forwarded(api, convex, server, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "plain-looking-value")
+    async with chatty(api.ConvexSink(convex, "steps:record"), ["A plain-looking-value."]) as agent:
+        await agent.send("Go")
+    assert "A [redacted]." in str(server.steps) and "plain-looking" not in str(server.steps)

@@ -4,11 +4,13 @@ Invariants:
 - `put` never waits for the network. The lock is not held during a call.
 - One batch is sent at a time, oldest first. It is sent again only if no connection was made.
 - Every step is acknowledged by the deployment or counted in `dropped`.
-- The thread lives while there are steps, so there is nothing to open and an exit is never held up.
+- The thread lives while there are steps, so there is nothing to open. An exit flushes them.
 """
 
 from __future__ import annotations
 
+import atexit
+import json
 import logging
 import threading
 import time
@@ -16,6 +18,7 @@ from collections import deque
 from typing import Any, TypeAlias
 
 from lite_agent.core import LiteAgentError
+from lite_agent.foundation.redaction import Redactor
 from lite_agent.integrations.convex.deployment import Convex
 from lite_agent.integrations.convex.failures import UnreachableError
 
@@ -33,9 +36,13 @@ _LONGEST_PAUSE = 30.0
 class Forwarder:
     """Sends steps to a mutation, in batches. It can be used from any thread."""
 
-    def __init__(self, convex: Convex, mutation: str, max_queued: int) -> None:
+    def __init__(
+        self, convex: Convex, mutation: str, max_queued: int, flush_timeout: float
+    ) -> None:
         self.dropped = 0
         self._convex, self._mutation, self._max_queued = convex, mutation, max_queued
+        self._flush_timeout = flush_timeout
+        self._redactor = Redactor()
         self._changed = threading.Condition()
         self._queue: deque[Step] = deque()
         self._bytes = 0
@@ -60,6 +67,7 @@ class Forwarder:
                 thread = threading.Thread(target=self._work, name="lite-agent convex", daemon=True)
                 thread.start()
                 self._thread = thread
+                atexit.register(self.flush)
 
     def drop(self, count: int, why: object = None) -> None:
         """Count steps as lost, and say why, unless that has been said."""
@@ -68,11 +76,11 @@ class Forwarder:
         if why is not None:
             log.warning("%d steps for %s were dropped: %s", count, self._mutation, why)
 
-    def flush(self, timeout: float) -> None:
+    def flush(self) -> None:
         """Block until the steps so far are sent. What cannot be sent in time is dropped."""
         with self._changed:
-            if self._thread is not None:
-                self._deadline, self._since_flush = time.monotonic() + timeout, 0
+            if self._thread is not None and self._thread.is_alive():  # a forked child's is not
+                self._deadline, self._since_flush = time.monotonic() + self._flush_timeout, 0
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._deadline is None)
 
@@ -126,11 +134,14 @@ class Forwarder:
                 self._bytes -= _size(batch[-1])
             if not batch:
                 self._thread, self._overflowed = None, False
+                atexit.unregister(self.flush)
             return batch
 
     def _send(self, batch: list[Step]) -> None:
+        self._redactor.read_environment()
+        steps = [self._cleaned(step) for step in batch]
         timeout = time.monotonic() + self._convex._timeout
-        answer = self._convex._start("mutation", self._mutation, {"steps": batch}, self._wake)
+        answer = self._convex._start("mutation", self._mutation, {"steps": steps}, self._wake)
         with self._changed:
             while not answer.done():
                 left = min(timeout, self._deadline or timeout) - time.monotonic()
@@ -138,6 +149,10 @@ class Forwarder:
                     raise LiteAgentError("no answer came in time, though they may have arrived")
                 self._changed.wait(left)
         answer.result()
+
+    def _cleaned(self, step: Step) -> Step:
+        event = self._redactor.clean(json.loads(step["event"] or "null"))
+        return step | {"event": event and json.dumps(event, separators=(",", ":"))}
 
     def _wake(self, _: object) -> None:
         with self._changed:

@@ -53,8 +53,7 @@ class ConvexSink:
         if not isinstance(flush_timeout, int | float) or not 0 <= flush_timeout <= 86400:
             raise ConfigError(f"flush_timeout= is in seconds, up to a day; not {flush_timeout!r}.")
         self._context = context if callable(context) else _ids({} if context is None else context)
-        self._forwarder = Forwarder(checked_deployment(convex), mutation, max_queued)
-        self._flush_timeout = flush_timeout
+        self._forwarder = Forwarder(checked_deployment(convex), mutation, max_queued, flush_timeout)
 
     @property
     def dropped(self) -> int:
@@ -83,7 +82,7 @@ class ConvexSink:
         """Send what is queued, and drop what cannot be sent in time. It can be used again."""
         if not self._forwarder.is_idle:
             with anyio.CancelScope(shield=True):
-                await run_in_thread(self._forwarder.flush, self._flush_timeout, abandon=False)
+                await run_in_thread(self._forwarder.flush, abandon=False)
 
     def _forward(self, ctx: Context[Any], event: Event, kind: str) -> None:
         if ctx.parent and self in ctx.root.middleware:
