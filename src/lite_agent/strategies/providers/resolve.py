@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lite_agent.core import ConfigError, ModelProvider
+from lite_agent.strategies.providers.ollama import OllamaProvider
 from lite_agent.strategies.providers.remote import (
     AnthropicProvider,
     CompatibleProvider,
@@ -38,6 +39,7 @@ _BUILT_IN: dict[str, Callable[..., ModelProvider]] = {
     "openai-chat": OpenAIProvider,
     "openai-responses": OpenAIResponsesProvider,
     **{name: partial(CompatibleProvider, service) for name, service in COMPATIBLE.items()},
+    "ollama": partial(OllamaProvider, COMPATIBLE["ollama"]),
     "transformers": _in_process,
 }
 
