@@ -87,7 +87,7 @@ class Redactor:
         self._patterns = [
             *(re.compile(shape, re.ASCII) for shape in _SHAPES),
             re.compile(rf"""{start}(?:\\?["'])?+(?P<secret>{_VALUE})"""),
-            *map(re.compile, patterns),
+            *(re.compile(pattern) for pattern in patterns),
         ]
         self._values: set[str] = set()
         for value in values:
