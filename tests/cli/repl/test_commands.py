@@ -81,7 +81,7 @@ def test_rewind_says_what_it_did_not_restore(repl, server, project, monkeypatch)
 
 def test_approving_in_another_folder_is_refused(repl, server, project, monkeypatch, capsys, served):
     server.script += [WRITE, "Yes to what?"]
-    _, err = repl("Write", "--session", "s")
+    _, err = repl("Write", "--session", "s", code=4)
     (project / "sub").mkdir()
     monkeypatch.chdir(project / "sub")
     pending = err.partition("--approve ")[2].split()[0]
