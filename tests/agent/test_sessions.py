@@ -157,6 +157,19 @@ async def test_prune_takes_the_oldest_and_spares_what_waits_for_a_person():
     assert [it.id for it in await agent.sessions.list()] == ["new", "waiting"]
 
 
+async def test_prune_keeps_a_damaged_session_and_raises_if_the_storage_fails(monkeypatch):
+    async def fail(*arguments):
+        monkeypatch.setattr(store, "sessions", fail)
+        raise OSError("gone")
+
+    store = (await chat()).checkpointer
+    await store.append("bad", [b"{"], 0)
+    assert await Sessions(store).prune(max_bytes=0) == ["s"]
+    monkeypatch.setattr(store, "head", fail)
+    with pytest.raises(StorageError, match="gone"):
+        await Sessions(store).prune(max_bytes=0)
+
+
 async def test_others_steer_and_abort_a_run_through_its_log():
     async def post(what: str):
         await (others.abort("s") if what == "abort" else others.steer("s", what))

@@ -312,6 +312,12 @@ async def test_a_background_childs_question_does_not_block_a_prompt():
         assert (await it.agent.send("Next", session_id="s")).stop_reason == "stop"
 
 
+async def test_prune_keeps_a_session_whose_background_child_waits_for_a_decision():
+    async with Background(layers=[Ask("work")]) as it:
+        assert not (await it.agent.state("s")).running
+    assert await it.agent.sessions.prune(max_bytes=0) == []
+
+
 async def test_a_crash_keeps_what_a_background_child_has_logged():
     async with Background() as it:
         crashed = MemoryCheckpointer()

@@ -46,6 +46,19 @@ def test_a_first_batch_that_does_not_fit_leaves_no_session(connect):
     assert in_child(overflow) == (0, [])
 
 
+@pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
+def test_pruning_on_a_full_disk_is_an_error(connect):
+    async def prune():
+        agent = scripted("Hello.", checkpointer=connect())
+        await agent.send("Hi", session_id="s")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        with pytest.raises(StorageError, match=r"with 0 deleted.*delete session 's'"):
+            await agent.sessions.prune(max_bytes=0)
+        return len(await agent.sessions.list())
+
+    assert in_child(prune) == 1
+
+
 def test_a_server_that_crashes_ends_the_run_before_the_next_effect(postgres):
     def crash(request):
         postgres.stop()

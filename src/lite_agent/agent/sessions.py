@@ -13,6 +13,7 @@ from anyio import CancelScope
 
 from lite_agent.agent import archive
 from lite_agent.agent.follower import Follower
+from lite_agent.agent.salvage import Entries, Salvage
 from lite_agent.core import (
     Checkpointer,
     ConfigError,
@@ -22,6 +23,7 @@ from lite_agent.core import (
     SessionInfo,
     SessionNotFoundError,
     SessionState,
+    Splice,
     StorageError,
     UserMessage,
 )
@@ -133,10 +135,38 @@ class Sessions:
 
         Pending calls get new ids. A cut among calls that went on to run moves to after them.
         """
-        log, head = self._log(session_id), (await self._current(session_id)).state.head
-        cut = await safe_cut(log, head if at is None else _within(session_id, head, at))
+        log, lost = self._log(session_id), Entries()
+        try:
+            head = (await self._current(session_id)).state.head
+            cut = await safe_cut(log, head if at is None else _within(session_id, head, at))
+            lines = await log.lines(0, cut.state.head)
+        except StorageError as error:
+            salvage = await self._salvage_after(error, session_id)
+            cut, lost = await salvage.cut(len(salvage.lines) if at is None else at)
+            lines = salvage.lines[: cut.state.head]
         new_id = random_id(16) if new_id is None else new_id
-        await self._create_fork(new_id, cut, await log.lines(0, cut.state.head))
+        await self._create_fork(new_id, cut, lines, lost)
+        return new_id
+
+    async def recover(self, session_id: str, new_id: str | None = None) -> str:
+        """Copy what is sound of a damaged session, and return the copy's id.
+
+        If this process, or a snapshot, still has the conversation whole, the copy gets that too.
+        """
+        salvage = await Salvage.of(self._log(session_id))
+        if not salvage.lines:
+            raise _not_found(session_id)
+        if not (last := salvage.last_sound):
+            raise StorageError(f"Session {session_id!r} is damaged from its first entry on.")
+        cut, entries = await salvage.cut(last)
+        if last < len(salvage.lines):
+            with suppress(StorageError):
+                whole = (await self._current(session_id)).state.root
+                settled = tuple(whole.messages[:-1] if whole.turn_id else whole.messages)
+                count = len(cut.state.root.messages) + bool(entries)  # results are one message
+                entries.append((e.ROOT, e.Edited((Splice(0, count, settled),), "recovered")))
+        new_id = random_id(16) if new_id is None else new_id
+        await self._create_fork(new_id, cut, salvage.lines[: cut.state.head], entries)
         return new_id
 
     async def rewind(self, session_id: str, to: int, *, take_over: bool = False) -> int:
@@ -145,7 +175,22 @@ class Sessions:
         Nothing is destroyed: to undo this, rewind to the head that the session had before.
         Subagents in the background are stopped first.
         """
-        _within(session_id, (await self._current(session_id)).state.head, to)
+        try:
+            # Not from the cache, which does not notice damage that came after it had read.
+            if not (head := (await reader.load(self._log(session_id))).state.head):
+                raise _not_found(session_id)
+            return await self._rewind(session_id, _within(session_id, head, to), take_over)
+        except StorageError as error:
+            (await self._salvage_after(error, session_id)).require_sound(to)
+        await self._open.stop_background(session_id)
+        async with self._held(session_id, take_over):
+            salvage = await Salvage.of(self._log(session_id))
+            used, lines = await salvage.rewinding(to)
+            await self._write(session_id, lines, len(salvage.lines))
+            self._cache.forget(session_id)
+            return used
+
+    async def _rewind(self, session_id: str, to: int, take_over: bool) -> int:
         await self._open.stop_background(session_id)
         async with self._held(session_id, take_over):
             cut, now = await safe_cut(self._log(session_id), to), await self._current(session_id)
@@ -185,11 +230,16 @@ class Sessions:
         """
         await self._post(session_id, e.AbortRequested())
 
-    async def export(self, session_id: str) -> bytes:
-        """A whole log as JSON lines, for `import_` on any backend."""
-        lines = await self._log(session_id).lines()
-        if not lines:
+    async def export(self, session_id: str, at: int | None = None) -> bytes:
+        """A log as JSON lines, for `import_` on any backend: whole, or cut as `fork` does."""
+        salvage = await Salvage.of(self._log(session_id))
+        if not salvage.lines:
             raise _not_found(session_id)
+        if at is None:
+            salvage.require_sound(len(salvage.lines))
+            return archive.pack(session_id, salvage.lines)
+        cut, lost = await salvage.cut(at)
+        lines = _as_new_log(cut, salvage.lines[: cut.state.head], cut.log_id, lost)
         return archive.pack(session_id, lines)
 
     async def import_(self, data: bytes, session_id: str | None = None) -> str:
@@ -200,7 +250,7 @@ class Sessions:
         if session_id is None or session_id == exported_id:
             await self._create(exported_id, lines)
             return exported_id
-        await self._create_fork(session_id, replay, lines)
+        await self._create_fork(session_id, replay, lines, [])
         return session_id
 
     async def delete(self, session_id: str, *, take_over: bool = False) -> None:
@@ -220,6 +270,7 @@ class Sessions:
         """Delete what was last written before `older_than` ago, and the oldest past `max_bytes`.
 
         Sessions that are live, wait for a decision or cannot be read are kept. Returns the ids.
+        If the storage fails, as on a full disk, it stops and raises `StorageError`.
         """
         if older_than is None and max_bytes is None:
             raise ConfigError("prune needs older_than=, max_bytes= or both.")
@@ -227,22 +278,41 @@ class Sessions:
             raise ConfigError("The limits of prune cannot be negative.")
         now, total, pruned = datetime.now(UTC), 0, []
         for info in await self.list(prefix):
-            with suppress(SessionBusyError, SessionNotFoundError, StorageError):
-                head = await self.checkpointer.head(info.id)
+            try:
+                head = await self._log(info.id).head()
                 if max_bytes is not None and total <= max_bytes:
                     total += sum(map(len, await self._log(info.id).lines()))
-                too_old = older_than is not None and now - info.updated_at > older_than
-                if too_old or (max_bytes is not None and total > max_bytes):
+            except StorageError:
+                await self._require_working_storage(info.id)
+                continue
+            too_old = older_than is not None and now - info.updated_at > older_than
+            if too_old or (max_bytes is not None and total > max_bytes):
+                try:
                     pruned += await self._prune_one(info, head, now, dry_run)
+                except SessionBusyError:
+                    continue
+                except StorageError as error:
+                    deleted = 0 if dry_run else len(pruned)
+                    raise StorageError(
+                        f"Pruning stopped, with {deleted} deleted. {error}"
+                    ) from error
         return pruned
+
+    async def _require_working_storage(self, session_id: str) -> None:
+        """After a read has failed, raise unless the fault is that one session's."""
+        await self.list(session_id, 1)
 
     async def _prune_one(
         self, info: SessionInfo, head: int, listed_at: datetime, dry_run: bool
     ) -> builtins.list[str]:
         async with self._held(info.id, take_over=False):
-            replay = await reader.load(self._log(info.id))
+            try:
+                replay = await reader.load(self._log(info.id))
+            except StorageError:
+                await self._require_working_storage(info.id)
+                return []
             state = replay.state
-            if not state.head or state.head != head or state.tree.pending(state.root):
+            if not state.head or state.head != head or state.tree.waiting:
                 return []
             if replay.parse(replay.last_line, head).at > listed_at.timestamp() + 0.001:
                 return []
@@ -262,11 +332,20 @@ class Sessions:
                 with CancelScope(shield=True):  # with the log gone, nothing else leads to them
                     await run_in_thread(session_files.discard, log_id)
 
-    async def _create_fork(self, session_id: str, source: Replay, lines: Sequence[bytes]) -> None:
+    async def _create_fork(
+        self, session_id: str, source: Replay, lines: Sequence[bytes], entries: Entries
+    ) -> None:
         log_id = random_id()
-        await self._create(session_id, _as_new_log(source, lines, log_id))
+        await self._create(session_id, _as_new_log(source, lines, log_id, entries))
         with storage_errors("write", session_id):
             await run_in_thread(session_files.share, source.log_id, log_id)
+
+    async def _salvage_after(self, error: StorageError, session_id: str) -> Salvage:
+        """What there is of a damaged log. If the log has no damage, the error stands."""
+        salvage = await Salvage.of(self._log(session_id))
+        if not salvage.damage:
+            raise error
+        return salvage
 
     def _log(self, session_id: str) -> StoredLog:
         return StoredLog(self.checkpointer, session_id)
@@ -334,11 +413,14 @@ def _log_id_in(lines: Iterable[bytes]) -> str | None:
     return next((it[1].decode() for it in found if it), None)
 
 
-def _as_new_log(source: Replay, lines: Sequence[bytes], log_id: str) -> list[bytes]:
+def _as_new_log(
+    source: Replay, lines: Sequence[bytes], log_id: str, entries: Entries
+) -> list[bytes]:
     """A copy under a log id of its own, that owes nothing to the original's approvals or runs."""
     old, new = f'"{source.log_id}"'.encode(), f'"{log_id}"'.encode()
     copied = [line.replace(old, new, 1) for line in lines]
-    return copied + _encoded(after_cut(source.state, source.state.running), log_id, source.snapshot)
+    closing = [*entries, *after_cut(source.state, source.state.running)]
+    return copied + _encoded(closing, log_id, source.snapshot)
 
 
 def _encoded(entries: Iterable[tuple[str, e.Entry]], log_id: str, snapshot: int) -> list[bytes]:

@@ -48,6 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = action(_fork)
     add("new_id", metavar="NEW_ID", nargs="?", help="default: a random one")
     add("--at", metavar="ENTRY", type=_count, help="copy up to this entry; default: all")
+    add = action(_recover)
+    add("new_id", metavar="NEW_ID", nargs="?", help="default: a random one")
     add = action(_rewind)
     add("to", metavar="ENTRY", type=_count, nargs="?", help="default: before the last prompt")
     add = action(_leave_out)
@@ -55,6 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action(_delete)
     add = action(_export)
     add("file", metavar="FILE", nargs="?", default="-", help="a new file; default: standard output")
+    add("--at", metavar="ENTRY", type=_count, help="export up to this entry; default: all")
     add = action(_import, of_one=False)
     add("file", metavar="FILE", help="an export; - reads standard input")
     add("--id", help="store it under this id, as a fork")
@@ -112,6 +115,11 @@ async def _fork(sessions: Sessions, options: argparse.Namespace) -> None:
     print(_id(await sessions.fork(options.id, options.at, options.new_id)))
 
 
+async def _recover(sessions: Sessions, options: argparse.Namespace) -> None:
+    """Copy the sound part of a damaged session, and print the copy's id."""
+    print(_id(await sessions.recover(options.id, options.new_id)))
+
+
 async def _rewind(sessions: Sessions, options: argparse.Namespace) -> None:
     """Go back to an entry. Nothing is destroyed."""
     head, to = await _require(sessions, options.id), options.to
@@ -145,8 +153,8 @@ async def _delete(sessions: Sessions, options: argparse.Namespace) -> None:
 
 
 async def _export(sessions: Sessions, options: argparse.Namespace) -> None:
-    """Write a session's whole log as JSON lines."""
-    data = await sessions.export(options.id)
+    """Write a session's log as JSON lines."""
+    data = await sessions.export(options.id, options.at)
     if options.file == "-":
         sys.stdout.buffer.write(data)
         return

@@ -7,7 +7,7 @@ import pytest
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
-from lite_agent import Agent, LiteAgentError, ProviderError, tool
+from lite_agent import Agent, LiteAgentError, ProviderError, SessionBusyError, tool
 from lite_agent.integrations.temporal import watching
 from lite_agent.middleware import Permission
 from lite_agent.strategies import Policy, PostgresCheckpointer
@@ -45,6 +45,26 @@ async def test_an_abort_ends_the_run_in_the_log_and_drops_what_waits(site, how):
     assert await site.endings() == ["aborted"]
     assert (await site.fleet.send("More.", session_id="s")).text == "Again."
     assert "outcome unknown" in (await site.said())[2] and "Dropped." not in await site.said()
+
+
+@pytest.mark.parametrize("how", ["start", "send"])
+async def test_a_prompt_that_follows_a_cancel_at_once_runs(site, how):
+    gate = Gate()
+    await site.worker(call("wait"), "Again.", tools=[gate.wait])
+    await site.fleet.start("Go.", session_id="s")
+    await gate.entered.wait()
+    await site.handle().cancel()
+    await getattr(site.fleet, how)("More.", session_id="s")
+    assert (await site.fleet.result("s")).text == "Again."
+    assert (await site.said()).count("More.") == 1
+
+
+async def test_a_prompt_is_refused_while_no_worker_ends_a_cancelled_workflow(site):
+    fleet = site.another_fleet(heartbeat_timeout=1)
+    await fleet.start("Go.", session_id="s")
+    await site.handle().cancel()
+    with pytest.raises(SessionBusyError, match="being cancelled"):
+        await fleet.start("More.", session_id="s")
 
 
 async def test_an_abort_is_logged_also_when_no_worker_has_the_run(site):

@@ -122,3 +122,15 @@ async def test_looking_creates_nothing(tmp_path):
     assert (await store.read("s"), await store.sessions()) == ([], [])
     await store.delete("s")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("shared", [1, 20, 39])
+async def test_two_merged_versions_of_a_file_are_never_read_as_one(shared, store, tmp_path):
+    for name, count in (("s", 40), ("t", 200)):
+        for head in range(count):
+            await store.append(name, [name.encode() * 500], head)
+    theirs = (tmp_path / "t.jsonl").read_bytes().splitlines(keepends=True)[shared + 1 :]
+    with (tmp_path / "s.jsonl").open("ab") as file:
+        file.writelines(theirs)
+    with pytest.raises(StorageError, match="Entry 41"):
+        await whole(store, "s")

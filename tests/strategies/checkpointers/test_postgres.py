@@ -9,7 +9,13 @@ from lite_agent import Agent, ConfigError, LiteAgentError, StorageError
 from lite_agent.strategies import PostgresCheckpointer
 from lite_agent.testing import FakeProvider
 from tests.postgres import sql
-from tests.strategies.checkpointers.doubles import GOLDEN, GOLDEN_ID, assert_golden, write_golden
+from tests.strategies.checkpointers.doubles import (
+    GOLDEN,
+    GOLDEN_ID,
+    assert_golden,
+    whole,
+    write_golden,
+)
 
 pytestmark = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
@@ -48,7 +54,7 @@ async def test_a_missing_entry_is_named(row, number, url):
     await write_golden(store)
     sql(url, "DELETE FROM lite_agent_entries WHERE n = %s", row)
     with pytest.raises(StorageError, match=f"Entry {number} of session '{GOLDEN_ID}'"):
-        await store.read(GOLDEN_ID)
+        await whole(store, GOLDEN_ID)
 
 
 @pytest.mark.slow

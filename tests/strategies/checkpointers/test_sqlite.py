@@ -6,7 +6,13 @@ import pytest
 
 from lite_agent import ConfigError, SessionBusyError, StorageError
 from lite_agent.strategies import SQLiteCheckpointer
-from tests.strategies.checkpointers.doubles import GOLDEN, GOLDEN_ID, assert_golden, write_golden
+from tests.strategies.checkpointers.doubles import (
+    GOLDEN,
+    GOLDEN_ID,
+    assert_golden,
+    whole,
+    write_golden,
+)
 
 
 @pytest.fixture
@@ -48,7 +54,7 @@ async def test_a_missing_entry_is_named_and_spares_other_sessions(number, path):
     sql(path, f"DELETE FROM lite_agent_entries WHERE n = {number}")
     await store.append("other", [b"fine"], 0)
     with pytest.raises(StorageError, match=f"Entry {number} of session '{GOLDEN_ID}'"):
-        await store.read(GOLDEN_ID)
+        await whole(store, GOLDEN_ID)
     assert await store.read("other") == [b"fine"]
     assert len(await store.sessions()) == 2
 

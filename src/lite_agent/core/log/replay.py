@@ -11,6 +11,7 @@ from lite_agent.core.log.state import State
 from lite_agent.core.log.stored import Record, decode
 from lite_agent.core.log.version1 import Version1
 from lite_agent.foundation.jsonform import random_id
+from lite_agent.foundation.recovery_hint import how_to_recover
 
 _ENVELOPE_BYTES = 200
 
@@ -81,4 +82,10 @@ class Replay:
 
     def _unreadable(self, number: int, why: str) -> StorageError:
         place = f"Entry {number} of session {self.session_id!r}"
-        return StorageError(f"{place} cannot be read: {why}. Nothing was changed.")
+        way_out = "" if is_of_a_later_release(why) else f" {how_to_recover(self.session_id)}"
+        return StorageError(f"{place} cannot be read: {why}. Nothing was changed.{way_out}")
+
+
+def is_of_a_later_release(why: object) -> bool:
+    """Whether the reason that an entry cannot be read is its version, and no damage."""
+    return "; upgrade lite-agent" in str(why)

@@ -23,6 +23,7 @@ from lite_agent.core import (
     DecisionError,
     PendingError,
     Prompt,
+    SessionBusyError,
     SessionNotFoundError,
     UserMessage,
     jsonable,
@@ -152,7 +153,10 @@ class Fleet:
         return await self._outcome(session_id, await watcher.answer(run_id, order.ticket))
 
     async def _submit(self, session_id: str, order: Order) -> str | None:
-        """Signal the workflow, which starts if need be. Gives the id of the run that heard."""
+        """Signal the workflow, which starts if need be. Gives the id of the run that heard.
+
+        A run that is being cancelled drops the order, so it is sent again when that has ended.
+        """
         require_asyncio()
         if (size := order.size()) > payloads.ORDER_BYTES:
             raise ConfigError(
@@ -160,16 +164,28 @@ class Fleet:
                 f"{payloads.ORDER_BYTES:,}. Store it elsewhere, for a tool to read."
             )
         workflow_id = self.workflow_id(session_id)
-        handle = await self._client.start_workflow(
-            payloads.WORKFLOW,
-            Baton(session_id, self._heartbeat_timeout, self._attempts),
-            id=workflow_id,
-            task_queue=self._task_queue,
-            task_timeout=timedelta(seconds=min(self._heartbeat_timeout, _TASK_SECONDS)),
-            start_signal=payloads.SUBMIT,
-            start_signal_args=[order],
-        )
-        return handle.result_run_id
+        watcher = Watcher(self._client, workflow_id)
+        while True:
+            handle = await self._client.start_workflow(
+                payloads.WORKFLOW,
+                Baton(session_id, self._heartbeat_timeout, self._attempts),
+                id=workflow_id,
+                task_queue=self._task_queue,
+                task_timeout=timedelta(seconds=min(self._heartbeat_timeout, _TASK_SECONDS)),
+                start_signal=payloads.SUBMIT,
+                start_signal_args=[order],
+            )
+            if not await watcher.is_cancelled(handle.result_run_id):
+                return handle.result_run_id
+            try:
+                async with asyncio.timeout(self._heartbeat_timeout):
+                    if not await watcher.came_too_late(handle.result_run_id, order):
+                        return handle.result_run_id
+            except TimeoutError:
+                raise SessionBusyError(
+                    f"The workflow {workflow_id!r} is being cancelled, and no worker has ended it "
+                    f"in {self._heartbeat_timeout:g} s. It drops what it is sent: send this again."
+                ) from None
 
     async def _outcome(self, session_id: str, report: Report) -> Outcome:
         if report.failure:

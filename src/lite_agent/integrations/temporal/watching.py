@@ -13,7 +13,7 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
 from lite_agent.core import LiteAgentError
-from lite_agent.integrations.temporal.payloads import Baton, Report
+from lite_agent.integrations.temporal.payloads import SUBMIT, Baton, Order, Report
 
 T = TypeVar("T")
 
@@ -72,6 +72,27 @@ class Watcher:
             if baton is None or run_id is None:
                 return baton.last if baton else Report()
 
+    async def is_cancelled(self, run_id: str | None) -> bool:
+        """Whether a run has been asked to cancel. Its history may not show that yet."""
+        handle = self._client.get_workflow_handle(self._id, run_id=run_id)
+        description = await _through_outages(handle.describe)
+        return description.raw_description.workflow_extended_info.cancel_requested
+
+    async def came_too_late(self, run_id: str | None, order: Order) -> bool:
+        """Wait for a run's end, and say whether a cancel from before the order has dropped it."""
+        if (await self._end_of(run_id))[0] is not None:
+            return False
+        handle = self._client.get_workflow_handle(self._id, run_id=run_id)
+        for event in reversed((await _through_outages(handle.fetch_history)).events):
+            if event.HasField("workflow_execution_cancel_requested_event_attributes"):
+                break
+            signal = event.workflow_execution_signaled_event_attributes
+            if signal.signal_name == SUBMIT:
+                heard = await self._decoded(signal.input, Order)
+                if (heard.ticket, heard.request_id) == (order.ticket, order.request_id):
+                    return True
+        return False
+
     async def _end_of(self, run_id: str | None) -> tuple[Baton | None, str | None]:
         """What a run ends with, or None if it is cancelled; and the next run's id."""
         event = await _through_outages(lambda: self._last_event(run_id))
@@ -98,12 +119,15 @@ class Watcher:
                 return event
 
     async def _baton(self, payloads: Payloads) -> Baton:
+        return await self._decoded(payloads, Baton)
+
+    async def _decoded(self, payloads: Payloads, kind: type[T]) -> T:
         context = WorkflowSerializationContext(
             namespace=self._client.namespace, workflow_id=self._id
         )
         converter = self._client.data_converter.with_context(context)
-        baton: Baton = (await converter.decode(payloads.payloads, [Baton]))[0]
-        return baton
+        value: T = (await converter.decode(payloads.payloads, [kind]))[0]
+        return value
 
 
 async def _through_outages(read: Callable[[], Awaitable[T]]) -> T:

@@ -16,10 +16,12 @@ from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
-from lite_agent.core import Checkpointer, ConfigError, ConflictError, SessionInfo, StorageError
+from lite_agent.core import Checkpointer, ConfigError, ConflictError, SessionInfo
+from lite_agent.foundation.recovery_hint import how_to_recover
 from lite_agent.strategies.checkpointers.contract import (
     PAGE_BYTES,
     PAGE_ENTRIES,
+    DamageError,
     check_layout,
     conflict,
     damaged,
@@ -104,16 +106,20 @@ class ChunkedCheckpointer:
         page: list[bytes] = []
         size = 0
         start = await self._find(session_id, after, end) if after else 0
-        async with aclosing(self._batches(session_id, start)) as batches:
-            async for place, reached, entries in batches:
-                head_before = reached - len(entries)
-                page += entries[max(after - head_before, 0) :]
-                size += sum(map(len, entries))
-                if page and reached >= head:
-                    break
-                if len(page) >= PAGE_ENTRIES or (page and size >= PAGE_BYTES):
-                    self._bookmark = (session_id, reached, place)
-                    break
+        try:
+            async with aclosing(self._batches(session_id, start)) as batches:
+                async for place, reached, entries in batches:
+                    head_before = reached - len(entries)
+                    page += entries[max(after - head_before, 0) :]
+                    size += sum(map(len, entries))
+                    if page and reached >= head:
+                        break
+                    if len(page) >= PAGE_ENTRIES or (page and size >= PAGE_BYTES):
+                        self._bookmark = (session_id, reached, place)
+                        break
+        except DamageError:  # the next page begins there
+            if not page:
+                raise
         return page
 
     async def head(self, session_id: str, /) -> int:
@@ -224,7 +230,8 @@ def _parse(session_id: str, number: int, line: bytes) -> _Record:
     if found := _RECORD.match(line):
         check_layout(place, int(found[1]), VERSION)
     if not found or not found[4]:
-        raise StorageError(
-            f"{place} is damaged, or was not written by a ChunkedCheckpointer. Nothing was changed."
+        raise DamageError(
+            f"{place} is damaged, or was not written by a ChunkedCheckpointer. Nothing was "
+            f"changed. {how_to_recover(session_id)}"
         )
     return _Record(int(found[2]), int(found[3]), found[4] == b".", bytes(line[found.end() :]))

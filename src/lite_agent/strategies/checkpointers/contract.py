@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lite_agent.core import ConflictError, LiteAgentError, SessionBusyError, StorageError
+from lite_agent.foundation.recovery_hint import how_to_recover
 
 PAGE_ENTRIES = 1000
 PAGE_BYTES = 4 * 2**20
@@ -40,18 +41,22 @@ def id_digest(session_id: str) -> bytes:
 def page_of(
     session_id: str, rows: Iterable[tuple[int, bytes | None]], after: int, head: int
 ) -> list[bytes]:
-    """The first page of numbered entries. One that is missing is an error."""
+    """The first page of numbered entries. It ends before damage, and the next page is the error."""
     page: list[bytes] = []
     size = 0
-    for number, entry in rows:
-        if number != after + len(page) + 1 or not isinstance(entry, bytes):
-            break
-        page.append(entry)
-        size += len(entry)
-        if len(page) == PAGE_ENTRIES or size >= PAGE_BYTES:
-            return page
-    if after + len(page) < head:
-        raise damaged(session_id, after + len(page) + 1, "it is missing, or is not bytes")
+    try:
+        for number, entry in rows:
+            if number != after + len(page) + 1 or not isinstance(entry, bytes):
+                break
+            page.append(entry)
+            size += len(entry)
+            if len(page) == PAGE_ENTRIES or size >= PAGE_BYTES:
+                break
+    except DamageError:
+        if not page:
+            raise
+    if not page and after < head:
+        raise damaged(session_id, after + 1, "it is missing, or is not bytes")
     return page
 
 
@@ -67,10 +72,18 @@ def busy(session_id: str) -> SessionBusyError:
     return SessionBusyError(f"Session {session_id!r} has a live run. Wait for its end.")
 
 
-def damaged(session_id: str, number: int, why: str) -> StorageError:
+class DamageError(StorageError):
+    """The storage works, and what it has of an entry is wrong."""
+
+    last_sound_page: Sequence[bytes] = ()
+    """What the failed read found first, if the numbers after that cannot be trusted."""
+
+
+def damaged(session_id: str, number: int, why: str) -> DamageError:
     """The error for an entry that cannot be read."""
-    return StorageError(
-        f"Entry {number} of session {session_id!r} is damaged: {why}. Nothing was changed."
+    place = f"Entry {number} of session {session_id!r}"
+    return DamageError(
+        f"{place} is damaged: {why}. Nothing was changed. {how_to_recover(session_id)}"
     )
 
 

@@ -19,7 +19,6 @@ from lite_agent.strategies.checkpointers.contract import (
     id_bytes,
     id_digest,
     id_text,
-    page_of,
 )
 from lite_agent.strategies.checkpointers.lockfile import LockFile, session_lock
 from lite_agent.strategies.checkpointers.threaded import ThreadedCheckpointer
@@ -130,7 +129,7 @@ class FileCheckpointer(ThreadedCheckpointer):
 
     def _read(self, session_id: str, after: int) -> list[bytes]:
         with self._opened(session_id) as log:
-            return page_of(session_id, log.entries(after), after, log.head) if log else []
+            return log.page(after) if log else []
 
     def _head(self, session_id: str) -> int:
         with self._opened(session_id) as log:

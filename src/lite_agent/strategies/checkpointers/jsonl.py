@@ -16,13 +16,21 @@ Invariants:
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple, NoReturn
 from urllib.parse import quote, unquote_to_bytes
 
 from lite_agent.core import StorageError
-from lite_agent.strategies.checkpointers.contract import check_layout, damaged, id_bytes, id_text
+from lite_agent.strategies.checkpointers.contract import (
+    DamageError,
+    check_layout,
+    damaged,
+    id_bytes,
+    id_text,
+    page_of,
+)
 from lite_agent.strategies.checkpointers.disk import BLOCK_BYTES, lines_backwards
 
 LAYOUT, VERSION = "lite-agent/file", 1
@@ -120,12 +128,24 @@ class LogFile:
         self._file = file
         self._session_id = session_id
         first = first_line(file)
-        self.head = self.stop = 0
+        self._head = self.stop = 0
+        self._has_damaged_end = False
+        self._damage_at: int | None = None  # the offset of a bad line that a read has met
         # A power cut can leave a new file empty, or with part of its header.
         if first.endswith(b"\n") or not header(session_id).startswith(first.rstrip(b"\0")):
             self._check_header(first)
             self._start = file.tell()
-            self.head, self.stop = self._last_batch()
+            try:
+                self._head, self.stop = self._last_batch()
+            except DamageError:
+                self._has_damaged_end, self.stop = True, file.seek(0, os.SEEK_END)
+
+    @property
+    def head(self) -> int:
+        """The number of the last entry. If the end is damaged, that is not known."""
+        if self._has_damaged_end:
+            raise self._damage()
+        return self._head
 
     def lead(self) -> bytes:
         """What has to be written at `stop` before another batch."""
@@ -134,20 +154,36 @@ class LogFile:
         self._file.seek(self.stop - 1)
         return b"" if self._file.read(1) == b"\n" else b"\n"
 
-    def entries(self, after: int) -> Iterator[tuple[int, bytes]]:
-        """The numbered entries after number `after`."""
-        if after >= self.head:
-            return
-        offset, number = self._find(after)
+    def page(self, after: int) -> list[bytes]:
+        """The next entries. Damage before them makes no difference, and damage after ends them."""
+        if after >= self._head and not self._has_damaged_end:
+            return []
+        start = self._find(after)
+        page = page_of(self._session_id, self._entries(start, after), after, after)
+        if self._damage_at is not None:
+            # Where numbers repeat, as after a merge, the next read might miss the damage.
+            last = after + len(page)
+            if 0 < self._head <= last or self._find(last) >= self._damage_at:
+                error = self._damage()
+                error.last_sound_page = page
+                raise error
+        return page
+
+    def _entries(self, offset: int, after: int) -> Iterator[tuple[int, bytes]]:
+        number, has_arrived = after + 1, not after
         for raw in self._forwards(offset, self.stop):
-            start = _START.match(raw)
-            if not start or int(start[1]) != number:
+            if not has_arrived:
+                found = int(start[1]) if (start := _START.match(raw)) else 0
+                has_arrived = found >= after
+                if found <= after:
+                    continue
+            if (line := _parse(raw)) is None or line.n != number:
+                self._damage_at = self._file.tell() - len(raw)
                 raise self._damage()
-            if number > after:
-                if (line := _parse(raw)) is None:
-                    raise self._damage()
-                yield number, line.entry
+            yield number, line.entry
             number += 1
+        if number <= self._head or self._has_damaged_end:
+            raise self._damage()
 
     def _check_header(self, raw: bytes) -> None:
         try:
@@ -189,20 +225,20 @@ class LogFile:
             if not raw.isspace():
                 yield raw
 
-    def _find(self, after: int) -> tuple[int, int]:
-        """The offset and number of a line at, or shortly before, the entry that follows `after`."""
+    def _find(self, after: int) -> int:
+        """The offset of a line at, or shortly before, entry number `after`."""
         low, number, high = self._start, 1, self.stop
-        while number <= after and high - low > BLOCK_BYTES:
+        while number < after and high - low > BLOCK_BYTES:
             middle = self._file.seek((low + high) // 2)
             offset = middle + len(self._file.readline(high - middle))
             start = _START.match(self._file.read(80)) if offset < high else None
-            if start and number < int(start[1]) <= after + 1:
+            if start and number < int(start[1]) <= after:
                 low, number = offset, int(start[1])
             else:
                 high = middle
-        return low, number
+        return low
 
-    def _damage(self) -> StorageError:
+    def _damage(self) -> DamageError:
         """Name the first line that is wrong."""
         number, before, why = 1, None, "it changed while it was read"
         self._file.seek(0)

@@ -26,7 +26,7 @@ VERSION = 1
 
 _TCP_TIMEOUT_MS = 30_000
 _CONNECT_SECONDS = 10
-_SHARE_OF_A_CALL = 2 / 3  # of `tcp_user_timeout`; the rest is for the failed run to end in
+_SHARE_OF_A_CALL = 0.6  # of `tcp_user_timeout`; the rest is for the failed run to end in
 _EXECUTIONS_BEFORE_PREPARING = 5
 _NETWORK = {
     "keepalives_idle": "10",

@@ -107,11 +107,13 @@ class StoreCheckpointer:
         """The entries after number `after`."""
         with failures(f"read session {session_id!r}", self._place):
             async with self._turn(_key(session_id)):
-                return (await self._log(session_id))[max(after, 0) :]
+                return (await self._log(session_id, max(after, 0)))[max(after, 0) :]
 
     async def head(self, session_id: str, /) -> int:
         """The number of the last entry."""
-        return len(await self.read(session_id))
+        with failures(f"read session {session_id!r}", self._place):
+            async with self._turn(_key(session_id)):
+                return len(await self._log(session_id))
 
     async def sessions(
         self, prefix: str = "", limit: int | None = None, /
@@ -181,9 +183,10 @@ class StoreCheckpointer:
         first = b"%b %d %d" % (LAYOUT, VERSION, len(lines))
         await self._call(self._store.save, key, b"\n".join([first, *lines, b""]) if lines else b"")
 
-    async def _log(self, session_id: str) -> list[bytes]:
+    async def _log(self, session_id: str, after: int | None = None) -> list[bytes]:
+        """The entries. A value that was cut short will do for a page that begins `after`."""
         log, count = await self._load(_key(session_id), f"Session {session_id!r}")
-        if len(log) != count:
+        if len(log) != count and not (after is not None and after < len(log) < count):
             why = f"the store gave back {len(log)} entries where {count} were saved"
             raise damaged(session_id, min(len(log), count) + 1, why)
         return log
