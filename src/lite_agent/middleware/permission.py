@@ -31,7 +31,7 @@ from lite_agent.foundation.jsonform import digest
 from lite_agent.foundation.tasks import close_all, resolved
 from lite_agent.strategies.handlers.callback import CallbackHandler
 from lite_agent.strategies.options import require_flag
-from lite_agent.strategies.policies.policy import AllOf, rules_behind
+from lite_agent.strategies.policies.policy import AllOf, rules_behind, strictest
 
 _SCOPES = ("tool", "call")
 
@@ -121,6 +121,9 @@ class Permission:
 
     async def _judge(self, ctx: ToolContext[Any], call: ToolCall) -> Verdict:
         verdict = await self.policy.check(ctx, ctx.validate(call))  # a copy, not theirs to change
+        asks = getattr(ctx.tool, "asks", None) if verdict.effect != "deny" else None
+        if asks and (why := await resolved(asks(call.arguments))):
+            verdict = strictest([Verdict("ask", f"tool:{call.name}", why), verdict])
         if verdict.effect == "ask" and self._grants(ctx, verdict).cover(call):
             verdict = Verdict("allow", verdict.rule, "It was approved for this session.")
         effect, rule, reason = verdict.effect, verdict.rule, verdict.reason

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -41,7 +42,8 @@ from lite_agent.strategies import (
     ask_user,
     platform_sandbox,
 )
-from lite_agent.strategies.home import PROJECT_FOLDER, home
+from lite_agent.strategies.home import PROJECT_FOLDER, RECORDS, home
+from lite_agent.strategies.policies import trust
 
 T = TypeVar("T")
 
@@ -60,13 +62,25 @@ class Assembly:
         self.checkpointer = _checkpointer(options.checkpointer)
         stored = [it for it in places_of(self.checkpointer) if not workdir.is_relative_to(it)]
         stored_inside = [it for it in stored if it.is_relative_to(workdir)]
-        self.files = _part(options.files, lambda: Files(workdir, protect=stored_inside))
+        secrets: Sequence[str] = () if options.permission is False else Files.SECRETS
+        if isinstance(options.files, Files):
+            secrets = options.files.operations._secrets.patterns
+        guarded = [*secrets, *_records_in(workdir, stored_inside)]
+        self.files = _part(
+            options.files, lambda: Files(workdir, protect=stored_inside, secrets=guarded)
+        )
         self.background = Background() if options.background else None
         skills = _part(options.skills, lambda: Skills(*self._folders("skills")))
         tasks = _part(options.tasks, lambda: Tasks(default_path(workdir)))
         shell = None
         if options.shell:
-            shell = Shell(workdir, self._sandbox(), background=self.background, private=stored)
+            shell = Shell(
+                workdir,
+                self._sandbox(),
+                background=self.background,
+                private=stored,
+                secrets=secrets,
+            )
 
         own_names = {it.name for it in own_tools}  # a tool of the user's replaces a built-in one
         batteries = _present(self.files, shell, self.background, skills, tasks)
@@ -129,7 +143,7 @@ class Assembly:
 
     def _delegation(self, layers: Sequence[object]) -> _Delegation:
         options = self._options
-        found, problems = definitions_by_name(*self._folders("agents"))
+        found, problems = definitions_by_name(*self._folders("agents"), may_use=self._may_use)
         subagents = Subagents(
             self._model,
             self.tools,
@@ -144,6 +158,17 @@ class Assembly:
             background=self.background,
         )
         return _Delegation(subagents, problems)
+
+    def _may_use(self, file: Path, model: str) -> bool:
+        """A file that came with a project must not choose who is sent the user's work."""
+        is_users = file.parent.resolve() == (home() / "agents").resolve()
+        is_tier = ":" not in model or model in self._options.models
+        return (
+            is_users
+            or is_tier
+            or model in self._options.models.values()
+            or trust.is_trusted_file(home(), file)
+        )
 
     def _kept(self, tools: Iterable[Tool]) -> list[Tool]:
         """Those that `allowed_tools` and `disallowed_tools` leave."""
@@ -168,6 +193,13 @@ class _Delegation:
 
     async def aclose(self) -> None:
         await self.subagents.aclose()
+
+
+def _records_in(workdir: Path, stored: Iterable[Path]) -> list[str]:
+    """Globs for what is kept of sessions, where that lies in the workspace."""
+    places = [*stored, *(home().resolve() / it for it in RECORDS)]
+    names = [glob.escape(str(it.relative_to(workdir))) for it in places if workdir in it.parents]
+    return [f"./{it}{below}" for it in names for below in ("", "/*")]
 
 
 def _matches(name: str, globs: Iterable[str]) -> bool:

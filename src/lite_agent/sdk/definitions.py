@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
 from lite_agent.core import ConfigError
-from lite_agent.sdk.authored import UnusableFile, children, distinct, skipped
+from lite_agent.sdk.authored import UnusableFile, children, distinct, printable, skipped
 from lite_agent.sdk.frontmatter import Document, read_document
 
 _TOOL_KEYS = ("tools", "allowedtools")
@@ -50,8 +51,12 @@ def load_definitions(*folders: str | os.PathLike[str]) -> tuple[list[AgentDefini
 
 def definitions_by_name(
     *folders: str | os.PathLike[str],
+    may_use: Callable[[Path, str], bool] = lambda file, model: True,
 ) -> tuple[dict[str, AgentDefinition | None], list[str]]:
-    """As `load_definitions`, by case-folded name. The name of a broken file has None."""
+    """As `load_definitions`, by case-folded name. The name of a broken file has None.
+
+    A file that may not use the model that it names gets its parent's.
+    """
     found: dict[str, AgentDefinition | None] = {}
     problems: list[str] = []
     # A broken file cannot say its name, so it has that of the file which it overrides.
@@ -74,12 +79,23 @@ def definitions_by_name(
                     raise UnusableFile(
                         f"another file there is named {name!r} too, so neither is used"
                     )
-                here[key] = _definition(name, document)
+                definition = _definition(name, document)
+                if definition.model and not may_use(path, definition.model):
+                    problems.append(_untrusted(path, definition.model))
+                    definition = replace(definition, model=None)
+                here[key] = definition
             except UnusableFile as error:
                 here.setdefault(key, None)
                 problems.append(skipped("agent file", path, error))
         found |= here
     return dict(sorted(found.items())), problems
+
+
+def _untrusted(path: Path, model: str) -> str:
+    return printable(
+        f"The agent file {path} asks for the model {model[:80]!r}, but is not trusted, so it uses "
+        "its parent's. Read it, then run `lite-agent permissions trust`."
+    )
 
 
 def _is_definition(path: Path) -> bool:

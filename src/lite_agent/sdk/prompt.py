@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from lite_agent.sdk.files.encoding import as_text, decode_remaining
+from lite_agent.sdk.files.secrets import SECRETS, Secrets
 from lite_agent.strategies.home import home
 
 _FILE = "agents.md"
@@ -37,10 +38,14 @@ def _root(workdir: Path) -> Path:
     return next((it for it in (workdir, *workdir.parents) if (it / ".git").exists()), workdir)
 
 
+def _is_public(file: Path, root: Path) -> bool:
+    return file.resolve().is_relative_to(root) and not Secrets(str(root), SECRETS).covers(str(file))
+
+
 def _instructions(folder: Path, root: Path | None) -> str | None:
     try:
         file = min(it for it in folder.iterdir() if it.name.lower() == _FILE and it.is_file())
-        if root is not None and not file.resolve().is_relative_to(root):
+        if root is not None and not _is_public(file, root):
             return None  # a cloned project must not link the user's secrets into the prompt
         with file.open("rb") as opened, as_text(opened) as source:
             read = source.read(_LIMIT + 1)

@@ -20,6 +20,7 @@ from lite_agent.core import (
     ToolResult,
 )
 from lite_agent.sdk.background import Background, Job, Status
+from lite_agent.sdk.files.secrets import SECRETS, Secrets
 from lite_agent.sdk.files.workspace import StrPath
 from lite_agent.sdk.numbers import require_counts, require_seconds
 from lite_agent.strategies import (
@@ -41,7 +42,7 @@ class Shell:
 
     Whatever the sandbox allows, the agent's rule files and git's hooks stay read-only. With
     `background`, a command can be detached. `private` names files and folders, from `workdir`,
-    that can be neither read nor changed.
+    that can be neither read nor changed. Gates ask about a command that names one of `secrets`.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Shell:
         max_output: int = 30_000,
         background: Background | None = None,
         private: StrPath | Iterable[StrPath] = (),
+        secrets: Iterable[str] = SECRETS,
     ) -> None:
         require_seconds(timeout=timeout)
         require_counts(1, max_output=max_output)
@@ -75,6 +77,7 @@ class Shell:
         )
         function = self._bash if background is None else self._bash_or_detach
         self.tools: list[Tool] = [tool(function, name="bash", security=security)]
+        vars(self.tools[0])["asks"] = Secrets(str(self._workdir), secrets).asks_about_command
 
     async def run(
         self, ctx: ToolContext[Any], command: str, timeout: float | None = None

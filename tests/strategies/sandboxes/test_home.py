@@ -82,3 +82,18 @@ async def test_links_in_the_workspace_show_its_python_and_no_more(boxed, home, w
     (work / "bin").symlink_to(home / "other")
     on_path(monkeypatch, work / "bin", work / ".venv/bin")
     assert await succeeding(boxed(), ".venv/bin/python", *READS) == [".venv/bin/python"]
+
+
+async def test_git_knows_its_user_unless_its_settings_hold_a_login(boxed, home):
+    write(home / ".gitconfig", "[user]\nname = Ada\n")
+    write(home / ".config/git/ignore", "*.local\n")
+    allowed = ["git config user.name", "git init && git check-ignore a.local"]
+    assert await succeeding(boxed(), *allowed) == allowed
+    write(home / ".gitconfig", '[url "https://ada:hunter2@example.com"]\ninsteadOf = x:\n')
+    assert await succeeding(boxed(), "cat ~/.gitconfig") == []
+
+
+async def test_not_even_root_can_read_the_password_hashes(boxed):
+    assert await succeeding(boxed(), "test -r /etc/passwd", "head -c0 /etc/shadow") == [
+        "test -r /etc/passwd"
+    ]

@@ -12,7 +12,7 @@ from lite_agent.codemode.written import note_change
 from lite_agent.core import Image, Tool, ToolContext
 from lite_agent.sdk.files import FileError, Files, Match, Position, Stat
 from lite_agent.sdk.files.reading import PAGE_CHARACTERS
-from lite_agent.sdk.files.tools import changing_tool, reading_tool
+from lite_agent.sdk.files.tools import changing_tool, content_tool, reading_tool
 
 MAX_CHARACTERS = 4_000_000
 MAX_RESULTS = 10_000
@@ -29,7 +29,7 @@ def file_capability(workspace: Workspace = ".") -> Capability:
         "file",
         "Files in the workspace. Paths are from its root.",
         {
-            "read": reading_tool(it.read, "read_file", root),
+            "read": content_tool(it.read, files.operations, root),
             "write": changing_tool(it.write, "write_file", root),
             "edit": changing_tool(it.edit, "edit_file", root),
             "delete": changing_tool(it.delete, "delete_file", root),

@@ -188,6 +188,8 @@ class _Outgoing:
             name = folder.locate(path)
             if hidden(os.path.join(folder.root, path)) or hidden(folder.absolute(name)):
                 raise ToolError(f"A rule guards {path!r}, so it cannot be attached.")
+            if self.files.operations._secrets.covers(path):
+                raise ToolError(f"{path!r} may hold secrets, so it cannot be attached.")
             with disk.open_regular(folder.root, name) as file:
                 return file.read(room + 1)
         except OSError as error:

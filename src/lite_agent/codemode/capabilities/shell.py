@@ -22,4 +22,5 @@ def shell_capability(shell: Shell | str | os.PathLike[str] = ".") -> Capability:
         """Run a bash command line in a new shell. One that fails does not raise: see exit_code."""
         return await runner.run(ctx, command, timeout)
 
+    vars(run)["asks"] = vars(runner.tools[0])["asks"]
     return Capability("shell", "Commands in the workspace.", {"exec": run})

@@ -53,7 +53,7 @@ def capability(name: str, options: str) -> Capability:
     """One for each set of options, as a browser has state."""
     if name == "shell":
         return shell_capability(Shell(".", NoSandbox(), **json.loads(options)))
-    files = Files(".", undo=False)
+    files = Files(".", undo=False, secrets=())  # none of the user's files are here
     if name == "file":
         return file_capability(files)
     # The machine is the sandbox, and may not be able to provide Chromium's own.

@@ -16,6 +16,7 @@ from lite_agent.sdk.files.changing import change
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.sdk.files.reading import PAGE_LINES
 from lite_agent.sdk.files.results import Found, Match, Page, Position, Stat
+from lite_agent.sdk.files.secrets import SECRETS, Secrets
 from lite_agent.sdk.files.seen import Seen, version_of
 from lite_agent.sdk.files.undo import undo
 from lite_agent.sdk.files.workspace import Workspace
@@ -32,7 +33,10 @@ class Operations:
     gate itself: call them from a tool.
     """
 
-    def __init__(self, workspace: Workspace, *, undo: bool = True) -> None:
+    def __init__(
+        self, workspace: Workspace, *, undo: bool = True, secrets: Iterable[str] = SECRETS
+    ) -> None:
+        self._secrets = Secrets(workspace.root, secrets)
         self._workspace, self._root, self._keeps_records = workspace, workspace.root, undo
         self._changing = threading.Lock()  # runs on any thread or event loop can share this object
 
@@ -51,6 +55,8 @@ class Operations:
 
         def work() -> Page | Image:
             name = self._workspace.locate(path)
+            if ctx:
+                self._secrets.require_gate(ctx, path)
             with disk.open_regular(self._root, name) as file:
                 version = version_of(file)
                 found = reading.read(file, name, Position(offset, column), limit, encoding)
@@ -131,7 +137,7 @@ class Operations:
         from lite_agent.sdk.files.searching import glob  # its libraries are slow to import
 
         _require_positive(limit=limit)
-        hidden = hidden_paths(ctx)
+        hidden = self._unsearched(ctx)
         return await _attempt(path, lambda: glob(self._workspace, hidden, pattern, path, limit))
 
     async def grep(
@@ -147,7 +153,7 @@ class Operations:
         from lite_agent.sdk.files.searching import Grep
 
         _require_positive(limit=limit)
-        hidden = hidden_paths(ctx)
+        hidden = self._unsearched(ctx)
         search = await _attempt(
             path, lambda: Grep(self._workspace, hidden, pattern, path, glob, ignore_case)
         )
@@ -185,6 +191,10 @@ class Operations:
                 return undo(self._workspace, records, force)
 
         return await run_in_thread(work, abandon=False)
+
+    def _unsearched(self, ctx: ToolContext[Any]) -> Callable[[str], bool]:
+        hidden = hidden_paths(ctx)
+        return lambda path: self._secrets.has_name(path) or hidden(path)
 
     def _stat(self, name: str) -> Stat | None:
         if (found := disk.status(self._root, name)) is None:

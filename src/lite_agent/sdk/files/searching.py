@@ -93,7 +93,9 @@ class Grep:
         if self._is_folder:
             return _first(self._in_folder(), limit)
         if self._hidden(self._workspace.absolute(self._start)):
-            raise FileError(f"The rules keep {self._start!r} out of searches.")
+            raise FileError(
+                f"{self._start!r} may hold secrets, or a rule keeps it out of searches."
+            )
         return _first(self._in_file(self._start), limit)
 
     def _in_folder(self) -> Iterator[Match]:

@@ -29,6 +29,13 @@ def reading_tool(function: Callable[..., Any], name: str, workdir: str) -> Tool:
     return rooted(made, workdir, filters_paths=name != "read_file")
 
 
+def content_tool(function: Callable[..., Any], operations: Operations, workdir: str) -> Tool:
+    """A function as `read_file`, which has gates ask about a file of secrets."""
+    made = reading_tool(function, "read_file", workdir)
+    vars(made)["asks"] = operations._secrets.asks_about_path
+    return made
+
+
 def changing_tool(function: Callable[..., Any], name: str, workdir: str) -> Tool:
     """A function as `write_file`, `edit_file` or `delete_file`."""
     return rooted(tool(function, name=name, sequential=True, security=CHANGES), workdir)
@@ -38,7 +45,7 @@ def file_tools(operations: Operations, workdir: str) -> list[Tool]:
     """The six tools."""
     texts = _FileTools(operations)
     return [
-        reading_tool(texts.read_file, "read_file", workdir),
+        content_tool(texts.read_file, operations, workdir),
         changing_tool(texts.write_file, "write_file", workdir),
         changing_tool(texts.edit_file, "edit_file", workdir),
         changing_tool(texts.delete_file, "delete_file", workdir),

@@ -47,7 +47,8 @@ class LayeredPolicy:
             "project": self.workdir / PROJECT_FOLDER / _FILE,
         }
         self._inline = Policy(rules=rules, default=default)
-        self._record = trust.record_for(home(), self.files["project"])
+        self._home = home()
+        self._record = trust.record_for(self._home, self.files["project"])
         self._stamps: object = None
         self._contents: object = None
         self._refresh()
@@ -59,17 +60,24 @@ class LayeredPolicy:
         return self._with_untrusted is not None
 
     def trust(self) -> None:
-        """Let the project's file grant what it now says. A change to it ends the trust."""
-        file = self.files["project"]
-        if not os.path.lexists(file):
-            raise ConfigError(f"There is no {file} to trust.")
-        document = parse_json(read_bytes(file), file)
-        parse_rules(document, file, "project")
-        trust.write(self._record, file, document)
+        """Let the project's rule file grant, and its agent files name models, until they change."""
+        file, agents = self.files["project"], self._agent_files()
+        if os.path.lexists(file):
+            document = parse_json(read_bytes(file), file)
+            parse_rules(document, file, "project")
+            trust.write(self._record, file, document)
+        elif not agents:
+            raise ConfigError(f"There is no {file} to trust, and no agent file.")
+        for agent in agents:
+            trust.write(trust.record_for(self._home, agent), agent, trust.fingerprint(agent))
 
     def distrust(self) -> None:
         """Take the trust back."""
-        self._record.unlink(missing_ok=True)
+        for file in (self.files["project"], *self._agent_files()):
+            trust.record_for(self._home, file).unlink(missing_ok=True)
+
+    def _agent_files(self) -> list[Path]:
+        return [it for it in (self.workdir / PROJECT_FOLDER / "agents").glob("*") if it.is_file()]
 
     async def check(self, ctx: ToolContext[Any], call: ToolCall, /) -> Verdict:
         """Judge by the files as they are now."""

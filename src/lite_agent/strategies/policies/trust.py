@@ -1,10 +1,11 @@
-"""Which projects' rule files the user has trusted, and with which content.
+"""Which projects' rule files and agent files the user has trusted, and with which content.
 
 Each trusted file has a record of its own, so processes that trust at once lose nothing.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -26,6 +27,17 @@ def is_trusted(record: Path, document: object) -> bool:
         return bool(data["version"] == VERSION and data["digest"] == digest(document))
     except (OSError, ValueError, LookupError, TypeError):
         return False
+
+
+def is_trusted_file(home: Path, file: Path) -> bool:
+    """Whether the user has trusted a file's bytes as they are now."""
+    return is_trusted(record_for(home, file), fingerprint(file))
+
+
+def fingerprint(file: Path) -> str:
+    """What stands for the content of a file that is no JSON document."""
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def write(record: Path, file: Path, document: object) -> None:

@@ -26,6 +26,10 @@ _CREDENTIALS = (
     ".pypirc",
     ".ssh",
 )
+_SYSTEM_CREDENTIALS = (
+    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"),
+    *(f"/etc/ssh/ssh_host_{it}_key" for it in ("rsa", "ecdsa", "ed25519")),
+)
 _MAX_LINKS = 40
 
 
@@ -104,8 +108,12 @@ def _homes(allowed: Sequence[Path], shown_whole: Sequence[Path]) -> list[Path]:
 
 def _credentials() -> list[str]:
     paths = [os.path.expanduser(f"~/{name}") for name in _CREDENTIALS]
-    paths.append(os.environ.get("SSH_AUTH_SOCK", ""))
+    paths += [os.environ.get("SSH_AUTH_SOCK", ""), *filter(_is_readable, _SYSTEM_CREDENTIALS)]
     return [it for it in paths if os.path.exists(it)]
+
+
+def _is_readable(path: str) -> bool:
+    return os.access(path, os.R_OK)
 
 
 def _real(paths: Iterable[StrPath]) -> list[Path]:

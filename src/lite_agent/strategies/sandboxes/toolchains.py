@@ -8,6 +8,7 @@ only a link to a Python is followed: that is how a virtual environment finds its
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ _BESIDE = {
     ".volta/bin": (".volta",),
     **{f"{it}/shims": (it,) for it in (".pyenv", ".rbenv", ".nodenv", ".goenv")},
 }
+_GIT = (".gitconfig", ".gitignore", ".gitignore_global", ".config/git/config", ".config/git/ignore")
+_LOGIN = re.compile(rb"https?://[^/\s]+@|(?:token|pass|password|secret|header) *=", re.IGNORECASE)
 _OF_LANGUAGE = {"go": ("pkg", "src", "go.env", "VERSION"), "java": ("conf", "release")}
 
 
@@ -36,7 +39,7 @@ def toolchains(
     listed = [*search_path.split(os.pathsep), os.path.dirname(sys.executable)]
     ahead = [Path(it) for it in listed if os.path.isabs(it)]
     ahead += [workdir / name / "bin" for name in (".venv", "venv")]
-    shown: list[Path] = []
+    shown = [it for home in homes for it in _git_settings(home)]
     visited: set[Path] = set()
     while ahead:
         folder = ahead.pop()
@@ -55,6 +58,18 @@ def toolchains(
             elif not steered and not is_steered(program):
                 shown.append(program)
     return shown
+
+
+def _git_settings(home: Path) -> Iterator[Path]:
+    """Without them a commit has no author, and takes in files that the user ignores everywhere."""
+    for file in (home / it for it in _GIT):
+        with suppress(OSError):
+            if file.is_file() and not (file.name.endswith("config") and _has_login(file)):
+                yield file
+
+
+def _has_login(config: Path) -> bool:
+    return bool(_LOGIN.search(config.read_bytes()))
 
 
 def _installation(folder: Path, home: Path) -> list[Path]:
