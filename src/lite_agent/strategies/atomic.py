@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +22,8 @@ def write_atomically(
 ) -> None:
     """Write a new file named `draft` beside `path`, and then move it there.
 
-    The old file's owner is kept where that is allowed. With no `mode`, the umask decides.
-    With `dir_fd`, `path` is a name in that folder.
+    The old file's owner, access list and extended attributes are kept where that is allowed. With
+    no `mode`, the umask decides. With `dir_fd`, `path` is a name in that folder.
     """
     folder = os.path.dirname(path)
     draft = os.path.join(folder, draft or f".lite-agent-{secrets.token_hex(8)}.tmp")
@@ -38,6 +39,7 @@ def write_atomically(
                 with suppress(OSError):  # it is new, or this user cannot give files away
                     old = os.lstat(path, dir_fd=dir_fd)
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                _copy_attributes(path, dir_fd, file.fileno())
                 if mode is not None:
                     os.fchmod(file.fileno(), mode)
             sync(file.fileno())
@@ -52,3 +54,14 @@ def write_atomically(
             sync_folder(Path(folder))
         else:
             sync(dir_fd)
+
+
+def _copy_attributes(path: str | os.PathLike[str], dir_fd: int | None, target: int) -> None:
+    """Without its access list, a file's group would get the rights of the list's mask."""
+    if sys.platform != "linux":
+        return
+    source = path if dir_fd is None else f"/proc/self/fd/{dir_fd}/{os.fspath(path)}"
+    with suppress(OSError):
+        for name in os.listxattr(source, follow_symlinks=False):
+            if name.startswith(("user.", "system.posix_acl")):
+                os.setxattr(target, name, os.getxattr(source, name, follow_symlinks=False))

@@ -1,6 +1,7 @@
 """`write_file` over a file that is there."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,16 @@ async def test_it_keeps_its_encoding_bom_and_line_ends(desk, codec, end):
     desk.put({"a": f"café{end}".encode(codec)})
     await desk.ok("write_file", path="a", content="thé\n5 €\nend")
     assert (desk.root / "a").read_bytes() == f"thé{end}5 €{end}end".encode(codec)
+
+
+async def test_it_keeps_its_extended_attributes(desk):
+    desk.put({"a": "one"})
+    try:
+        os.setxattr(desk.root / "a", "user.tag", b"red")
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no extended attributes")
+    await desk.ok("write_file", path="a", content="two")
+    assert os.getxattr(desk.root / "a", "user.tag") == b"red"
 
 
 async def test_a_bom_and_line_ends_that_the_model_gives_are_not_doubled(desk):
