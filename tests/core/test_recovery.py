@@ -346,6 +346,6 @@ async def test_a_start_is_on_disk_before_a_tool_that_is_not_idempotent_runs(idem
 async def test_no_effect_follows_a_sync_that_failed():
     (effect, effects), store = recorder(), Syncing()
     store.fails = True
-    with pytest.raises(StorageError, match="sync.*I/O error"):
+    with pytest.raises(StorageError, match=r"sync.*I/O error"):
         await scripted(call("effect"), "ok", tools=[effect], checkpointer=store).send("Go")
     assert effects == []

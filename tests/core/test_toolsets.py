@@ -146,3 +146,28 @@ async def test_a_call_can_be_refused_without_its_tool_or_its_deps(how):
     bare = scripted("ok", checkpointer=first.checkpointer)
     options = {"decisions": {pending.id: False}} if how == "deny" else {"on_pending": "close"}
     assert (await bare.send("Next", session_id="s", **options)).text == "ok"
+
+
+async def test_a_resume_without_the_tool_leaves_undecided_calls_pending_and_tells_a_denial():
+    first = scripted([call("effect")] * 2, tools=[recorder()[0]], middleware=[Ask("effect")])
+    denied, other = (await first.send("Go", session_id="s")).pending
+    bare = scripted("ok", checkpointer=first.checkpointer)
+    assert (await bare.send(session_id="s", decisions={denied.id: False})).pending == (other,)
+    result = await bare.send(session_id="s", decisions={other.id: False})
+    assert all("was denied" in it.text for it in results(result.messages))
+
+
+async def test_an_approval_is_not_spent_by_a_tool_that_fails_before_it_gets_there():
+    (effect, effects), broken = recorder(), []
+
+    @tool(resumable=True)
+    async def program(ctx: ToolContext):
+        return 1 / 0 if broken else await ctx.call(effect)
+
+    agent = scripted(call("program"), "ok", tools=[program], middleware=[Ask("effect")])
+    await agent.send("Go", session_id="s")
+    broken.append(True)
+    with pytest.raises(DecisionError, match="ZeroDivisionError"):
+        await approve(agent)
+    broken.clear()
+    assert ((await approve(agent)).text, effects) == ("ok", [0])

@@ -358,3 +358,10 @@ async def test_a_failed_write_stops_background_children_and_the_session_goes_on(
             await it.agent.send("Lost", session_id="s")
         assert texts((await it.agent.send("Next", session_id="s")).messages)[-2:] == ["Next", "ok"]
         assert it.ended.is_set() and len(it.calls) == 1
+
+
+async def test_a_request_to_abort_reaches_background_work_and_not_the_next_prompt():
+    async with Background() as it:
+        await Sessions(it.agent.checkpointer).abort("s")
+        assert (await it.agent.send("Next", session_id="s")).stop_reason == "stop"
+        await it.ended.wait()

@@ -6,9 +6,9 @@ from itertools import repeat
 import anyio
 import pytest
 
-from lite_agent import ConfigError, ProviderError
+from lite_agent import ConfigError, DecisionError, ProviderError
 from lite_agent.middleware import Budget
-from lite_agent.sdk import AgentDefinition, Subagents
+from lite_agent.sdk import AgentDefinition, Background, Subagents
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
 from tests.sdk.test_background import ENDLESS, appears
@@ -302,3 +302,47 @@ async def test_subagents_take_plain_functions_as_an_agent_does():
     child = FakeProvider([call("double", n=21), lambda request: request.messages[-1].text])
     agent = scripted(call("agent", prompt="Go"), "ok", tools=Subagents(child, [double]).tools)
     assert results((await agent.send("Go")).messages)[0].text.startswith("42\n")
+
+
+async def test_an_approval_stays_pending_if_the_subagents_kind_is_gone(work, coder):
+    options = {"permission": ASKS, "session_id": "s"}
+    task = call("agent", agent="writer", prompt="f")
+    (pending,) = (await coder(task, **with_writer(**options)).send("Go")).pending
+    for agents in ([], [AgentDefinition("writer", "Only reads.", tools=("read_file",))]):
+        with pytest.raises(DecisionError):
+            await coder(agents=agents, **options).send(decisions={pending.id: True})
+    await coder("ok", **with_writer(**options)).send(decisions={pending.id: True})
+    assert (work / "f").exists()
+
+
+async def test_an_exit_in_a_subagents_tool_reaches_the_caller():
+    async def leave():
+        raise SystemExit(3)
+
+    tools = Subagents(FakeProvider([call("leave")]), [leave]).tools
+    with pytest.raises(SystemExit):
+        await scripted(call("agent", prompt="Go"), tools=tools).send("Go")
+
+
+async def finished_in_the_background(agent):
+    await agent.send("Go")
+    (layer,) = [it for it in agent.middleware if isinstance(it, Background)]
+    (job,) = layer._jobs.values()
+    await job._ended.wait()
+    await agent.sessions.leave_out("s", 0)  # which waits until the session is free
+
+
+async def test_another_process_tells_how_a_background_child_ended_and_it_is_told_once(coder):
+    async with coder(DETACH, *["ok"] * 3, session_id="s", **with_writer()) as agent:
+        await finished_in_the_background(agent)
+        await coder("ok", session_id="s").send("Next")
+        said = texts((await agent.send("And")).messages)
+    assert ["completed" in it for it in said if "has ended" in it] == [True]
+
+
+@pytest.mark.parametrize("how", ["deleted", "rewound"])
+async def test_a_job_whose_start_is_gone_from_the_session_is_not_told(coder, how):
+    async with coder(DETACH, *["ok"] * 3, session_id="s", **with_writer()) as agent:
+        await finished_in_the_background(agent)
+        await (agent.sessions.delete("s") if how == "deleted" else agent.sessions.rewind("s", 0))
+        assert texts((await agent.send("New")).messages) == ["New", "ok"]

@@ -79,6 +79,11 @@ class Context(Generic[Deps]):
         return self._run.log.session_state.head
 
     @property
+    def is_stored(self) -> bool:
+        """Whether the session has a checkpointer, and so outlasts this run."""
+        return self._run.log.is_stored
+
+    @property
     def model(self) -> ModelProvider:
         """The agent's provider. A layer may give a turn another."""
         return self._run.config.model

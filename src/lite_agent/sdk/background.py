@@ -30,6 +30,7 @@ Status: TypeAlias = Literal["completed", "partial", "failed", "cancelled", "susp
 
 KIND = "background"
 _FINISHED_KEPT = 100
+_LOST = "It was lost with the process that ran it; its outcome is unknown."
 
 
 @dataclass(eq=False)
@@ -108,6 +109,11 @@ class Background:
         self._jobs[job.session_id, id] = job
         return job
 
+    async def _note_outcome(self, ctx: Context[Any], job: Job, status: Status) -> None:
+        """Store how a job has ended, for any process to tell. This needs a session that is held."""
+        outcome = {"title": job.title, "status": status, "summary": job.summary}
+        await job_owner(ctx).append(KIND, {"v": 1, "id": job.id, "ended": False, **outcome})
+
     async def _work(self, job: Job, work: Callable[[Job], Awaitable[tuple[Status, str]]]) -> None:
         outcome: tuple[Status, str] | None = None
         try:
@@ -171,8 +177,8 @@ class Background:
                 if job.status and job not in self._untold:  # a rewind took the telling back
                     self._untold.append(job)
             else:
-                lost = Job(note["id"], ctx.session_id, note["title"], OutputBuffer(2), "failed")
-                lost.summary = "It was lost with the process that ran it; its outcome is unknown."
+                lost = Job(note["id"], ctx.session_id, note["title"], OutputBuffer(2))
+                lost.status, lost.summary = note.get("status", "failed"), note.get("summary", _LOST)
                 lost._ended.set()
                 self._jobs[key] = lost
                 self._untold.append(lost)
@@ -188,6 +194,9 @@ class Background:
             if ids is not None and job.id not in ids:
                 continue
             self._untold.remove(job)
+            last = next((it for it in reversed(ctx.entries(KIND)) if it["id"] == job.id), None)
+            if ctx.is_stored and (last is None or last["ended"]):
+                continue  # its start was deleted or rewound, or another process has told of it
             self._announce(ctx, job)
             ctx.append(KIND, {"v": 1, "id": job.id, "ended": True})
             again = "" if job._told is None else "A rewind may have undone its work since. "

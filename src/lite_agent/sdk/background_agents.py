@@ -48,7 +48,9 @@ async def start_job(
             await pooled(assignments, partial(one, ctx), at_once)
         finally:  # what was finished before a kill is told too
             job.summary = summary([*reports.values()])
-        return overall([*reports.values()]), job.summary
+        status = overall([*reports.values()])
+        await background._note_outcome(ctx, job, status)
+        return status, job.summary
 
     ctx.start_background(lambda ctx: background._work(job, partial(work, ctx)))
     return job

@@ -15,14 +15,18 @@ T = TypeVar("T")
 async def pooled(items: Collection[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
     """Begin the items in order. The first failure cancels the rest, and is raised as itself."""
     waiting = iter(items)
+    failures: list[BaseException] = []
 
     async def worker() -> None:
-        for item in waiting:
-            await work(item)
+        try:
+            for item in waiting:
+                await work(item)
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            failures.append(error)  # an exit that left its task would end asyncio's loop
+            workers.cancel_scope.cancel()
 
-    try:
-        async with anyio.create_task_group() as workers:
-            for _ in range(min(at_once, len(items))):
-                workers.start_soon(worker)
-    except ExceptionGroup as group:
-        raise plain(group) from None
+    async with anyio.create_task_group() as workers:
+        for _ in range(min(at_once, len(items))):
+            workers.start_soon(worker)
+    if failures:
+        raise plain(BaseExceptionGroup("", failures))

@@ -196,7 +196,7 @@ class WorkspaceAgent(Agent[Deps, Output]):
         """Kill the current session's later jobs, and log how they ended."""
         if background := self._parts.background:
             notes = await self.sessions.entries(self.session_id, JOBS, after=entry)
-            ids = {note["id"] for note in notes if not note["ended"]}
+            ids = {note["id"] for note in notes if not note["ended"] and "status" not in note}
             await background._kill_all(self.session_id, ids)
             if ids and self.session_id in background._with_news():
                 await self.visit(self.session_id, partial(background._deliver, ids=ids))

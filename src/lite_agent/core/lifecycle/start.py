@@ -26,7 +26,7 @@ from lite_agent.core.pairing import repair_history
 from lite_agent.core.run.active_run import ActiveRun
 from lite_agent.core.run.config import RunRequest
 from lite_agent.core.tools import interrupted
-from lite_agent.core.tools.approvals import EXPIRED
+from lite_agent.core.tools.approvals import EXPIRED, NO_SUCH_TOOL, still_waits
 from lite_agent.core.tools.toolsets import ToolFinder
 
 _GO_ON = UserMessage.of("Your reply was interrupted. Go on from there.", synthetic=True)
@@ -117,36 +117,18 @@ def _new_decisions(request: RunRequest, tree: Tree) -> dict[str, Decision]:
 async def _refuse_approvals_that_cannot_work(
     run: ActiveRun, loop: Loop, decisions: Mapping[str, Decision]
 ) -> None:
-    """Raise `DecisionError` if this run is to act on an approval, and lacks what that takes."""
+    """Raise `DecisionError` if the run lacks what it takes to act on an approval."""
     log, state = run.log, run.log.state
-    if run.parent:  # the root has stored them, as it cannot see a subagent's tools
-        decisions = {
-            id: it
-            for id, it in log.tree.decisions.items()
-            if id in list(run.lineage())[-1].request.decisions
-        }
     approved = {id for id, it in decisions.items() if not isinstance(it, Deny)}
     for record in state.open_calls if approved else ():
-        family = list(log.tree.family(state, record))
-        asks = [(agent, ask) for agent, it in family for ask in it.asks.values()]
-        if not (asks := [it for it in asks if it[1].pending.id in approved]):
+        if approved.isdisjoint(it.id for it in log.tree.pending_under(state, record)):
             continue
-        if lacking := [name for name in state.turn_unstored if name not in run.request.unstored]:
+        name = record.call.name
+        if lacking := [it for it in state.turn_unstored if it not in run.request.unstored]:
             why = f"the run that made it had {lacking[0]}=, and this one has none. Pass it again"
-        elif await _is_missing(record.call.name, loop.tools):
-            why = "this agent does not have that tool. Resume with one that has it"
-        else:
-            continue
-        error = DecisionError(
-            f"The call to {record.call.name!r} still waits, because {why}; or deny the call."
-        )
-        if run.parent:
-            for agent, ask in asks:  # asked anew, it is as if no decision had come
-                log.writer.stage(log.run_id, agent.key, [ask])
-            await log.flush()
-            for above in run.parent.run.lineage():
-                above.control.fail(error)
-        raise error
+            raise still_waits(name, why)
+        if await _is_missing(name, loop.tools):
+            raise still_waits(name, NO_SUCH_TOOL)
 
 
 async def _is_missing(name: str, tools: ToolFinder) -> bool:

@@ -88,8 +88,11 @@ class OpenSession:
         for scope in self.background:
             scope.cancel()
 
-    def _abort_root(self) -> None:
-        if root := self.runs.get(ROOT):
+    def _on_abort_requested(self) -> None:
+        """A request that came before the root run began is not meant for it."""
+        if ROOT not in self.writer.replay.state.running:
+            self.cancel_background()
+        elif root := self.runs.get(ROOT):
             root.abort()
 
     def _lose(self, error: LiteAgentError) -> None:
@@ -152,7 +155,9 @@ class OpenSessions:
         try:
             if self._cache is None:  # nothing is stored, so there is nothing to lock or to load
                 replay = Replay(session_id)
-                session.writer = LogWriter(replay, None, SnapshotSchedule(), session._abort_root)
+                session.writer = LogWriter(
+                    replay, None, SnapshotSchedule(), session._on_abort_requested
+                )
                 try:
                     yield session
                 finally:
@@ -196,7 +201,9 @@ class OpenSessions:
             raise control.why_not_started()
         if self._by_id.setdefault(session.id, session) is not session:
             raise SessionBusyError(f"Another run holds session {session.id!r}.")
-        session.writer = LogWriter(replay, cached.log, cached.snapshots, session._abort_root)
+        session.writer = LogWriter(
+            replay, cached.log, cached.snapshots, session._on_abort_requested
+        )
         session.known_runs = cached.dead_runs
         cached.writer = session.writer
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import replace
 
 import anyio
@@ -11,6 +11,7 @@ import anyio
 from lite_agent.core.decisions import Approve, Decision, Deny, Pending, as_decision
 from lite_agent.core.errors import ConfigError, DecisionError, ToolError
 from lite_agent.core.events import Event, request_event, resolution_event
+from lite_agent.core.log.agent_state import CallRecord
 from lite_agent.core.log.entries import Asked, Decided
 from lite_agent.core.log.state import Tree
 from lite_agent.core.log.writer import RunLog
@@ -22,6 +23,7 @@ from lite_agent.foundation.tasks import resolved
 Handler = Callable[[Pending], Awaitable[object]]
 
 EXPIRED = Deny(reason="The request expired before it was decided.")
+NO_SUCH_TOOL = "the agent lacks that tool. Resume with one that has it in tools= or from get_tools"
 
 
 @frozen
@@ -94,6 +96,39 @@ def require_findable_tools(call: ActiveCall) -> None:
             )
             waiting.control.fail(error)
             raise error
+
+
+def still_waits(name: str, why: str) -> DecisionError:
+    """The error for an approval that cannot work."""
+    return DecisionError(f"The call to {name!r} still waits, because {why}; or deny the call.")
+
+
+async def take_back_unused_approvals(
+    log: RunLog, record: CallRecord, brought: Container[str], *, tool_is_missing: bool
+) -> bool:
+    """If a call fails before it gets to approvals that this run has `brought`, ask for them again.
+
+    Only now does it show that a subagent lacks a tool, say, or a program a function.
+    """
+    unused = [
+        (agent.key, ask)
+        for agent, member in log.tree.family(log.state, record)
+        if member.result is None
+        and not member.started
+        and (tool_is_missing or member is not record)
+        for ask in member.asks.values()
+        if ask.pending.id in brought and isinstance(log.tree.decisions.get(ask.pending.id), Approve)
+    ]
+    for key, ask in unused:
+        log.writer.stage(log.run_id, key, [ask])
+    await log.flush()
+    return bool(unused)
+
+
+def logged_denial(tree: Tree, record: CallRecord) -> ToolError | None:
+    """What the model is told of a call, if a person has refused it."""
+    decisions = (tree.decisions.get(ask.pending.id) for ask in record.asks.values() if ask.gate)
+    return next((denial(record.call.name, it) for it in decisions if isinstance(it, Deny)), None)
 
 
 def denial(name: str, deny: Deny, *, ran: bool = False) -> ToolError:

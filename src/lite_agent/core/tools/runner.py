@@ -23,13 +23,19 @@ from lite_agent.core.errors import ConfigError, LiteAgentError, ToolError
 from lite_agent.core.events import ToolRecovered, ToolResultEvent, ToolUse
 from lite_agent.core.log.agent_state import CallRecord
 from lite_agent.core.log.entries import Finished, Nested, Pinned
-from lite_agent.core.messages import ToolCall
+from lite_agent.core.messages import ToolCall, ToolResult
 from lite_agent.core.middleware import ToolOutcome, onion
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_call import MAX_CALL_DEPTH, ActiveCall
 from lite_agent.core.run.active_run import ActiveRun
 from lite_agent.core.tools import interrupted
-from lite_agent.core.tools.approvals import require_findable_tools
+from lite_agent.core.tools.approvals import (
+    NO_SUCH_TOOL,
+    logged_denial,
+    require_findable_tools,
+    still_waits,
+    take_back_unused_approvals,
+)
 from lite_agent.core.tools.context import ToolContext
 from lite_agent.core.tools.effect import may_run_again, run_once
 from lite_agent.foundation.jsonform import jsonable
@@ -100,12 +106,15 @@ class ToolRunner:
         """Bring a call to a logged result, or leave it pending."""
         run, state, call, output = self.run, self._log.state, record.call, None
         tool = self._offered.get(target) if isinstance(target, str) else target
+        if tool is None and (waiting := self._log.tree.pending_under(state, record)):
+            return waiting[0]  # a run that has the tool can still get the decision
         if record.started and not (tool and may_run_again(tool)):
             run.emit(ToolRecovered(call, "unknown", agent_id=agent_id))
             result = call.error(interrupted.CRASHED)
         elif tool is None:
             names = ", ".join(self._offered) or "none"
-            result = call.error(f"There is no tool named {call.name!r}. The tools are: {names}.")
+            unknown = f"There is no tool named {call.name!r}. The tools are: {names}."
+            result = call.error(str(logged_denial(self._log.tree, record) or unknown))
         else:
             active = ActiveCall(record, tool, self._offered, state, run.control, parent)
             active.external_agent_id = agent_id
@@ -118,6 +127,8 @@ class ToolRunner:
             record, result = active.record, outcome
             output = None if outcome.is_error else active.output
 
+        if record.asks or record.nested or record.delegations:
+            await self._keep_open_if_unfinished(record, result, tool_is_missing=tool is None)
         result = interrupted.with_work_done(self._log, record, result)
         if output is None:
             await self._log.append(Finished(result))
@@ -128,6 +139,28 @@ class ToolRunner:
         if agent_id is None:
             run.emit(ToolResultEvent(call, result, record.parent_id))
         return result
+
+    async def _keep_open_if_unfinished(
+        self, record: CallRecord, result: ToolResult, *, tool_is_missing: bool
+    ) -> None:
+        """Raise rather than store a result that would waste an approval or drop a question."""
+        run, log = self.run, self._log
+        runs = list(run.lineage())
+        brought = runs[-1].request.decisions
+        has_failed = result.is_error and not (run.stopping or run.control.aborted)
+        if (
+            brought
+            and has_failed
+            and await take_back_unused_approvals(
+                log, record, brought, tool_is_missing=tool_is_missing
+            )
+        ):
+            early = f"it failed before the approved step ({result.text[:300]}). Mend that"
+            error = still_waits(record.call.name, NO_SUCH_TOOL if tool_is_missing else early)
+            for above in runs:
+                above.control.fail(error)
+        if run.control.failure and log.tree.pending_under(log.state, record):
+            raise run.control.failure
 
     async def _validate_and_pass(self, active: ActiveCall) -> ToolOutcome:
         record, call = active.record, active.record.call
