@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import os
+import queue
 import signal
 import sqlite3
 import subprocess
@@ -229,3 +230,19 @@ def test_ctrl_c_logs_the_partial_work_and_the_process_exits(mode):
             assert "outcome unknown" in process.communicate(timeout=20)[0]
         finally:
             process.kill()
+
+
+def test_a_callback_on_another_agents_loop_is_not_handed_to_this_caller():
+    async def where():
+        loops.append(asyncio.get_running_loop())
+
+    async def reach_over():
+        ran = queue.SimpleQueue()
+        loops[0].call_soon_threadsafe(lambda: ran.put(threading.get_ident()))
+        return ran.get(timeout=5) != threading.get_ident()
+
+    loops = []
+    other = scripted(call("where"), "ok", tools=[where])
+    other.send_sync("Go")
+    result = scripted(call("reach_over"), "ok", tools=[reach_over]).send_sync("Go")
+    assert result.messages[-2].text == "true"

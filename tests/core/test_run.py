@@ -8,12 +8,15 @@ import pytest
 from lite_agent import (
     Agent,
     AssistantMessage,
+    ConfigError,
     LiteAgentError,
     ModelResponse,
+    OutputError,
     ProviderError,
     Reasoning,
     SessionBusyError,
     Text,
+    ToolContext,
 )
 from lite_agent.core import ReasoningDelta, TextDelta
 from lite_agent.strategies import MemoryCheckpointer
@@ -273,3 +276,54 @@ async def test_a_finished_run_is_not_kept():
     await anyio.wait_all_tasks_blocked()
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("how", ["max_turns", "max_tokens"])
+async def test_a_run_that_ends_without_an_answer_has_no_output(how):
+    words = Text("Probably 100. Let me check.")
+    cut = ModelResponse(AssistantMessage((words,)), "max_tokens")
+    reply = cut if how == "max_tokens" else [words, call("add", a=1, b=1)]
+    result = await scripted(reply, tools=[add], max_turns=1).send("How many?")
+    with pytest.raises(OutputError, match=how):
+        _ = result.output
+    assert result.text == words.text
+
+
+async def test_a_request_id_is_not_answered_for_another_prompt():
+    class Redacts:
+        def on_prompt(self, ctx, message):
+            return "redacted"
+
+    agent = scripted("one", "two", middleware=[Redacts()])
+    await agent.send("a", session_id="s", request_id="r")
+    for _ in range(2):  # as the last prompt, and as an older one
+        with pytest.raises(ConfigError, match="another prompt"):
+            await agent.send("b", session_id="s", request_id="r")
+        assert (await agent.send("a", session_id="s", request_id="r")).text == "one"
+        await agent.send("b", session_id="s", request_id="next")
+
+
+async def test_a_session_that_was_not_kept_is_not_begun_anew_in_silence():
+    agent = scripted(ProviderError("Down.", "network"), "one", "two", "three", checkpointer=None)
+    with pytest.raises(ProviderError):
+        await agent.send("a", session_id="s")
+    first = await agent.send("a", session_id="s")
+    with pytest.raises(ConfigError, match="no checkpointer"):
+        await agent.send("b", session_id="s")
+    assert len((await agent.send("b", session_id="s", history=first.messages)).messages) == 4
+    assert len((await agent.send("c", session_id="s", history=[])).messages) == 2
+
+
+async def test_a_reader_that_falls_far_behind_is_cut_off_alone(monkeypatch):
+    monkeypatch.setattr("lite_agent.core.run.bus.MAX_UNREAD", 1000)
+
+    async def chatter(ctx: ToolContext):
+        for _ in range(3000):
+            ctx.emit("noise")
+
+    async with scripted(call("chatter"), "ok", tools=[chatter]).run("Go") as run:
+        idle = run.events()
+        assert len(of_type([event async for event in run], "custom")) == 3000
+        with pytest.raises(LiteAgentError, match="fell more than"):
+            await anext(idle)
+        assert (await run.result()).text == "ok"

@@ -14,6 +14,7 @@ from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.sessions import Sessions
 from lite_agent.agent.subagent import AgentTool
+from lite_agent.agent.unkept import UnkeptSessions
 from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
     Checkpointer,
@@ -68,7 +69,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     deps: Deps
     """For `ctx.deps`. It is never stored, so pass it to each run, also to one that approves."""
     request_id: str | None
-    """A prompt that comes again with the same id is taken once."""
+    """A prompt that comes again with the same id is taken once. Another prompt is an error."""
     on_pending: Literal["raise", "queue", "close"]
     """If a prompt finds calls pending: `PendingError`, keep it until after them, or drop them."""
     settings: ModelSettings | None
@@ -135,6 +136,7 @@ class Agent(Generic[Deps, Output]):
         self._sessions = None if store is None else Sessions(store)
         self._open = self._sessions._open if self._sessions else OpenSessions(None, None)
         self._live: dict[str, Run[Any]] = {}
+        self._unkept = UnkeptSessions()
         self._times_opened = 0
         self._thread = LoopThread()
 
@@ -191,10 +193,16 @@ class Agent(Generic[Deps, Output]):
             unstored=("deps",) if "deps" in options else (),
             **given,
         )
+        if self.checkpointer is None and options.get("session_id") is not None:
+            return self._new_run(config, request, Turns, self._unkept.execute)
         return self._new_run(config, request, Turns)
 
     def _new_run(
-        self, config: AgentConfig, request: RunRequest, make_work: Callable[[ActiveRun], Work]
+        self,
+        config: AgentConfig,
+        request: RunRequest,
+        make_work: Callable[[ActiveRun], Work],
+        execute_run: Callable[..., Awaitable[RunResult[Any]]] = execute_run,
     ) -> Run[Output]:
         execute = partial(execute_run, config, request, make_work=make_work)
         return Run(request, partial(self._open.open, request.session_id), execute, self._live)
@@ -211,6 +219,7 @@ class Agent(Generic[Deps, Output]):
         run = self.run(prompt, **options)
         live = self._live.get(run.session_id)
         if live and live._request.request_id == run._request.request_id is not None:
+            run._request.require_same_prompt(live._request.prompt_digest)
             return await live._wait_until_started()
         await run._begin(owned=False)
         return run

@@ -92,7 +92,7 @@ class _Caller:
     """A thread that waits for a task, and meanwhile takes its steps and those of its children."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+        self.loop = loop
         self._step: Callable[[], object] | None = None
         self._wake_caller: SimpleQueue[None] = SimpleQueue()
         self._wake_loop: SimpleQueue[Exception | None] = SimpleQueue()
@@ -108,8 +108,8 @@ class _Caller:
         context = copy_context()
         context.run(_caller.set, self)
         try:
-            with _acting_for(self._loop), _on_ctrl_c(lambda: self._interrupt(KeyboardInterrupt())):
-                context.run(asyncio.run_coroutine_threadsafe, self._main(function), self._loop)
+            with _acting_for(self.loop), _on_ctrl_c(lambda: self._interrupt(KeyboardInterrupt())):
+                context.run(asyncio.run_coroutine_threadsafe, self._main(function), self.loop)
                 while not self._finished:
                     try:
                         self._take_steps()
@@ -157,7 +157,7 @@ class _Caller:
         if self._interruption is not None:
             raise error
         self._interruption = error
-        self._loop.call_soon_threadsafe(self._cancel)
+        self.loop.call_soon_threadsafe(self._cancel)
 
     def _cancel(self) -> None:
         if self._scope is not None:
@@ -204,6 +204,7 @@ def _on_ctrl_c(handler: Callable[[], None]) -> Iterator[None]:
 
 
 def _schedule(
+    loop: asyncio.AbstractEventLoop,
     call_soon: Callable[..., asyncio.Handle],
     callback: Callable[..., object],
     *args: object,
@@ -212,7 +213,8 @@ def _schedule(
     """`call_soon`, for the thread that the context names."""
     context = copy_context() if context is None else context
     caller = context.get(_caller)
-    if caller is None or caller.has_left:
+    # A step can reach another agent's loop, if only by collecting that agent as garbage.
+    if caller is None or caller.has_left or caller.loop is not loop:
         return call_soon(callback, *args, context=context)
     return call_soon(caller.hand_over, partial(context.run, callback, *args), context=Context())
 
@@ -222,8 +224,8 @@ def _serve(started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]]) -> 
 
     async def main() -> None:
         loop: Any = asyncio.get_running_loop()
-        loop.call_soon = partial(_schedule, loop.call_soon)
-        loop.call_soon_threadsafe = partial(_schedule, loop.call_soon_threadsafe)
+        loop.call_soon = partial(_schedule, loop, loop.call_soon)
+        loop.call_soon_threadsafe = partial(_schedule, loop, loop.call_soon_threadsafe)
         loop.asyncgen_hooks = sys.get_asyncgen_hooks()
         stopped = asyncio.Event()
         started.set_result((loop, stopped))

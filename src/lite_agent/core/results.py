@@ -43,7 +43,10 @@ class RunResult(Generic[Output]):
     def output(self) -> Output:
         """The validated output, or the text. A run that ended without one raises `OutputError`."""
         if not self._output:
-            raise OutputError(f"The run ended as {self.stop_reason!r}, with no valid output.")
+            raise OutputError(
+                f"The run ended as {self.stop_reason!r}, with no valid output. "
+                "Its last words are in `result.text`."
+            )
         output: Output = self._output[0]
         return output
 

@@ -54,6 +54,8 @@ class WorkspaceAgent(Agent[Deps, Output]):
         """As `Agent.run`. With `history=` and no `session_id=`, the run gets a new session."""
         if options.get("session_id") is None and options.get("history") is None:
             options["session_id"] = self.session_id
+            if self.checkpointer is None:  # it was asked to keep nothing
+                options["history"] = ()
         return super().run(prompt, **options)
 
     async def state(self, session_id: str | None = None) -> SessionState:

@@ -46,11 +46,12 @@ async def start(run: ActiveRun, loop: Loop) -> None:
     if request.prompt is not None and not is_repeat:
         waits = _prompt_must_wait(request, log, decisions)
         prompt = await loop.inbox.apply_prompt_hooks(request.prompt)
+        digest = None if run.parent else request.prompt_digest  # see `_earlier_delegation`
         if waits:
-            entries.append(e.Queued(prompt, request_id=request.request_id))
+            entries.append(e.Queued(prompt, False, request.request_id, digest))
         else:
             closed = state.open_calls
-            entries += [*_before_new_prompt(log), e.Prompted(prompt, request.request_id)]
+            entries += [*_before_new_prompt(log), e.Prompted(prompt, request.request_id, digest)]
     elif not state.messages and not seed and not state.inbox:
         raise _nothing_to_continue(request, log)
     elif state.ending == "aborted" and not state.inbox:

@@ -27,14 +27,14 @@ def result_of(run: ActiveRun, reason: StopReason, tree: Tree | None = None) -> R
         pending=tree.pending(state),
         queued=_queued(state),
         stop_details=state.stop_details,
-        _output=_output_of(run, state),
+        _output=_output_of(run, state, reason),
     )
 
 
-def _output_of(run: ActiveRun, state: AgentState) -> tuple[Any, ...]:
-    if run.config.output is None:
+def _output_of(run: ActiveRun, state: AgentState, reason: StopReason) -> tuple[Any, ...]:
+    if run.config.output is None and "stop" in (state.ending, reason):
         return (state.final.answer if state.final else state.text,)
-    if state.ending != "stop":
+    if run.config.output is None or state.ending != "stop":
         return ()
     if state.final and run.output and run.output.typed:
         return (run.output.value,)

@@ -52,7 +52,10 @@ class Turns:
         """If the request was taken before and the session has moved on, what it led to."""
         request, log = self._run.request, self._run.log
         state, decided_at = log.state, log.tree.decided_at
-        taken_at = None if request.request_id is None else state.requests.get(request.request_id)
+        taken_at = None
+        if request.request_id in state.requests:
+            taken_at, digest = state.requests[request.request_id]
+            request.require_same_prompt(digest)
         if (
             not request.prompt
             and request.decisions

@@ -82,8 +82,8 @@ class AgentState:
     """The `id_checksum` of every call that the conversation has had."""
     prompts: list[int] = field(default_factory=list)
     """The entry number of each prompt."""
-    requests: dict[str, int] = field(default_factory=dict)
-    """The number of the entry that took each request id."""
+    requests: dict[str, tuple[int, str | None]] = field(default_factory=dict)
+    """For each request id, the number of the entry that took it, and its prompt's digest."""
     unstored: tuple[str, ...] = ()
     """The names of what the last run got that no log holds, such as "deps"."""
 
@@ -132,10 +132,10 @@ class AgentState:
                 self._finish(entry)
             case e.RunStarted(unstored=unstored):
                 self.unstored = unstored
-            case e.Prompted(message, request_id):
+            case e.Prompted(message):
                 self._add_prompt(message)
                 self.prompts.append(number)
-                self._take_request(request_id, number)
+                self._take_request(entry, number)
             case e.Noted(name):
                 self.notes.add(entry, number)
                 if self.turn_id and not entry.lazy:
@@ -145,9 +145,9 @@ class AgentState:
                 self.calls[parent].nested.append(call.id)
             case e.Pinned(call_id, arguments) if call_id in self.calls:
                 self.calls[call_id].pinned = arguments
-            case e.Queued(request_id=request_id):
+            case e.Queued():
                 self.inbox[number] = entry
-                self._take_request(request_id, number)
+                self._take_request(entry, number)
             case e.Delivered(queued):
                 self._add_prompt(self.inbox.pop(queued).message)
             case e.Seeded(messages):
@@ -169,9 +169,9 @@ class AgentState:
         self.unaccepted.append(message)
         self.ending, self.text, self.final, self.stop_details = None, "", None, None
 
-    def _take_request(self, request_id: str | None, number: int) -> None:
-        if request_id is not None:
-            self.requests[request_id] = number
+    def _take_request(self, entry: e.Prompted | e.Queued, number: int) -> None:
+        if entry.request_id is not None:
+            self.requests[entry.request_id] = number, entry.digest
 
     def _reply(self, entry: e.Replied, number: int) -> None:
         self._require_no_turn()
@@ -211,7 +211,9 @@ class AgentState:
         self.rejections += 1
         waiting = self.inbox.keys()
         self.requests = {
-            id: at for id, at in self.requests.items() if at < self.replied_at or at in waiting
+            id: (at, digest)
+            for id, (at, digest) in self.requests.items()
+            if at < self.replied_at or at in waiting
         }
         if self.ending != "refusal":  # the caller is still to hear of that
             self._read_ending_from_messages()

@@ -46,10 +46,14 @@ class Seeded:
 
 @frozen
 class Prompted:
-    """A prompt joined the conversation."""
+    """A prompt joined the conversation.
+
+    With a `request_id` comes a `digest` of the prompt as its caller sent it, to tell a repeat by.
+    """
 
     message: UserMessage
     request_id: str | None = None
+    digest: str | None = None
     kind: Literal["prompted"] = "prompted"
 
 
@@ -60,6 +64,7 @@ class Queued:
     message: UserMessage
     follow_up: bool = False
     request_id: str | None = None
+    digest: str | None = None
     kind: Literal["queued"] = "queued"
 
 

@@ -12,7 +12,7 @@ from lite_agent.core.log.entries import Entry, Snapshot
 from lite_agent.core.log.state import State
 from lite_agent.core.log.stored import adapter_for, to_json
 
-REDUCER_VERSION = 1
+REDUCER_VERSION = 2
 """Raise this when the state's fields change, or what an entry does to them."""
 
 MIN_SNAPSHOT_SPACING = 128 * 1024

@@ -1,8 +1,8 @@
 """Carries a run's events to its readers.
 
-Events form a linked list. A reader holds its own place in it, so it misses nothing however slow
-it is, and what every reader has passed is garbage. For readers that come late, the bus holds on
-to the last `BACKLOG` events.
+Events form a linked list. A reader holds its own place in it, and what every reader has passed is
+garbage. For readers that come late, the bus holds on to the last `BACKLOG` events. A reader that is
+more than `MAX_UNREAD` events behind is cut off, so that it cannot fill the memory.
 """
 
 from __future__ import annotations
@@ -11,13 +11,16 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
+from weakref import ref
 
 import anyio
 from anyio.lowlevel import checkpoint
 
+from lite_agent.core.errors import LiteAgentError
 from lite_agent.core.events import Diagnostic, Event
 
 BACKLOG = 1000
+MAX_UNREAD = 100_000
 
 
 class _Link:
@@ -45,6 +48,7 @@ class Bus:
         self._oldest = self._newest = _Link(0)
         self._news: anyio.Event | None = None
         self._asleep = 0
+        self._readers: list[ref[Reader]] = []
 
     @property
     def is_heard(self) -> bool:
@@ -97,6 +101,14 @@ class Bus:
         if self._news is not None:
             self._news.set()
             self._news = None
+        if event.seq % BACKLOG == 0:
+            for reader in self._live_readers():
+                reader._cut_off_if_behind(event.seq - MAX_UNREAD)
+
+    def _live_readers(self) -> list[Reader]:
+        readers = [reader for it in self._readers if (reader := it())]
+        self._readers = list(map(ref, readers))
+        return readers
 
     async def let_readers_react(self) -> None:
         """Yield until the readers that were waiting have seen what is new."""
@@ -118,13 +130,20 @@ class Reader:
 
     def __init__(self, bus: Bus, after: int = 0) -> None:
         self._bus = bus
-        self._link = bus._oldest
+        self._link: _Link | None = bus._oldest
         self._after = after
+        self._is_waiting = False
+        bus._readers.append(ref(self))
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
+        if self._link is None:
+            raise LiteAgentError(
+                f"This reader fell more than {MAX_UNREAD:,} events behind, and was cut off. "
+                "The run goes on. Attach a new one with `run.events()`, or read `agent.state`."
+            )
         if (missed := self._link.seq - self._after) > 0:
             self._after = self._link.seq
             message = f"{missed} events had passed before this reader came; read `agent.state`."
@@ -138,4 +157,13 @@ class Reader:
             elif self._bus._drained:
                 raise StopAsyncIteration
             else:
-                await self._bus._wait()
+                self._is_waiting = True
+                try:
+                    await self._bus._wait()
+                finally:
+                    self._is_waiting = False
+
+    def _cut_off_if_behind(self, seq: int) -> None:
+        """One that waits is not slow: the run has not let it have its turn yet."""
+        if self._link and self._link.seq < seq and not self._is_waiting:
+            self._link = None

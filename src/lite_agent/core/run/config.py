@@ -7,9 +7,11 @@ from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lite_agent.core.errors import ConfigError
+from lite_agent.core.messages import Text
 from lite_agent.core.model import ModelSettings
 from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec, Toolset
 from lite_agent.foundation.frozen import frozen_by_keyword
+from lite_agent.foundation.jsonform import digest
 
 if TYPE_CHECKING:
     from lite_agent.core.context import Context
@@ -91,3 +93,19 @@ class RunRequest:
             raise ConfigError("decisions= takes a dict: {pending.id: True}.")
         if self.on_pending not in ("raise", "queue", "close"):
             raise ConfigError(f"on_pending= is raise, queue or close, not {self.on_pending!r}.")
+
+    @property
+    def prompt_digest(self) -> str | None:
+        """What tells a repeat from another prompt under the same `request_id`."""
+        if self.prompt is None or self.request_id is None:
+            return None
+        contents = [it.text if isinstance(it, Text) else [it.url] for it in self.prompt.parts]
+        return digest([self.request_id, contents])[:12]
+
+    def require_same_prompt(self, earlier_digest: str | None) -> None:
+        """Raise `ConfigError` if the `request_id` came with another prompt before."""
+        if earlier_digest and self.prompt_digest not in (None, earlier_digest):
+            raise ConfigError(
+                f"Session {self.session_id!r} has had request_id={self.request_id!r} with another "
+                "prompt. Give each new prompt a new id."
+            )
