@@ -75,7 +75,7 @@ async def test_a_session_continues_and_usage_is_per_run_and_per_session():
 async def test_without_a_checkpointer_nothing_is_kept_but_history_can_be_passed():
     agent = scripted("one", "two", "three", checkpointer=None)
     first = await agent.send("a", session_id="s")
-    assert texts((await agent.send("b", session_id="s")).messages) == ["b", "two"]
+    assert texts((await agent.send("b")).messages) == ["b", "two"]
     third = await agent.send("c", history=first.messages)
     assert texts(third.messages) == ["a", "one", "c", "three"]
     assert texts(first.messages) == ["a", "one"]

@@ -131,7 +131,7 @@ class Context(Generic[Deps]):
     @property
     def root(self) -> Context[Deps]:
         """The context of the run that the whole tree of subagents is under."""
-        return Context(list(self._run.lineage())[-1])
+        return Context((self._run, *self._run.ancestors)[-1])
 
     @property
     def in_background(self) -> bool:

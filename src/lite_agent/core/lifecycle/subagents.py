@@ -62,7 +62,7 @@ async def delegate(
         return await execute_run(config, request, control, session, agent=key, parent=parent)
 
     if call is None:
-        for run in above.lineage():
+        for run in (above, *above.ancestors):
             run.control.bus.successor = partial(_after_last_event, run)
     child: Run[Any] = Run(request, partial(_as_subagent, above.session, entry), execute, {})
     async with waiting_for(above, call, random_id()) if call else nullcontext():

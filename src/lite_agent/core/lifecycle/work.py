@@ -93,7 +93,7 @@ class Turns:
     def _wrapped_loop(self, ctx: Context) -> NextRun:
         run = self._run
         step = onion(run.config.hooks.wrap_run, lambda _: ctx, self._loop.run_turns)
-        for ancestor in list(run.lineage())[1:]:
+        for ancestor in run.ancestors:
             assert run.parent is not None
             context = partial(_ancestors_context, ancestor, run.parent.agent_id)
             step = onion(ancestor.config.hooks.wrap_subagent, context, step)

@@ -11,6 +11,7 @@ import zlib
 from lite_agent.core.log.entries import Entry, Snapshot
 from lite_agent.core.log.state import State
 from lite_agent.core.log.stored import adapter_for, to_json
+from lite_agent.core.messages import Message
 
 REDUCER_VERSION = 2
 """Raise this when the state's fields change, or what an entry does to them."""
@@ -36,7 +37,7 @@ class SnapshotSchedule:
         if load_bytes < self._next_look:
             return None
         if load_bytes < 3 * _estimated_size(state):
-            self._next_look = load_bytes * 5 // 4
+            self._next_look = load_bytes * 3 // 2
             return None
         text = to_json(state)
         self._next_look = max(MIN_SNAPSHOT_SPACING, len(text) * 9 // 4)
@@ -66,5 +67,9 @@ def _checksum(text: str) -> int:
 
 def _estimated_size(state: State) -> int:
     """A low estimate, found much sooner than the size itself."""
-    messages = (it for agent in state.tree.agents.values() for it in agent.messages)
-    return sum(len(message.text) + _BYTES_OF_A_SHORT_MESSAGE for message in messages)
+    histories = [agent.messages for agent in state.tree.agents.values() if agent.messages]
+    return sum(history.scan(_size_so_far)[-1] for history in histories)
+
+
+def _size_so_far(message: Message, before: int | None) -> int:
+    return (before or 0) + len(message.text) + _BYTES_OF_A_SHORT_MESSAGE

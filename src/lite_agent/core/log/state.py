@@ -128,14 +128,11 @@ class Tree:
         return self.subagents[key].notes or Notes()
 
     def apply(self, key: str, entry: e.Entry, number: int) -> None:
-        """Take an entry of the agent with this key."""
+        """Take an entry that is about more than the conversation of the agent with this key."""
         agent = self.agents.get(key)
         if agent is None:  # it is unloaded, so this comes from a task that its tool left behind
             if isinstance(entry, e.Noted):
                 self.notes_of(key).add(entry, number)
-            return
-        if type(entry) not in _ABOUT_THE_TREE:
-            agent.apply(entry, number)
             return
         match entry:
             case e.Finished(result) if record := agent.calls.get(result.call_id):
@@ -239,8 +236,12 @@ class State:
 
     def apply(self, key: str, entry: e.Entry, number: int) -> None:
         """Take an entry. One that cannot follow raises `LookupError` or `ValueError`."""
-        self.tree.apply(key, entry, number)
-        if type(entry) in _COUNTED:
+        kind, agent = type(entry), self.tree.agents.get(key)
+        if agent is None or kind in _ABOUT_THE_TREE:
+            self.tree.apply(key, entry, number)
+        else:
+            agent.apply(entry, number)
+        if kind in _COUNTED:
             self.count(key, entry)
 
     def count(self, key: str, entry: e.Entry) -> None:

@@ -44,7 +44,8 @@ def encode(entry: Entry, log: str, writer: str, agent: str = ROOT, snapshot: int
         data["agent"] = agent
     if snapshot:
         data["snapshot"] = snapshot
-    text = to_json(data | _data_of(entry))
+    data.update(_data_of(entry))
+    text = to_json(data)
     if not text.isascii():
         for line_end in "\x85\u2028\u2029":
             text = text.replace(line_end, f"\\u{ord(line_end):04x}")

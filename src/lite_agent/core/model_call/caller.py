@@ -150,7 +150,8 @@ class ModelCaller:
             raw = await model.complete(encoded, decoder.feed)
             usage = one_call(raw.usage)
             run.spend(model.model, usage)
-            self._announce(raw.adjustments)
+            if raw.adjustments:
+                self._announce(raw.adjustments)
             response = decoder.finish(raw)
         except BaseException as error:
             failed = isinstance(error, Exception)

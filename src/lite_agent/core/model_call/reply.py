@@ -31,6 +31,8 @@ async def log_reply(
     new_offer = offer if calls and offer != log.state.offer else None
     replied = Replied(_reply_id(log, turn), message, finish, new_offer, details)
     await log.append(replied, *map(Finished, refused))
+    if not bus.is_heard:
+        return
     bus.publish(MessageEvent(told))
     for call in told.calls:
         bus.publish(ToolUse(call))

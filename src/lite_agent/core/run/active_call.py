@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lite_agent.core.decisions import Approve, Pending
@@ -65,7 +65,7 @@ class ActiveCall:
         self.turn_id = state.turn_id
         self.control = control
         self.parent = parent  # the call that waits for it: in a subagent, the one that delegated
-        self.depth: int = parent.depth + 1 if parent else 0
+        self.ancestors: tuple[ActiveCall, ...] = (parent, *parent.ancestors) if parent else ()
         self.is_request_only = False  # `wrap_model_call` added its tool, and no toolset has it
         self.external_agent_id: str | None = None  # from `ctx.call(..., agent_id=)`
         self.validated: Validated | None = None
@@ -83,13 +83,6 @@ class ActiveCall:
     def record(self) -> CallRecord:
         """How far the call has come. A nested call has a blank record until its first write."""
         return self._records.get(self._record.call.id, self._record)
-
-    def lineage(self) -> Iterator[ActiveCall]:
-        """This call, and each call that waits for it."""
-        call: ActiveCall | None = self
-        while call is not None:
-            yield call
-            call = call.parent
 
     def validate(self, call: ToolCall) -> Validated:
         """Check a call, as the model or a layer gave it, or raise `ToolError`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from lite_agent.core.log.entries import Spent
@@ -48,6 +48,9 @@ class ActiveRun:
         self.session = session
         self.log = log
         self.parent = parent
+        self.ancestors: tuple[ActiveRun, ...] = (
+            (parent.run, *parent.run.ancestors) if parent else ()
+        )
         self.emit = control.bus.publish
         self.slots = Slots(config.max_parallel_calls)
         self.scratch: dict[Any, Any] = {}
@@ -75,21 +78,13 @@ class ActiveRun:
     def spend(self, model: str, usage: Usage) -> None:
         """Count usage for the session, and for this run and each one above it."""
         self.log.stage(Spent(model, usage))
-        for run in self.lineage():
+        for run in (self, *self.ancestors):
             run.usage[model] = run.usage.get(model, NO_USAGE) + usage
-
-    def lineage(self) -> Iterator[ActiveRun]:
-        """This run, and then each one above it."""
-        run = self
-        yield run
-        while run.parent:
-            run = run.parent.run
-            yield run
 
     def runs_to_pass(self, call: ActiveCall) -> list[ActiveRun]:
         """The runs whose layers a call of this run passes, this one first."""
         runs = [self]
-        if not call.tool.traits.internal:
+        if self.parent and not call.tool.traits.internal:
             while (parent := runs[-1].parent) and parent.relay_calls:
                 runs.append(parent.run)
         return runs
@@ -103,5 +98,5 @@ class ActiveRun:
 
     def release_slots(self, call: ActiveCall) -> None:
         """Give back what a call holds, if anything."""
-        for run in self.lineage():
+        for run in (self, *self.ancestors):
             run.slots.release(call)

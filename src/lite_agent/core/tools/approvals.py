@@ -81,14 +81,14 @@ def why_no_wait(call: ActiveCall, log: RunLog) -> str | None:
         return "without a checkpointer the run cannot wait"
     if isinstance(call.outcome, ToolResult):  # a wait would lose the result
         return "a call cannot wait once its tool has run"
-    if any(it.running and not it.tool.traits.resumable for it in call.lineage()):
+    if any(it.running and not it.tool.traits.resumable for it in (call, *call.ancestors)):
         return "it comes from a tool that is not resumable, so cannot wait"
     return None
 
 
 def require_findable_tools(call: ActiveCall) -> None:
     """Fail the run if a call is about to wait, and a later run could not find a tool of it."""
-    for waiting in call.lineage():
+    for waiting in (call, *call.ancestors):
         if waiting.is_request_only:
             error = ConfigError(
                 f"The call to {waiting.tool.name!r} cannot wait for a decision: a layer put that "

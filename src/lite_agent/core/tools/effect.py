@@ -56,7 +56,8 @@ async def run_once(owner: CallOwner, active: ActiveCall, call: ToolCall) -> Tool
         active.tool = tool
         try:
             await run.acquire_slots(active)
-            await _before_tool(owner, active, validated)
+            if run.parent or run.config.hooks.before_tool:
+                await _before_tool(owner, active, validated)
             return await _write_ahead(run, active) or await _run(owner, active, validated)
         finally:
             run.release_slots(active)
@@ -85,14 +86,13 @@ async def _write_ahead(run: ActiveRun, active: ActiveCall) -> ToolResult | None:
     """Store that the call starts. If it is not to run after all, return its result."""
     record, log = active.record, run.log
     await checkpoint_if_cancelled()
-    has_failed = any(it.control.failure for it in active.lineage())
-    if run.stopping or has_failed or (active.parent and not active.parent.running):
+    if run.stopping or run.control.failure or (active.parent and _is_abandoned(active)):
         return record.call.error(interrupted.INTERRUPTED if record.started else interrupted.STOPPED)
     if not record.started:
         await log.append(Started(record.call.id))
         if log.is_stored and not active.tool.traits.idempotent:
             await log.sync()
-        if any(it.control.aborted for it in active.lineage()):
+        if run.control.aborted or (active.parent and _is_abandoned(active)):
             return record.call.error(interrupted.CANCELLED)
     elif active.outcome is None and not any(
         it.asks for _, it in log.tree.family(log.state, record)
@@ -101,10 +101,18 @@ async def _write_ahead(run: ActiveRun, active: ActiveCall) -> ToolResult | None:
     return None
 
 
+def _is_abandoned(active: ActiveCall) -> bool:
+    """Whether a call that waits for this one has ended, or its run is ending."""
+    return any(
+        not it.running or it.control.failure or it.control.aborted for it in active.ancestors
+    )
+
+
 async def _run(owner: CallOwner, active: ActiveCall, validated: Validated) -> ToolOutcome:
-    run, call, shown = owner.run, active.record.call, active.shown(validated)
-    began = time.monotonic()
-    _report(run, active, ToolCallStart(shown))
+    run, call, began = owner.run, active.record.call, time.monotonic()
+    shown = active.shown(validated) if run.control.bus.is_heard else None
+    if shown:
+        _report(run, active, ToolCallStart(shown))
     active.running, active.outcome, active.exception, active.output = True, None, None, None
     try:
         active.outcome = await _execute(ToolContext(owner, active), call, validated)
@@ -118,7 +126,8 @@ async def _run(owner: CallOwner, active: ActiveCall, validated: Validated) -> To
             _log_exception(call, raised)
     finally:
         active.running = False
-        _report(run, active, ToolCallEnd(shown, time.monotonic() - began))
+        if shown:
+            _report(run, active, ToolCallEnd(shown, time.monotonic() - began))
     return active.outcome
 
 

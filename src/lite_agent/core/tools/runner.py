@@ -68,7 +68,7 @@ class ToolRunner:
                     for record in batch:
                         await run.slots.line_up(record.call.id)
                         tasks.start_soon(self._settle_for_model, record)
-            for record in batch:
+            for record in batch if self._log.tree.waiting else ():
                 waiting = self._log.tree.pending_under(self._log.state, record)
                 self._blocker = self._blocker or next(iter(waiting), None)
         if run.control.failure:
@@ -129,7 +129,7 @@ class ToolRunner:
 
         if record.asks or record.nested or record.delegations:
             await self._keep_open_if_unfinished(record, result, tool_is_missing=tool is None)
-        result = interrupted.with_work_done(self._log, record, result)
+            result = interrupted.with_work_done(self._log, record, result)
         if output is None:
             await self._log.append(Finished(result))
         else:
@@ -145,7 +145,7 @@ class ToolRunner:
     ) -> None:
         """Raise rather than store a result that would waste an approval or drop a question."""
         run, log = self.run, self._log
-        runs = list(run.lineage())
+        runs = (run, *run.ancestors)
         brought = runs[-1].request.decisions
         has_failed = result.is_error and not (run.stopping or run.control.aborted)
         if (
@@ -238,7 +238,7 @@ async def waiting_for(run: ActiveRun, call: ActiveCall, key: str) -> AsyncIterat
     """Have a running tool wait for a nested call or a subagent. Meanwhile it holds no slot."""
     if not call.running:
         raise LiteAgentError("Only a tool that is running can call tools through its context.")
-    if call.depth >= MAX_CALL_DEPTH:
+    if len(call.ancestors) >= MAX_CALL_DEPTH:
         raise ToolError(f"Tools have called tools more than {MAX_CALL_DEPTH} levels deep.")
     if key in call.waits_for:
         raise ToolError(f"A call with the key {key!r} is still running.")
