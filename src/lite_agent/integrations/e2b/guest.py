@@ -30,6 +30,11 @@ class Caller:
         self.hidden = frozenset(request["hidden"])
         self.scratch: dict[object, object] = {}
 
+    @property
+    def root(self) -> Caller:
+        """A sandbox serves one session, so it has no others to tell apart."""
+        return self
+
     def entries(self, kind: str) -> list[Any]:
         """The caller's notes. They last as long as this process."""
         return notes(self.session_id, self.agent_id, kind)
