@@ -86,12 +86,14 @@ def cut_connections(url):
     sql(url, f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE {others}")
 
 
-async def test_a_run_whose_connections_are_cut_in_a_tool_keeps_its_session(postgres):
+@pytest.mark.parametrize("connected", [False, True])
+async def test_a_run_whose_connections_are_cut_in_a_tool_keeps_its_session(postgres, connected):
     url = postgres.fresh_url()
     rival = Sessions(PostgresCheckpointer(url))
 
     async def work():
-        assert not await rival.is_abandoned("s")
+        if connected:
+            assert not await rival.is_abandoned("s")
         cut_connections(url)
         return f"Abandoned: {await rival.is_abandoned('s')}"
 

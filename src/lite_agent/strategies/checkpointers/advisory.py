@@ -27,7 +27,7 @@ from lite_agent.strategies.checkpointers.postgres_connection import (
 
 _WATCH_SECONDS = 0.1
 _PING_SECONDS = 1.0
-_HEAD_START_SECONDS = 0.3  # for holders, after connections were cut
+_HEAD_START_SECONDS = _WATCH_SECONDS  # a holder may be between two tries
 _TURN_SECONDS = 0.25  # after this, a release is left to the watcher
 
 # The server is to notice within half a minute that a holder's machine has gone, and is never to
@@ -67,9 +67,8 @@ class AdvisoryLocks:
             self._closing = False
             if key in self._wanted:
                 return False
-            if self._db is not None and not is_alive(self._db):
-                self._settle()
-                time.sleep(_HEAD_START_SECONDS)  # those of other processes were cut too
+            if self._db is None or not is_alive(self._db):
+                self._connect_behind_holders()
             if key not in self._granted and not self._try(key):
                 return False
             self._wanted.add(key)
@@ -110,6 +109,16 @@ class AdvisoryLocks:
             if self._closing and not self._wanted:
                 self._disconnect()
             self._mutex.release()
+
+    def _connect_behind_holders(self) -> None:
+        """All connections may have been cut just now. Let the runs that had locks be first."""
+        began = time.monotonic()
+        self._disconnect()
+        self._open()
+        head_start = _HEAD_START_SECONDS + min(2 * (time.monotonic() - began), _PING_SECONDS)
+        self._settle()
+        time.sleep(head_start)
+        self._patience.answered()
 
     def _settle_soon(self) -> None:
         if self._mutex.acquire(timeout=_TURN_SECONDS):
