@@ -90,8 +90,13 @@ class Context(Generic[Deps]):
 
     @property
     def last_model(self) -> ModelProvider | None:
-        """The provider that this run has asked last for a turn, after all that layers changed."""
+        """The provider that was asked last in this turn, after all that layers changed."""
         return self._run.last_model
+
+    @property
+    def model_errors(self) -> Mapping[str, BaseException]:
+        """The last error of each model that has failed in this turn, by its name."""
+        return self._run.model_errors
 
     @property
     def tools(self) -> tuple[Tool, ...]:

@@ -45,7 +45,7 @@ async def execute_run(
     run = ActiveRun(config, request, control, session, log, parent)
     work = make_work(run)
     if config.hooks.on_event or parent:
-        control.bus.listener = partial(tell_layers, run)
+        control.bus.listener = partial(tell_layers, Context(run))
     if config.hooks.after_run:
         control.after_last_event = partial(_after_run, run)
     if earlier := await work.earlier_result():
@@ -103,9 +103,9 @@ async def with_prompt_hooks(
     return await Inbox(run).apply_prompt_hooks(message)
 
 
-def tell_layers(run: ActiveRun, event: Event) -> None:
+def tell_layers(ctx: Context, event: Event) -> None:
     """Give an event to a run's `on_event` hooks, and then to its parent's run."""
-    ctx: Context = Context(run)
+    run = ctx._run
     for hook in run.config.hooks.on_event:
         try:
             hook(ctx, event)

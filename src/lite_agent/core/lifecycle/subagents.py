@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from lite_agent.core.context import Context
 from lite_agent.core.decisions import Pending
 from lite_agent.core.errors import ConfigError, SessionBusyError, ToolError
 from lite_agent.core.events import Event
@@ -145,6 +146,6 @@ async def _as_subagent(
 
 def _after_last_event(run: ActiveRun, event: Event) -> None:
     """A run that has ended still hears its background subagents, as do a newer run's readers."""
-    tell_layers(run, event)
+    tell_layers(Context(run), event)
     if run.parent is None and (newer := run.session.runs.get(ROOT)):
         newer.bus.publish_to_readers(event)

@@ -14,7 +14,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, cast
+from dataclasses import dataclass
+from typing import cast
 
 from lite_agent.core.errors import ConfigError, ConflictError, LiteAgentError
 from lite_agent.core.log import entries as e
@@ -32,7 +33,8 @@ Shield = Callable[[], AbstractContextManager[None]]
 _READ_BACK_UNCHANGED = (e.Started, e.RunStarted, e.Delivered, e.Snapshot)
 
 
-class Staged(NamedTuple):
+@dataclass(slots=True)
+class Staged:
     """An entry that waits for a write."""
 
     run_id: str
@@ -57,6 +59,7 @@ class LogWriter:
         self.failure: LiteAgentError | None = None
         self.closed = False
         self.is_writing = False
+        self.can_sync = stored is not None and offers(stored.checkpointer, "sync")
         self._snapshots = snapshots
         self._snapshot = replay.snapshot  # the number that new entries point to
         self._on_abort = on_abort
@@ -107,9 +110,8 @@ class LogWriter:
             raise self.failure
 
     async def sync(self, shield: Shield) -> None:
-        """Have what is stored survive a power cut, if the backend needs to be told."""
-        if self.stored is None or not offers(self.stored.checkpointer, "sync"):
-            return
+        """Have what is stored survive a power cut. Only for a writer that `can_sync`."""
+        assert self.stored is not None
         try:
             with shield():
                 await cast(SyncsSessions, self.stored.checkpointer).sync(self.stored.session_id)
@@ -160,9 +162,9 @@ class LogWriter:
     def _fold_staged(self, count: int) -> None:
         stored, self.staged = self.staged[:count], self.staged[count:]
         replay = self.replay
-        for _, agent, entry, line in stored:
-            replay.state.apply(agent, entry, replay.state.head + 1)
-            replay.advance(entry, line)
+        for it in stored:
+            replay.state.apply(it.agent, it.entry, replay.state.head + 1)
+            replay.advance(it.entry, it.line)
         if not self.staged:  # another's entry may have come between a snapshot and its place
             self._snapshot = replay.snapshot
 

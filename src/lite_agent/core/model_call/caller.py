@@ -71,6 +71,7 @@ class ModelCaller:
         run, config = self._run, self._run.config
         ctx: Context = Context(run)
         listed = config.tools if tools is config.tools_by_name else tuple(tools.values())
+        run.last_model, run.model_errors = None, {}
         this = self._last_pass = _Pass(run.emit, tools, listed)
 
         def entering(position: int, request: TurnRequest) -> Context:
@@ -157,6 +158,7 @@ class ModelCaller:
             failed = isinstance(error, Exception)
             if failed:
                 this.streamed.clear()
+                run.model_errors[model.model] = error
             why = f"{type(error).__name__}: {error}" if failed else "cancelled"
             kind = error.kind if isinstance(error, ProviderError) else None
             run.emit(ModelCallEnd(model.model, None, usage, why, kind))

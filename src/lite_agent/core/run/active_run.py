@@ -58,6 +58,7 @@ class ActiveRun:
         self.turn = 0
         self.tools: Mapping[str, Tool] = config.tools_by_name
         self.last_model: ModelProvider | None = None
+        self.model_errors: dict[str, BaseException] = {}
         self.output: FinalOutput | None = None
         self._stop_reason: StopReason | None = None
 

@@ -141,7 +141,7 @@ class OpenSessions:
 
         If background tasks outlive the block, its exit calls `when_outlived` and waits for them.
         """
-        if session := await self._joinable(session_id, control):
+        if self._by_id and (session := await self._joinable(session_id, control)):
             session.runs[ROOT] = control
             try:
                 yield session

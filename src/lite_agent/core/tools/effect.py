@@ -90,7 +90,7 @@ async def _write_ahead(run: ActiveRun, active: ActiveCall) -> ToolResult | None:
         return record.call.error(interrupted.INTERRUPTED if record.started else interrupted.STOPPED)
     if not record.started:
         await log.append(Started(record.call.id))
-        if log.is_stored and not active.tool.traits.idempotent:
+        if log.writer.can_sync and not active.tool.traits.idempotent:
             await log.sync()
         if run.control.aborted or (active.parent and _is_abandoned(active)):
             return record.call.error(interrupted.CANCELLED)

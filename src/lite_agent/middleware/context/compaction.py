@@ -25,10 +25,10 @@ from lite_agent.core import (
     Tool,
     TurnRequest,
 )
-from lite_agent.core.events import Event
 from lite_agent.foundation.tasks import close_all
-from lite_agent.middleware.context import asked, pins, views
+from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.gauge import Gauge
+from lite_agent.middleware.context.overflow import stated
 from lite_agent.middleware.context.reading import ReadSpilled, with_reader_if_needed
 from lite_agent.middleware.context.refusal import cannot_fit, require_room_for_prompt
 from lite_agent.middleware.context.shrinker import Shrinker
@@ -102,10 +102,6 @@ class Compaction:
         """`read_spilled`. Requests have it only from the session's first spill on."""
         return [] if any(it.name == self._reader.name for it in ctx.tools) else [self._reader]
 
-    def on_event(self, ctx: Context[Any], event: Event) -> None:
-        """See which model is asked."""
-        asked.notice(ctx, event)
-
     async def wrap_model_call(
         self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
@@ -126,7 +122,7 @@ class Compaction:
                     refuser = self._gauge_of_asked(ctx, request, gauge)
                     await refuser.find_window(ctx)
                     refuser.refused(ctx, size, str(error))
-                    if refuser is not gauge and (own := asked.hidden_overflow(ctx, gauge.model)):
+                    if refuser is not gauge and (own := _hidden_overflow(ctx, gauge.model)):
                         gauge.refused(ctx, size, own)
                     request = await self._made_to_fit(ctx, request, refuser, error)
                     if estimate_tokens(request.messages) >= size:
@@ -157,7 +153,8 @@ class Compaction:
 
     def _gauge_of_asked(self, ctx: Context[Any], request: TurnRequest, first: Gauge) -> Gauge:
         """The gauge of the model that got the request: `first`, or that of a fallback."""
-        gauge = self._gauge(ctx, asked.model(ctx, first.model))
+        last = ctx.last_model
+        gauge = self._gauge(ctx, last if last and last.model != first.model.model else first.model)
         gauge.read(request)
         return gauge
 
@@ -205,3 +202,10 @@ class Compaction:
         gauge = self._gauge_of_asked(ctx, request, gauge)
         gauge.accepted(ctx, estimate_tokens(request.messages), response)
         return response
+
+
+def _hidden_overflow(ctx: Context[Any], first: ModelProvider) -> str | None:
+    """The error of `first` that led to another model, if its numbers show an overflow."""
+    error = str(ctx.model_errors.get(first.model, ""))
+    window, used = stated(error)
+    return error if window and used and used > window else None
