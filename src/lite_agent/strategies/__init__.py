@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from lite_agent.strategies.sandboxes.seatbelt import SeatbeltSandbox
     from lite_agent.strategies.sandboxes.settings import SandboxSettings
     from lite_agent.strategies.sandboxes.unconfined import NoSandbox
+    from lite_agent.strategies.toolsets.search import ToolSearch
+    from lite_agent.strategies.toolsets.wrappers import CombinedTools, FilteredTools, PrefixedTools
 else:
     __getattr__ = on_first_use(
         __name__,
@@ -75,6 +77,8 @@ else:
             "sandboxes.seatbelt": ["SeatbeltSandbox"],
             "sandboxes.settings": ["SandboxSettings"],
             "sandboxes.unconfined": ["NoSandbox"],
+            "toolsets.search": ["ToolSearch"],
+            "toolsets.wrappers": ["CombinedTools", "FilteredTools", "PrefixedTools"],
         },
     )
 
@@ -85,10 +89,12 @@ __all__ = [
     "BubblewrapSandbox",
     "CallbackHandler",
     "ChunkedCheckpointer",
+    "CombinedTools",
     "CommandResult",
     "CompactionJob",
     "DropMiddleTurns",
     "FileCheckpointer",
+    "FilteredTools",
     "FitBudget",
     "FunctionTool",
     "LayeredPolicy",
@@ -98,6 +104,7 @@ __all__ = [
     "OpenAIResponsesProvider",
     "Policy",
     "PostgresCheckpointer",
+    "PrefixedTools",
     "Rule",
     "RunningCommand",
     "SQLiteCheckpointer",
@@ -109,6 +116,7 @@ __all__ = [
     "Store",
     "StoreCheckpointer",
     "Summarise",
+    "ToolSearch",
     "TransformersProvider",
     "ask_user",
     "bash_command",

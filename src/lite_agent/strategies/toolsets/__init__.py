@@ -1,0 +1,1 @@
+"""Toolsets that combine, filter, rename and search other tools."""
