@@ -129,6 +129,9 @@ class Agent(Generic[Deps, Output]):
             max_parallel_calls=max_parallel_calls,
         )
         self._config.check()
+        for tool in own:
+            if offers(tool, "check_model"):  # as a hosted tool does
+                tool.check_model(self._config.model)  # type: ignore[attr-defined]
         self._begin()
 
     def _begin(self) -> None:

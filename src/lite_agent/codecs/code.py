@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lite_agent.codecs.citations import with_citations
 from lite_agent.codecs.code_reader import KEYS, Preview, read, without_thoughts
 from lite_agent.codecs.decoding import Unread, commentary_of
 from lite_agent.codecs.prompted import PromptedCodec, choice_of
@@ -29,6 +30,7 @@ from lite_agent.core import (
     UserMessage,
 )
 from lite_agent.strategies.plaintext.draft import announcement
+from lite_agent.strategies.providers.hosted import split_hosted
 
 _FINAL = "final_answer"
 _REMINDERS = 3
@@ -53,7 +55,7 @@ class CodeCodec(PromptedCodec):
 
     def decoder(self, request: ModelRequest, sink: DeltaSink, /) -> Decoder:
         """Begin to read a reply."""
-        return _Decoder(self, request, sink)
+        return _Decoder(self, split_hosted(request)[0], sink)
 
     def repair(self, error: CodecError, failures: int, /) -> str | None:
         """Say what was wrong, and show the form again."""
@@ -151,7 +153,9 @@ class _Decoder:
         else:
             texts = [it for it in message.parts if isinstance(it, Text)]
             if answer:
-                parts.append(replace(min(texts, key=lambda it: it.commentary), text=answer))
+                first = min(texts, key=lambda it: it.commentary)
+                raw = [it for it in texts if it.commentary == first.commentary]
+                parts += with_citations([replace(first, text=answer)], raw)
             self._preview.complete(thinking, answer)
         return replace(response, message=replace(message, parts=(*parts, *message.calls)))
 

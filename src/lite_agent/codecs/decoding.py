@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from lite_agent.codecs.citations import with_citations
 from lite_agent.core import (
     AssistantMessage,
     AssistantPart,
@@ -113,7 +114,9 @@ def _with_text(
     message: AssistantMessage, read: list[AssistantPart], *, keeps_commentary: bool
 ) -> AssistantMessage:
     """Words take the place of the first text that was read, and the calls in it come last."""
-    words: list[AssistantPart] = [part for part in read if not isinstance(part, ToolCall)]
+    texts = [part for part in message.parts if isinstance(part, Text)]
+    raw = [part for part in texts if not (keeps_commentary and part.commentary)]
+    words = with_citations([part for part in read if not isinstance(part, ToolCall)], raw)
     parts: list[AssistantPart] = []
     for part in message.parts:
         if not isinstance(part, Text) or (keeps_commentary and part.commentary):
@@ -122,7 +125,8 @@ def _with_text(
         vendor = part.vendor  # it may hold an id, which only one part can have
         for word in words:
             if isinstance(word, Text):
-                word, vendor = replace(part, text=word.text, vendor=vendor), None
+                word = replace(word, vendor=vendor, commentary=part.commentary)
+                vendor = None
             parts.append(word)
         words = []
     # With no id, a call gets one from the kernel that no provider takes for its vendor's own.

@@ -1,7 +1,7 @@
 """What the codecs share that put tools in the prompt and read calls out of the text.
 
 Invariants:
-- The provider gets no tools, calls or results: only a system prompt, and user and assistant turns.
+- The provider gets a system prompt, user and assistant turns, and no tools but its hosted ones.
 - A message's form depends on that message and the codec alone. So it is written once, and each
   request extends the one before.
 """
@@ -36,6 +36,7 @@ from lite_agent.core import (
 )
 from lite_agent.strategies.plaintext.reader import Reader
 from lite_agent.strategies.providers.chat_template import usual_schema
+from lite_agent.strategies.providers.hosted import split_hosted
 
 EXAMPLE = ToolCall("", "translate", {"word": "cat", "language": "French"})
 """It is concrete, because small models copy a placeholder such as `tool_name` as it stands."""
@@ -63,18 +64,21 @@ class PromptedCodec(ABC):
 
     def encode(self, request: ModelRequest, /) -> ModelRequest:
         """Put the tools in the system prompt, and the calls and results in plain turns."""
+        request, hosted = split_hosted(request)
         guide, demand = self._guide(request.tools), _demand(request)
+        choice = "none" if hosted and request.settings.tool_choice == "none" else None
         sections = [request.system, guide, self.instructions, demand]
         return replace(
             request,
             system="\n\n".join(filter(None, sections)),
             messages=History(request.messages).scan(self._message),
-            tools=(),
-            settings=replace(self._settings(request), tool_choice=None),
+            tools=hosted,
+            settings=replace(self._settings(request), tool_choice=choice),
         )
 
     def decoder(self, request: ModelRequest, sink: DeltaSink, /) -> Decoder:
         """Begin to read a reply."""
+        request, _ = split_hosted(request)
         return TextDecoder(partial(self._reader, request), sink, partial(_judge, request))
 
     def repair(self, error: CodecError, failures: int, /) -> str | None:

@@ -26,6 +26,7 @@ from lite_agent.core.lifecycle.handle import Run
 from lite_agent.core.messages import (
     AssistantMessage,
     AssistantPart,
+    Citation,
     Content,
     Document,
     Image,
@@ -91,6 +92,7 @@ __all__ = [
     "AssistantMessage",
     "AssistantPart",
     "Checkpointer",
+    "Citation",
     "CodecError",
     "Command",
     "Compactor",

@@ -12,7 +12,7 @@ import os
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from math import isfinite
 from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeAlias
@@ -23,15 +23,32 @@ from lite_agent.foundation.jsonform import dumps, jsonable, no_json_form
 
 
 @frozen
+class Citation:
+    """A source that a reply rests on. What the vendor does not tell is None."""
+
+    url: str | None = None
+    title: str | None = None
+    """The page's title, or the file's name."""
+    quote: str | None = None
+    """The source's own words."""
+    span: tuple[int, int] | None = None
+    """The start and the end, as in a slice, of the reply's words that it supports."""
+    file_id: str | None = None
+    """The vendor's id, if the source is a file that it keeps."""
+
+
+@frozen
 class Text:
     """Words of the user, the model or a tool.
 
     `commentary` marks what a model says on its way to the answer, such as "I will look that up".
+    The spans of its `citations` count from the start of this part.
     """
 
     text: str
     vendor: Mapping[str, Any] | None = None
     commentary: bool = field(default=False, kw_only=True, repr=False)
+    citations: tuple[Citation, ...] = field(default=(), kw_only=True, repr=False)
     type: Literal["text"] = field(default="text", repr=False)
 
 
@@ -236,6 +253,19 @@ class AssistantMessage:
         """The text without its commentary; or all of it, if the reply has nothing else."""
         texts = [it.text for it in self.parts if isinstance(it, Text) and not it.commentary]
         return "".join(texts) or self.text
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The citations of the text parts, with spans that count from the start of `text`."""
+        found: list[Citation] = []
+        start = 0
+        for part in self.parts:
+            if isinstance(part, Text):
+                for it in part.citations:
+                    span = it.span and (start + it.span[0], start + it.span[1])
+                    found.append(replace(it, span=span))
+                start += len(part.text)
+        return tuple(found)
 
     @property
     def reasoning(self) -> str:

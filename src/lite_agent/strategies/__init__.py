@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lite_agent.strategies.policies.policy import AllOf, Policy
     from lite_agent.strategies.policies.rule import Rule, bash_command, file_path
     from lite_agent.strategies.providers.guard import check_model_call
+    from lite_agent.strategies.providers.hosted import CodeExecution, HostedTool, WebSearch
     from lite_agent.strategies.providers.remote import (
         AnthropicProvider,
         OpenAIProvider,
@@ -66,6 +67,7 @@ else:
             "policies.policy": ["AllOf", "Policy"],
             "policies.rule": ["Rule", "bash_command", "file_path"],
             "providers.guard": ["check_model_call"],
+            "providers.hosted": ["CodeExecution", "HostedTool", "WebSearch"],
             "providers.remote": ["AnthropicProvider", "OpenAIProvider", "OpenAIResponsesProvider"],
             "providers.resolve": ["resolve_model"],
             "providers.transformers": ["TransformersProvider"],
@@ -89,6 +91,7 @@ __all__ = [
     "BubblewrapSandbox",
     "CallbackHandler",
     "ChunkedCheckpointer",
+    "CodeExecution",
     "CombinedTools",
     "CommandResult",
     "CompactionJob",
@@ -97,6 +100,7 @@ __all__ = [
     "FilteredTools",
     "FitBudget",
     "FunctionTool",
+    "HostedTool",
     "LayeredPolicy",
     "MemoryCheckpointer",
     "NoSandbox",
@@ -118,6 +122,7 @@ __all__ = [
     "Summarise",
     "ToolSearch",
     "TransformersProvider",
+    "WebSearch",
     "ask_user",
     "bash_command",
     "check_model_call",

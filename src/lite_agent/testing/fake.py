@@ -13,6 +13,7 @@ from anyio.lowlevel import checkpoint
 from lite_agent.core import (
     AssistantMessage,
     AssistantPart,
+    Citation,
     ConfigError,
     DeltaSink,
     ModelRequest,
@@ -27,8 +28,9 @@ from lite_agent.core import (
     dumps,
 )
 from lite_agent.foundation.tasks import resolved
+from lite_agent.strategies.providers.hosted import HostedTool
 
-_Piece: TypeAlias = str | AssistantPart | BaseException
+_Piece: TypeAlias = str | AssistantPart | Citation | BaseException
 _Reply: TypeAlias = _Piece | Sequence[_Piece] | ModelResponse
 ScriptItem: TypeAlias = _Reply | Callable[[ModelRequest], _Reply | Awaitable[_Reply]]
 
@@ -46,7 +48,8 @@ class FakeProvider:
 
     An item is text, a `call`, a `Reasoning`, an exception to raise, or a list of these, streamed
     in order; or a whole `ModelResponse`; or a function, sync or async, from the request to any of
-    them. Each reply reports `usage`, by default 10 tokens in and 5 out.
+    them. In a list, a `Citation` supports the text before it. Each reply reports `usage`, by
+    default 10 tokens in and 5 out.
     """
 
     def __init__(
@@ -80,6 +83,9 @@ class FakeProvider:
         pieces = reply if isinstance(reply, list | tuple) else [reply]
         return ModelResponse(AssistantMessage(self._play(pieces, sink), "fake"), usage=self._usage)
 
+    def check_hosted_tool(self, tool: HostedTool, /) -> None:
+        """Take any hosted tool. The script says what came of it."""
+
     def _play(self, pieces: Iterable[object], sink: DeltaSink) -> tuple[AssistantPart, ...]:
         parts: list[AssistantPart] = []
         index = count()
@@ -87,6 +93,9 @@ class FakeProvider:
             part = Text(piece) if isinstance(piece, str) else piece
             if isinstance(part, BaseException):
                 raise part
+            if isinstance(part, Citation):
+                parts[-1:] = [_cited(parts[-1] if parts else None, part)]
+                continue
             if not isinstance(part, AssistantPart):
                 raise ConfigError(f"A script cannot hold {piece!r}; see FakeProvider's docstring.")
             if isinstance(part, ToolCall):
@@ -98,3 +107,10 @@ class FakeProvider:
                     sink(TextDelta(word) if isinstance(part, Text) else ReasoningDelta(word))
             parts.append(part)
         return tuple(parts)
+
+
+def _cited(part: AssistantPart | None, citation: Citation) -> Text:
+    if not isinstance(part, Text):
+        raise ConfigError("In a script, a Citation follows its text: ['Paris.', Citation(url)].")
+    citation = replace(citation, span=citation.span or (0, len(part.text)))
+    return replace(part, citations=(*part.citations, citation))

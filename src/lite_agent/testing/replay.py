@@ -27,6 +27,7 @@ from lite_agent.core import (
 )
 from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies import resolve_model
+from lite_agent.strategies.providers.hosted import HostedTool
 from lite_agent.strategies.redaction import redactor_for
 from lite_agent.testing import recording
 from lite_agent.testing.recording import JSON, Outcome, RecordedCall
@@ -90,6 +91,10 @@ class RecordingProvider:
         self._write(asked, deltas, response)
         return response
 
+    def check_hosted_tool(self, tool: HostedTool, /) -> None:
+        """Raise `ConfigError` if the model cannot have the tool."""
+        tool.check_model(self._provider)
+
     async def aclose(self) -> None:
         """Close the model's provider."""
         await close_all([self._provider])
@@ -136,6 +141,9 @@ class ReplayProvider:
     def remaining(self) -> int:
         """How many recorded calls have not been played."""
         return len(self._unplayed)
+
+    def check_hosted_tool(self, tool: HostedTool, /) -> None:
+        """Take any hosted tool. A request must still match the recording."""
 
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Play the recorded call."""

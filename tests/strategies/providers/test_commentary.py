@@ -3,7 +3,7 @@
 import pytest
 
 from lite_agent import Agent
-from lite_agent.core import ModelResponse, Reasoning, Text, VendorBlock
+from lite_agent.core import Citation, ModelResponse, Reasoning, Text, VendorBlock
 from lite_agent.strategies.providers.wire.encoding import REASONING_RESET
 from tests.strategies.providers.exchange import (
     CHAT,
@@ -19,6 +19,7 @@ from tests.strategies.providers.exchange import (
 from tests.strategies.providers.test_reply_endings import ending, streamed_or_not
 
 CITED = [{"type": "url_citation", "url_citation": {"url": f"https://{it}.example"}} for it in "ab"]
+SOURCES = (Citation("https://a.example"), Citation("https://b.example"))
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ async def test_chat_sources_are_kept_and_only_a_signature_goes_back():
         message = (await ask(provider)).message
         await ask(provider, request("Hi", message, "Go on"))
     kept = {"annotations": CITED, "extra_content": signed, **sources}
-    assert message.parts == (Text("Paris.", kept),)
+    assert message.parts == (Text("Paris.", kept, citations=SOURCES),)
     back = {"role": "assistant", "content": "Paris.", "extra_content": signed}
     assert server.requests[1].body["messages"][1] == back
 
@@ -78,7 +79,7 @@ async def test_chat_sources_are_kept_and_only_a_signature_goes_back():
 async def test_a_whole_chat_reply_keeps_its_annotations():
     sent = ending(CHAT, "stop", False, message={"content": "Paris.", "annotations": CITED})
     assert (await response_to(CHAT, sent)).message.parts == (
-        Text("Paris.", {"annotations": CITED}),
+        Text("Paris.", {"annotations": CITED}, citations=SOURCES),
     )
 
 

@@ -21,12 +21,19 @@ from lite_agent.core import (
 from lite_agent.strategies.providers import measuring
 from lite_agent.strategies.providers.clients import old_api_version
 from lite_agent.strategies.providers.guard import check_model_call
+from lite_agent.strategies.providers.hosted import HostedTool
 from lite_agent.strategies.providers.services import ANTHROPIC, OPENAI, Service
 from lite_agent.strategies.providers.transport import Transport
-from lite_agent.strategies.providers.wire import anthropic_request, chat_request, responses_request
+from lite_agent.strategies.providers.wire import (
+    anthropic_request,
+    chat_request,
+    hosted_tools,
+    responses_request,
+)
 from lite_agent.strategies.providers.wire.anthropic_reply import AnthropicParser
 from lite_agent.strategies.providers.wire.chat_reply import ChatParser
 from lite_agent.strategies.providers.wire.encoding import (
+    JSON,
     REASONING_RESET,
     Body,
     Target,
@@ -45,6 +52,7 @@ class _RemoteProvider:
     _format: ClassVar[str]
     _path: ClassVar[str]
     _encode: Callable[[ModelRequest, Target, int], Body]
+    _word_hosted: Callable[[HostedTool, Target], JSON]
     _beta = ""
 
     def __init__(
@@ -108,6 +116,10 @@ class _RemoteProvider:
         parts = (REASONING_RESET, *response.message.parts)
         return replace(response, message=replace(response.message, parts=parts))
 
+    def check_hosted_tool(self, tool: HostedTool, /) -> None:
+        """Raise `ConfigError` if this model is known to lack the tool, or one of its options."""
+        self._word_hosted(tool, self._target)
+
     async def count_tokens(self, request: ModelRequest, /) -> int | None:
         """A request's input tokens, from Anthropic, OpenAI's Responses API or llama.cpp."""
         transport = self._transport
@@ -165,6 +177,7 @@ class AnthropicProvider(_RemoteProvider):
     _format = "anthropic"
     _path = "/v1/messages"
     _encode = staticmethod(anthropic_request.encode)
+    _word_hosted = staticmethod(hosted_tools.anthropic_tool)
     _refuses_edits = False
 
     def with_context_edits(self, tokens: int, /) -> ModelProvider:
@@ -217,6 +230,7 @@ class OpenAIProvider(_RemoteProvider):
     _format = "openai-chat"
     _path = "/chat/completions"
     _encode = staticmethod(chat_request.encode)
+    _word_hosted = staticmethod(hosted_tools.chat_tool)
 
     def _takes_stop(self) -> bool:
         return chat_request.takes_stop(self.model)
@@ -232,6 +246,7 @@ class OpenAIResponsesProvider(_RemoteProvider):
     _format = "openai-responses"
     _path = "/responses"
     _encode = staticmethod(responses_request.encode)
+    _word_hosted = staticmethod(hosted_tools.responses_tool)
 
     def _takes_stop(self) -> bool:
         return False

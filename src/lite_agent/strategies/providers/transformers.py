@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
@@ -28,6 +29,7 @@ from lite_agent.core import (
 from lite_agent.strategies.plaintext.marks import CALL, END_CALL, END_THINK, THINK, Marks
 from lite_agent.strategies.providers.chat_template import ORIGIN, ChatPrompt, ChatTemplate
 from lite_agent.strategies.providers.guard import check_model_call
+from lite_agent.strategies.providers.hosted import split_hosted
 from lite_agent.strategies.threads import run_in_thread
 
 T = TypeVar("T")
@@ -52,6 +54,7 @@ class TransformersProvider:
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
         await check_model_call(self.model)
+        request, hosted = split_hosted(request)
         engine, prompt, ids = await self._in_thread("could not be loaded", self._prepare, request)
         reply = _Reply(prompt, request, sink)
         tokens = _Tokens()
@@ -67,7 +70,8 @@ class TransformersProvider:
             tokens.unwanted.set()
         if not reply.stopped:
             await self._in_thread("failed", job.result)
-        return reply.finish(len(ids))
+        unsent = tuple(f"{it.name} is not sent. {self.model} has no vendor." for it in hosted)
+        return replace(reply.finish(len(ids)), adjustments=unsent)
 
     def _prepare(self, request: ModelRequest) -> tuple[_Engine, ChatPrompt, list[int]]:
         with self._loading:

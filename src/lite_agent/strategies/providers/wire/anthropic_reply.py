@@ -18,6 +18,7 @@ from lite_agent.core import (
     Usage,
     VendorBlock,
 )
+from lite_agent.strategies.providers.wire.citations import anthropic_citations
 from lite_agent.strategies.providers.wire.encoding import JSON
 from lite_agent.strategies.providers.wire.endings import finish_reason
 from lite_agent.strategies.providers.wire.failures import failure
@@ -188,8 +189,10 @@ class AnthropicParser:
         fields, text = block.joined(), "".join(block.pieces)
         match fields.get("type"):
             case "text":
-                citations = fields.get("citations")
-                return Text(text, {"citations": citations} if citations else None) if text else None
+                if text and (cited := fields.get("citations")):
+                    citations = anthropic_citations(cited, text)
+                    return Text(text, {"citations": cited}, citations=citations)
+                return Text(text) if text else None
             case "thinking" if block.incomplete:
                 return Reasoning(text) if text else None
             case _ if block.incomplete:

@@ -23,6 +23,7 @@ from lite_agent.core import (
     ModelSettings,
     Reasoning,
     Text,
+    Tool,
     ToolCall,
     ToolMessage,
     UserMessage,
@@ -49,6 +50,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     sendable_parts,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.hosted_tools import anthropic_tool, word_hosted
 from lite_agent.strategies.providers.wire.model_names import claude
 from lite_agent.strategies.providers.wire.pictures import COMMON_TYPES
 from lite_agent.strategies.providers.wire.response_schema import anthropic_format
@@ -85,15 +87,16 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
 def _head(request: ModelRequest, target: Target) -> tuple[bytes, str, bool, tuple[str, ...]]:
     """The body's opening, its fingerprint, whether we set the cache markers, and what changed."""
     request, adjustments = fit_settings(request, target, anthropic=True)
+    request, hosted, unsent = word_hosted(request, target, anthropic_tool)
     extra = request.settings.extra
-    fields = with_extra(_fields(request, target), extra)
+    fields = with_extra(_fields(request, target, hosted), extra)
     prefix = _fingerprint("", json_bytes([fields.get("system"), fields.get("tools")]))
     if marks := not extra or '"cache_control"' not in dumps(extra, compact=True):
         _mark_head(fields)
-    return opening(fields, "messages"), prefix, marks, adjustments
+    return opening(fields, "messages"), prefix, marks, adjustments + unsent
 
 
-def _fields(request: ModelRequest, target: Target) -> JSON:
+def _fields(request: ModelRequest, target: Target, hosted: dict[str, JSON]) -> JSON:
     settings = request.settings
     on_bedrock = target.old_api_version.startswith("bedrock")
     output = {
@@ -110,16 +113,14 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         "stop_sequences": settings.stop or None,
         "output_config": {key: value for key, value in output.items() if value} or None,
         "tool_choice": _tool_choice(settings.tool_choice),
-        "tools": [
-            {
-                "name": tool.name,
-                "description": tool.description,
-                "input_schema": anthropic_schema(tool),
-            }
-            for tool in request.tools
-        ],
+        "tools": [*map(_tool, request.tools), *hosted.values()],
         "system": None if is_blank(request.system) else [_text(request.system)],
     }
+
+
+def _tool(tool: Tool) -> JSON:
+    named = {"name": tool.name, "description": tool.description}
+    return {**named, "input_schema": anthropic_schema(tool)}
 
 
 def _default_max_tokens(settings: ModelSettings, target: Target) -> int:

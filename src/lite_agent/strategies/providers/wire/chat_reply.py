@@ -16,6 +16,7 @@ from lite_agent.core import (
     Usage,
     VendorBlock,
 )
+from lite_agent.strategies.providers.wire.citations import chat_citations
 from lite_agent.strategies.providers.wire.encoding import JSON
 from lite_agent.strategies.providers.wire.endings import finish_reason, refusal_details
 from lite_agent.strategies.providers.wire.failures import failure
@@ -103,9 +104,12 @@ class ChatParser:
             vendor = {"field": self._reasoning_field, "details": details}
             kept = {key: value for key, value in vendor.items() if value}
             parts.append(Reasoning("".join(self._reasoning), kept or None))
+        start = 0
         for number, (commentary, pieces) in enumerate(self._texts, 1):
-            extras = self._extras if number == len(self._texts) else None
-            parts.append(Text("".join(pieces), extras or None, commentary=commentary))
+            text, extras = "".join(pieces), self._extras if number == len(self._texts) else None
+            citations = chat_citations(extras, text, start) if extras else ()
+            parts.append(Text(text, extras or None, commentary=commentary, citations=citations))
+            start += len(text)
         if self._extras and not self._texts:
             parts.append(VendorBlock(self._extras))
         return parts + [part for calls in self._calls.finish() for part in calls]

@@ -40,6 +40,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     titled,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.hosted_tools import chat_tool, word_hosted
 from lite_agent.strategies.providers.wire.response_schema import OPENAI_HOSTS, openai_format
 from lite_agent.strategies.providers.wire.settings import fit_settings
 from lite_agent.strategies.providers.wire.tool_schema import object_schema
@@ -90,12 +91,13 @@ def _dialect(host: str, model: str) -> _Dialect:
 
 def _head(request: ModelRequest, target: Target) -> tuple[bytes, tuple[str, ...]]:
     request, adjustments = fit_settings(request, target)
+    request, hosted, unsent = word_hosted(request, target, chat_tool)
     system = [] if is_blank(request.system) else [{"role": "system", "content": request.system}]
-    fields = with_extra(_fields(request, target), request.settings.extra)
-    return opening(fields, "messages") + listed(system), adjustments
+    fields = with_extra(_fields(request, target, hosted), request.settings.extra)
+    return opening(fields, "messages") + listed(system), adjustments + unsent
 
 
-def _fields(request: ModelRequest, target: Target) -> JSON:
+def _fields(request: ModelRequest, target: Target, hosted: dict[str, JSON]) -> JSON:
     settings = request.settings
     openai = target.host.endswith(OPENAI_HOSTS) or _OPENAI_REASONER.match(target.model)
     # Of the models behind OpenRouter, only Anthropic's must be asked to cache.
@@ -112,8 +114,11 @@ def _fields(request: ModelRequest, target: Target) -> JSON:
         "reasoning_effort": settings.reasoning_effort,
         "response_format": shape and {"type": "json_schema", "json_schema": shape},
         "cache_control": {"type": "ephemeral"} if claude else None,
-        "tool_choice": _tool_choice(settings.tool_choice),
-        "tools": [_tool(tool) for tool in request.tools],
+        "tool_choice": None
+        if settings.tool_choice in hosted
+        else _tool_choice(settings.tool_choice),
+        "tools": [*map(_tool, request.tools), *filter(None, hosted.values())],
+        "web_search_options": {} if hosted.get("web_search") == {} else None,
     }
 
 

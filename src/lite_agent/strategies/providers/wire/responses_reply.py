@@ -19,6 +19,7 @@ from lite_agent.core import (
     Usage,
     VendorBlock,
 )
+from lite_agent.strategies.providers.wire.citations import openai_citations, shifted
 from lite_agent.strategies.providers.wire.encoding import JSON
 from lite_agent.strategies.providers.wire.endings import finish_reason, refusal_details
 from lite_agent.strategies.providers.wire.failures import failure
@@ -208,13 +209,24 @@ def _text_of(item: _Item) -> str:
     return text or _BETWEEN_SUMMARIES.join([part["text"] for part in summary or ()])
 
 
+def _annotations(item: _Item) -> list[JSON]:
+    """A message's annotations. Its pieces become one text, so their indexes move along."""
+    notes, start = [], 0
+    for part in _content(item):
+        notes += [shifted(note, start) for note in part.get("annotations") or ()]
+        start += len(part.get("text") or part.get("refusal") or "")
+    return notes or item.annotations
+
+
 def _parts(item: _Item, calls: list[list[ToolCall]]) -> Sequence[AssistantPart]:
     fields, text = item.fields, "".join(item.pieces)
     if item.kind == "message":
-        notes = [note for part in _content(item) for note in part.get("annotations") or ()]
-        extras = {"phase": fields.get("phase"), "annotations": notes or item.annotations}
+        notes = _annotations(item)
+        extras = {"phase": fields.get("phase"), "annotations": notes}
         vendor = {"id": fields.get("id"), **{key: value for key, value in extras.items() if value}}
-        return [Text(text, vendor, commentary=extras["phase"] == "commentary")] if text else []
+        commentary = extras["phase"] == "commentary"
+        citations = openai_citations(notes, text) if notes else ()
+        return [Text(text, vendor, commentary=commentary, citations=citations)] if text else []
     if item.kind == "reasoning":
         kept = {key: value for key, value in fields.items() if value and key != "status"}
         return [Reasoning(text, {"summary": [], **kept} if item.done else None)]

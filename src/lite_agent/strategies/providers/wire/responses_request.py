@@ -45,6 +45,7 @@ from lite_agent.strategies.providers.wire.encoding import (
     titled,
     with_extra,
 )
+from lite_agent.strategies.providers.wire.hosted_tools import responses_tool, word_hosted
 from lite_agent.strategies.providers.wire.response_schema import openai_format
 from lite_agent.strategies.providers.wire.settings import fit_settings
 from lite_agent.strategies.providers.wire.tool_schema import object_schema
@@ -63,29 +64,41 @@ def encode(request: ModelRequest, target: Target, reasoning_start: int) -> Body:
 
 def _head(request: ModelRequest, target: Target) -> tuple[bytes, tuple[str, ...]]:
     request, adjustments = fit_settings(request, target)
-    fields = with_extra(_fields(request, target), request.settings.extra)
-    return opening(fields, "input"), adjustments
+    request, hosted, unsent = word_hosted(request, target, responses_tool)
+    fields = with_extra(_fields(request, target, hosted), request.settings.extra)
+    return opening(fields, "input"), adjustments + unsent
 
 
-def _fields(request: ModelRequest, target: Target) -> JSON:
+def _fields(request: ModelRequest, target: Target, hosted: dict[str, JSON]) -> JSON:
     settings = request.settings
-    choice, effort = settings.tool_choice or None, settings.reasoning_effort
-    named = choice and choice not in CHOICE_MODES
+    effort = settings.reasoning_effort
+    include = [] if _NO_REASONER.match(target.model) else ["reasoning.encrypted_content"]
+    if "code_execution" in hosted:  # nothing is stored, so later requests must carry the outputs
+        include.append("code_interpreter_call.outputs")
     shape = openai_format(settings.response_schema, target.host)
     return {
         "model": target.model,
         "stream": True,
         "store": False,
-        "include": None if _NO_REASONER.match(target.model) else ["reasoning.encrypted_content"],
+        "include": include or None,
         "max_output_tokens": settings.max_tokens,
         "temperature": settings.temperature,
         "top_p": settings.top_p,
         "reasoning": {"effort": effort} if effort else None,
         "text": shape and {"format": {"type": "json_schema", **shape}},
-        "tool_choice": {"type": "function", "name": choice} if named else choice,
-        "tools": [_tool(tool) for tool in request.tools],
+        "tool_choice": _tool_choice(settings.tool_choice, hosted),
+        "tools": [*map(_tool, request.tools), *hosted.values()],
         "instructions": None if is_blank(request.system) else request.system,
     }
+
+
+def _tool_choice(choice: str | None, hosted: dict[str, JSON]) -> JSON | str | None:
+    if not choice or choice in CHOICE_MODES:
+        return choice or None
+    if choice in hosted:
+        only = {"type": hosted[choice]["type"]}
+        return {"type": "allowed_tools", "mode": "required", "tools": [only]}
+    return {"type": "function", "name": choice}
 
 
 def _tool(tool: Tool) -> JSON:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from lite_agent.core import AssistantPart, Delta, DeltaSink, ModelResponse, Text, TextDelta
 from lite_agent.strategies.plaintext.marks import Marks
+from lite_agent.strategies.providers.wire.citations import before
 
 
 class StopFilter:
@@ -41,7 +42,8 @@ class StopFilter:
         left = self._passed
         for part in response.message.parts:
             if isinstance(part, Text) and len(part.text) > left:
-                parts += [replace(part, text=part.text[:left])] if left else []
+                cut = replace(part, text=part.text[:left], citations=before(part.citations, left))
+                parts += [cut] if left else []
                 break
             parts.append(part)
             left -= len(part.text) if isinstance(part, Text) else 0

@@ -1,0 +1,94 @@
+"""Tools that the model's vendor runs, inside a model call.
+
+Each is a `Tool`, so it goes wherever tools go. The provider takes it out of the request's tools
+and words it as its vendor wants. No call of it ever comes back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lite_agent.core import ConfigError, ModelProvider, ModelRequest, ToolContext, ToolError, Traits
+from lite_agent.foundation.abilities import offers
+
+
+class HostedTool:
+    """A tool that runs at the vendor. No layer sees its calls, so none can refuse one.
+
+    A provider that can have such tools has a method `check_hosted_tool(tool)`, which raises
+    `ConfigError` for those that it cannot.
+    """
+
+    name: str
+    schema: Mapping[str, Any] = {"type": "object", "properties": {}}
+    traits = Traits()
+
+    @property
+    def description(self) -> str:
+        """The tool with its options, by which caches and recordings tell two apart."""
+        return f"{self!r}, which only the model's vendor can run."
+
+    def check_model(self, model: ModelProvider, /) -> None:
+        """Raise `ConfigError` if the provider cannot have this tool."""
+        if not offers(model, "check_hosted_tool"):
+            raise ConfigError(
+                f"{type(self).__name__} runs at the model's vendor, and {type(model).__name__} has "
+                "no such tools. Use another model, or a function tool. A provider that wraps "
+                "another must pass `check_hosted_tool` on to it."
+            )
+        model.check_hosted_tool(self)  # type: ignore[attr-defined]
+
+    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+        """Refuse: whoever calls this has taken it for a function."""
+        raise ToolError(f"{self.name} runs only at the model's vendor, and cannot be called here.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebSearch(HostedTool):
+    """The vendor's web search. Its sources are in the reply's `citations`.
+
+    Give `allowed_domains` or `blocked_domains`, such as "python.org". `max_uses` bounds the
+    searches of one model call. An option that the vendor lacks is a `ConfigError`.
+    """
+
+    name = "web_search"
+    allowed_domains: Sequence[str] | None = None
+    blocked_domains: Sequence[str] | None = None
+    max_uses: int | None = None
+
+    def __post_init__(self) -> None:
+        for option in ("allowed_domains", "blocked_domains"):
+            if (given := getattr(self, option)) is not None:
+                object.__setattr__(self, option, _domains(option, given) or None)
+                if option == "allowed_domains" and not self.allowed_domains:
+                    raise ConfigError("allowed_domains= is empty. Name one, or drop WebSearch.")
+        if self.allowed_domains and self.blocked_domains:
+            raise ConfigError("WebSearch takes allowed_domains= or blocked_domains=, not both.")
+        if self.max_uses is not None and (type(self.max_uses) is not int or self.max_uses < 1):
+            raise ConfigError(f"max_uses= takes a whole number from 1 up, not {self.max_uses!r}.")
+
+
+@dataclass(frozen=True)
+class CodeExecution(HostedTool):
+    """Lets the model run code in the vendor's sandbox, which has none of your files."""
+
+    name = "code_execution"
+
+
+def split_hosted(request: ModelRequest) -> tuple[ModelRequest, tuple[HostedTool, ...]]:
+    """A request without its hosted tools, and those."""
+    hosted = tuple([tool for tool in request.tools if isinstance(tool, HostedTool)])
+    if not hosted:
+        return request, ()
+    own = tuple([tool for tool in request.tools if not isinstance(tool, HostedTool)])
+    return replace(request, tools=own), hosted
+
+
+def _domains(option: str, given: object) -> tuple[str, ...]:
+    if isinstance(given, list | tuple | set | frozenset) and all(
+        isinstance(it, str) and it.strip() and "://" not in it for it in given
+    ):
+        return tuple(sorted({it.strip() for it in given}))
+    raise ConfigError(f"{option}= takes a list of domains such as ['python.org'], not {given!r}.")
