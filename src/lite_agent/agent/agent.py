@@ -14,6 +14,7 @@ from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.sessions import Sessions
 from lite_agent.agent.subagent import AgentTool
+from lite_agent.agent.subagent_input import TextInput, TypedInput
 from lite_agent.agent.unkept import UnkeptSessions
 from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 Deps = TypeVar("Deps", default=Any)
+Input = TypeVar("Input", default=str)
 
 
 class RunOptions(TypedDict, Generic[Deps], total=False):
@@ -289,12 +291,22 @@ class Agent(Generic[Deps, Output]):
         other._begin()
         return other
 
-    def as_tool(self, name: str, description: str) -> Tool:
-        """This agent as a tool of another, which gives it a `prompt` and gets its output.
+    def as_tool(
+        self,
+        name: str,
+        description: str,
+        *,
+        input: TypeForm[Input] = str,  # type: ignore[assignment]
+        prompt: Callable[[Input], str | Awaitable[str]] | None = None,
+    ) -> Tool:
+        """This agent as a tool of another, which gives it an `input` and gets its output.
 
+        The agent is sent `prompt(input)`: by default a string as it is, and other types as JSON.
         Its calls pass the other's layers and count in its budget. It writes to the other's log.
         """
-        return AgentTool(self, name, description)
+        is_text = input is str and prompt is None
+        takes = TextInput() if is_text else TypedInput(input, prompt)
+        return AgentTool(self, name, description, takes)
 
     async def delegate(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from lite_agent.agent.subagent_input import TextInput, TypedInput
 from lite_agent.core import Pending, Tool, ToolContext, ToolError, Traits
 from lite_agent.foundation.frozen import frozen
 
@@ -19,14 +20,13 @@ class AgentTool:
     agent: Agent[Any, Any]
     name: str
     description: str
+    input: TextInput | TypedInput
     traits = Traits(resumable=True)
 
     @property
     def schema(self) -> Mapping[str, Any]:
-        """One string."""
-        about = "The whole task. The agent sees nothing of this conversation."
-        prompt = {"type": "string", "description": about}
-        return {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
+        """The parameters of its input."""
+        return self.input.schema
 
     @property
     def inner_tools(self) -> tuple[Tool, ...]:
@@ -34,15 +34,13 @@ class AgentTool:
         return self.agent.tools
 
     def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
-        """Demand a prompt that says something."""
-        prompt = arguments.get("prompt")
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise ToolError("Give the task as a string, in `prompt`.")
-        return {"prompt": prompt}
+        """Check the input."""
+        return self.input.validate(arguments)
 
     async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
         """Run the child, and give its output."""
-        result = await self.agent.delegate(ctx, arguments["prompt"], name=self.name)
+        prompt = await self.input.prompt(ctx, arguments)
+        result = await self.agent.delegate(ctx, prompt, name=self.name)
         if isinstance(result, Pending):
             return result
         if result.stop_reason != "stop":
