@@ -13,6 +13,8 @@ from tests.support import Ask, assert_valid, recorder, results, scripted, texts
 FOLDER = Path(__file__).parent.parent / "golden"
 GOLDEN = (FOLDER / "session-v1.jsonl").read_bytes()
 NEWEST = (FOLDER / "session-v2.jsonl").read_bytes()
+LABELS = (FOLDER / "labels-v2.jsonl").read_bytes()
+NEWEST_LINES = NEWEST.splitlines()[1:] + LABELS.splitlines()[1:]
 
 
 async def test_a_version_1_session_opens_whole_and_goes_on():
@@ -71,12 +73,12 @@ async def test_a_version_2_session_opens_whole_and_goes_on():
 
 
 def test_the_newest_golden_file_has_every_kind_of_entry():
-    kinds = {type(stored.decode(line).entry) for line in NEWEST.splitlines()[1:]}
+    kinds = {type(stored.decode(line).entry) for line in NEWEST_LINES}
     assert kinds == set(get_args(entries.Entry)) - {entries.Unknown}
 
 
 def test_entries_are_still_written_as_in_the_newest_golden_file():
-    for line in NEWEST.splitlines()[1:]:
+    for line in NEWEST_LINES:
         record, data = stored.decode(line), json.loads(line)
         written = stored.encode(
             record.entry, record.log, data["writer"], record.agent, record.snapshot

@@ -36,6 +36,7 @@ class Salvage:
         self.session_id = session_id
         self.lines: list[bytes] = []
         self.damage: dict[int, StorageError] = {}
+        self.labels: e.Labelled | None = None
         self._rewinds: dict[int, int] = {}
         self._parser = Replay(session_id)
         self._forbids_appends: StorageError | None = None  # as the log's end is not known
@@ -150,6 +151,8 @@ class Salvage:
         else:
             if isinstance(entry, e.Rewound):
                 self._rewinds[number] = entry.to
+            elif isinstance(entry, e.Labelled):
+                self.labels = entry
 
     def _mark(self, number: int, error: StorageError) -> None:
         self.damage[number] = error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -14,6 +14,7 @@ from anyio import CancelScope
 from lite_agent.agent import archive
 from lite_agent.agent.follower import Follower
 from lite_agent.agent.salvage import Entries, Salvage
+from lite_agent.agent.summaries import SessionSummary, carried, relabelled, summary_of
 from lite_agent.core import (
     Checkpointer,
     ConfigError,
@@ -73,6 +74,33 @@ class Sessions:
         """The sessions whose id starts with `prefix`, last written first."""
         with storage_errors("list", prefix + "*"):
             return await self.checkpointer.sessions(prefix, limit)
+
+    async def summaries(
+        self, prefix: str = "", limit: int | None = None
+    ) -> Sequence[SessionSummary]:
+        """`list`, with titles, metadata and pending calls. Of most logs it reads only the end."""
+        found = []
+        for info in await self.list(prefix, limit):
+            try:
+                found.append(await summary_of(self._log(info.id), info))
+            except StorageError as error:
+                await self._require_working_storage(info.id)
+                found.append(SessionSummary(info.id, info.updated_at, "", {}, error=error))
+        return [it for it in found if it]
+
+    async def pending(self, prefix: str = "") -> Sequence[SessionSummary]:
+        """The `summaries` of the sessions that wait for a person, or that cannot be read."""
+        return [it for it in await self.summaries(prefix) if it.pending or it.error]
+
+    async def label(
+        self,
+        session_id: str,
+        *,
+        title: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Set the title, and these keys of the metadata; None removes a key. A run may be live."""
+        await self._post(session_id, lambda now: relabelled(now.state.labels, title, metadata))
 
     async def state(
         self, session_id: str, at: int | None = None, *, subagent: str | None = None
@@ -137,15 +165,16 @@ class Sessions:
         """
         log, lost = self._log(session_id), Entries()
         try:
-            head = (await self._current(session_id)).state.head
+            now = (await self._current(session_id)).state
+            head, labels = now.head, now.labels
             cut = await safe_cut(log, head if at is None else _within(session_id, head, at))
             lines = await log.lines(0, cut.state.head)
         except StorageError as error:
             salvage = await self._salvage_after(error, session_id)
             cut, lost = await salvage.cut(len(salvage.lines) if at is None else at)
-            lines = salvage.lines[: cut.state.head]
+            lines, labels = salvage.lines[: cut.state.head], salvage.labels
         new_id = random_id(16) if new_id is None else new_id
-        await self._create_fork(new_id, cut, lines, lost)
+        await self._create_fork(new_id, cut, lines, lost + carried(labels))
         return new_id
 
     async def recover(self, session_id: str, new_id: str | None = None) -> str:
@@ -166,6 +195,7 @@ class Sessions:
                 count = len(cut.state.root.messages) + bool(entries)  # results are one message
                 entries.append((e.ROOT, e.Edited((Splice(0, count, settled),), "recovered")))
         new_id = random_id(16) if new_id is None else new_id
+        entries += carried(salvage.labels)
         await self._create_fork(new_id, cut, salvage.lines[: cut.state.head], entries)
         return new_id
 
@@ -239,6 +269,7 @@ class Sessions:
             salvage.require_sound(len(salvage.lines))
             return archive.pack(session_id, salvage.lines)
         cut, lost = await salvage.cut(at)
+        lost += carried(salvage.labels)
         lines = _as_new_log(cut, salvage.lines[: cut.state.head], cut.log_id, lost)
         return archive.pack(session_id, lines)
 
@@ -380,13 +411,14 @@ class Sessions:
             except ConflictError as error:
                 raise ConflictError(f"Session {session_id!r} exists already.") from error
 
-    async def _post(self, session_id: str, entry: e.Entry) -> None:
+    async def _post(self, session_id: str, entry: e.Entry | Callable[[Replay], e.Entry]) -> None:
         head = None
         while True:
             replay = await self._current(session_id)
             has_moved, head = replay.state.head != head, replay.state.head
             try:
-                return await self._append(replay, [(e.ROOT, entry)])
+                made = entry(replay) if callable(entry) else entry
+                return await self._append(replay, [(e.ROOT, made)])
             except ConflictError:  # the run wrote first
                 if not has_moved:
                     raise

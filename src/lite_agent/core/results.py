@@ -65,6 +65,9 @@ class SessionState:
     """What all its runs have used."""
     running: bool
     """A run has begun and not ended: it is live, or it died."""
+    title: str
+    metadata: Mapping[str, Any]
+    """What `Sessions.label` has set, like the title."""
     _notes: Mapping[str, list[Any]] = field(repr=False)
     _subagent_notes: Mapping[str, Mapping[str, list[Any]]] = field(repr=False)
 

@@ -16,7 +16,7 @@ from lite_agent.core.inbox import Inbox
 from lite_agent.core.lifecycle.unloading import unload_idle_subagents
 from lite_agent.core.lifecycle.views import result_of
 from lite_agent.core.lifecycle.work import Turns, Work
-from lite_agent.core.log.entries import ROOT, RunEnded
+from lite_agent.core.log.entries import ROOT, RunEnded, Summary
 from lite_agent.core.log.replay import Replay
 from lite_agent.core.log.snapshot import SnapshotSchedule
 from lite_agent.core.log.writer import DiscardingLog, LogWriter, RunLog
@@ -84,6 +84,9 @@ async def _log_end(run: ActiveRun, ended: RunEnded) -> None:
     log, session = run.log, run.session
     if not run.parent:
         unload_idle_subagents(log, session)
+    if log.is_stored and not (run.parent and session.runs.get(ROOT)):  # it may be the last entry
+        state = log.session_state
+        ended = RunEnded(ended.reason, Summary(state.head, len(state.tree.waiting), state.labels))
     log.stage(ended)
     if run.parent or session.background:
         await log.flush()

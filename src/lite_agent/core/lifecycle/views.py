@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any
 
 from lite_agent.core.errors import ToolError
@@ -61,6 +62,8 @@ def session_state(session_id: str, state: State, key: str = ROOT) -> SessionStat
         queued=_queued(agent),
         usage=state.usage,
         running=key in state.running,
+        title=state.labels.title if state.labels else "",
+        metadata=deepcopy(state.labels.metadata) if state.labels else {},
         _notes=notes_of(key),
         _subagent_notes={path: notes_of(it) for it, path in tree.paths_below(key).items()},
     )

@@ -29,10 +29,29 @@ class RunStarted:
 
 
 @frozen
+class Labelled:
+    """The session's title and metadata, whole. A rewind does not take them back."""
+
+    title: str
+    metadata: Mapping[str, Any]
+    kind: Literal["labelled"] = "labelled"
+
+
+@frozen
+class Summary:
+    """After entry number `head`, this many calls waited for a person. It saves listings a load."""
+
+    head: int
+    waiting: int = 0
+    labels: Labelled | None = None
+
+
+@frozen
 class RunEnded:
     """The run ended."""
 
     reason: StopReason | Literal["error"]
+    summary: Summary | None = None
     kind: Literal["run_ended"] = "run_ended"
 
 
@@ -298,6 +317,7 @@ Entry: TypeAlias = (
     | Rewound
     | Reissued
     | Noted
+    | Labelled
     | Snapshot
     | Unknown
 )

@@ -4,7 +4,7 @@ Invariants:
 - `State.apply` is the only thing that changes a state, live and on replay.
 - A pending call belongs to the agent that made it, whichever agent's gate asked.
 - A call that has a result waits for nothing, and no subagent works for it any more.
-- A rewind replaces the `Tree`. What was spent, and which runs have not ended, stay.
+- A rewind replaces the `Tree`. What was spent, the labels, and which runs have not ended, stay.
 """
 
 from __future__ import annotations
@@ -214,7 +214,7 @@ class Tree:
 
 
 _ABOUT_THE_TREE = {e.Finished, e.Asked, e.Decided, e.Delegated, e.Unloaded, e.Reissued}
-_COUNTED = {e.Spent, e.RunStarted, e.RunEnded}
+_COUNTED = {e.Spent, e.RunStarted, e.RunEnded, e.Labelled}
 
 
 @dataclass(slots=True)
@@ -228,6 +228,7 @@ class State:
     """What had been spent when the root's last run began."""
     running: dict[str, str] = field(default_factory=dict)
     """By agent, the id of its run that has begun and not ended."""
+    labels: e.Labelled | None = None
 
     @property
     def root(self) -> AgentState:
@@ -255,6 +256,8 @@ class State:
                     self.usage_before_run = self.usage
             case e.RunEnded():
                 self.running.pop(key, None)
+            case e.Labelled():
+                self.labels = entry
 
 
 def describe_call(call: ToolCall, result: ToolResult | None) -> str:

@@ -4,8 +4,8 @@ Invariants:
 - An entry is folded only once it is stored, so the state never runs ahead of the log.
 - Only what can be read back is stored, and it is folded as it was read back.
 - Entries are stored in the order staged. Parallel calls share a write.
-- Every write names the head that it expects. If others have added inbox entries, they are folded
-  and the write is made again; anything else means that this writer is stale, and it is fenced.
+- Every write names the head that it expects. If others have added inbox entries or labels, they are
+  folded and the write is made again; anything else means that this writer is stale: it is fenced.
 - A write that reports a failure may have landed, so it is read back before it is given up.
 - After a failure every flush raises, so no effect follows it. Only `close` tries once more.
 """
@@ -184,7 +184,7 @@ class LogWriter:
         if not replay.state.head or replay.log_id.encode() not in line:
             raise self._taken_over()
         record = replay.parse(line, replay.state.head + 1)
-        if not isinstance(record.entry, e.Queued | e.AbortRequested | e.Unknown):
+        if not isinstance(record.entry, e.Queued | e.AbortRequested | e.Labelled | e.Unknown):
             raise self._taken_over()
         replay.fold(record, line)
         if isinstance(record.entry, e.AbortRequested):
