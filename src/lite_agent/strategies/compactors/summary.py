@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
     ConfigError,
     Context,
@@ -20,6 +21,7 @@ from lite_agent.core import (
     Splice,
     ToolMessage,
     ToolResult,
+    TurnRequest,
     Usage,
     UserMessage,
 )
@@ -29,6 +31,7 @@ from lite_agent.strategies.compactors.backlog import Backlog
 from lite_agent.strategies.compactors.job import CompactionJob, cause
 from lite_agent.strategies.compactors.marks import is_note
 from lite_agent.strategies.compactors.results import is_blanked
+from lite_agent.strategies.compactors.screening import screened
 from lite_agent.strategies.compactors.tokens import (
     clipped,
     estimate_tokens,
@@ -96,9 +99,18 @@ class Summarise:
         if estimate_tokens(messages) <= note_size and not job.by_hand:
             return []
         backlog, messages = Backlog.of(messages), _unblanked(ctx, messages)
+        # The first prompt stays, but it tells the summariser what matters.
+        task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
+        try:
+            task, messages = await _as_a_model_sees(ctx, task, messages)
+        except Exception as error:
+            if job.by_hand:
+                raise
+            said = f"The turns are stored, and no summary will read them: {cause(error)}"
+            ctx.publish(Diagnostic("compactor_failed", said))
+            stored = await backlog.with_turns(ctx, messages)
+            return edits_to_replace(gone, replace(stored, unread=backlog.unread).as_note())
         if job.by_hand or not (_failures_in_a_row(ctx)[1] or ctx.stopping):
-            # The first prompt stays, but it tells the summariser what matters.
-            task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
             try:
                 done = await self._summarised(ctx, task, backlog, messages, room, size)
                 return edits_to_replace(gone, done.as_note())
@@ -172,6 +184,21 @@ class Summarise:
     async def aclose(self) -> None:
         """Close the model."""
         await close_all([self.model])
+
+
+async def _as_a_model_sees(
+    ctx: Context[Any], task: list[Message], messages: list[Message]
+) -> tuple[list[Message], list[Message]]:
+    """Both, less what the agent's layers keep from a model."""
+    request = TurnRequest(
+        messages=History([*task, *messages]),
+        model=CompactionJob.of(ctx).model,
+        codec=NativeCodec(),
+        sink=lambda delta: None,
+    )
+    seen = list((await screened(ctx, request, ctx.middleware)).messages)
+    lead = len(task) if seen and isinstance(seen[0], UserMessage) else 0
+    return seen[:lead], seen[lead:]
 
 
 def _usage_of(request: ModelRequest, response: ModelResponse) -> Usage:
