@@ -1,5 +1,7 @@
 """Files of secrets, and a cloned project's choice of model."""
 
+import subprocess
+
 import pytest
 
 from lite_agent import Agent
@@ -103,3 +105,25 @@ async def test_a_projects_agent_file_names_a_model_only_while_it_is_trusted(work
     assert not await goes_to_the_vendor()
     file.parent.rename(work.parent / "home/agents")
     assert await goes_to_the_vendor()
+
+
+OPENS = "cat $(printf '.%s' env) $(printf 'api/tls.%s' key)"
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_sandbox_hides_those_that_nobody_was_asked_about(work, bubblewrap):
+    (work / "api/tls.key").write_text("the private key")
+    script = [call("bash", command=it) for it in (OPENS, f"test -r .env && {OPENS}")]
+    result = await run(work, *script, sandbox=None, on_approval=lambda ctx, pending: True)
+    unasked, approved = (it.text for it in results(result.messages))
+    assert "hunter2" not in unasked and "`test -r .env && ...`" in unasked
+    assert "hunter2" in approved and "the private key" not in unasked + approved
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_git_still_works_beside_hidden_and_tracked_ones(work, bubblewrap):
+    (work / ".gitignore").write_text(".env\n.ENV*\n")
+    subprocess.run("git init -q && git add -A", shell=True, cwd=work, check=True)
+    command = f"git diff --exit-code && git add -A && echo clean; {OPENS}"
+    (found,) = results((await run(work, call("bash", command=command), sandbox=None)).messages)
+    assert found.text.startswith("clean") and found.text.count("hunter2") == 1

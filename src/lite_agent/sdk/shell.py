@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
+import shlex
 import shutil
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +36,10 @@ from lite_agent.strategies import (
     tool,
 )
 from lite_agent.strategies.home import PROJECT_FOLDER, RECORDS, home
+from lite_agent.strategies.threads import run_in_thread
 
 _LONGEST = 3600
+_REFUSED = re.compile("permission denied|not permitted|resource busy|regular files", re.IGNORECASE)
 
 
 class Shell:
@@ -42,7 +47,8 @@ class Shell:
 
     Whatever the sandbox allows, the agent's rule files and git's hooks stay read-only. With
     `background`, a command can be detached. `private` names files and folders, from `workdir`,
-    that can be neither read nor changed. Gates ask about a command that names one of `secrets`.
+    that can be neither read nor changed. Gates ask about a command that names one of `secrets`,
+    and the sandbox hides the others from it.
     """
 
     def __init__(
@@ -77,7 +83,9 @@ class Shell:
         )
         function = self._bash if background is None else self._bash_or_detach
         self.tools: list[Tool] = [tool(function, name="bash", security=security)]
-        vars(self.tools[0])["asks"] = Secrets(str(self._workdir), secrets).asks_about_command
+        self._secrets = Secrets(str(self._workdir), secrets)
+        self._untracked: tuple[list[str], list[str]] = [], []  # the last secrets found, and those
+        vars(self.tools[0])["asks"] = self._secrets.asks_about_command
 
     async def run(
         self, ctx: ToolContext[Any], command: str, timeout: float | None = None
@@ -85,8 +93,9 @@ class Shell:
         """Run a command line to its end, or for `timeout` seconds."""
         _check_timeout(timeout)
         try:
-            return await run_command(
-                self._guarded(),
+            hidden = await self._hidden_secrets(ctx, command)
+            result = await run_command(
+                self._guarded(hidden),
                 self._command(command),
                 ctx=ctx,
                 timeout=timeout or self._timeout,
@@ -94,6 +103,7 @@ class Shell:
             )
         except SandboxError as error:
             raise ToolError(f"The command did not run. {error}") from error
+        return replace(result, output=result.output + self._advice(hidden, result.output))
 
     async def _bash(
         self, ctx: ToolContext[Any], command: str, timeout: float | None = None
@@ -138,7 +148,7 @@ class Shell:
 
         async def work(job: Job) -> tuple[Status, str]:
             result = await run_command(
-                self._guarded(),
+                self._guarded(await self._hidden_secrets(ctx, command)),
                 self._command(command),
                 ctx=ctx,
                 timeout=timeout,
@@ -154,10 +164,44 @@ class Shell:
     def _command(self, line: str) -> Command:
         return Command((shutil.which("bash") or "bash", "-c", "--", line), str(self._workdir))
 
-    def _guarded(self) -> Sandbox:
+    async def _hidden_secrets(self, ctx: ToolContext[Any], command: str) -> list[str]:
+        """The workspace's secrets, less those that the user was asked about for this command."""
+        if isinstance(self._sandbox, NoSandbox) or not hasattr(self._sandbox, "denying"):
+            return []
+        found = await run_in_thread(self._secrets.files)
+        if found != self._untracked[0]:
+            self._untracked = found, await self._not_in_git(found)
+        hidden = self._untracked[1]
+        approved = await self._secrets.approved_for(ctx, command) if hidden else set()
+        return [it for it in hidden if it not in approved]
+
+    async def _not_in_git(self, files: list[str]) -> list[str]:
+        """Git gives out what it tracks anyway, and would take a hidden file for a changed one."""
+        names = {os.path.relpath(it, self._workdir): it for it in files}
+        inside = [it for it in names if not it.startswith("../")]
+        if not inside:
+            return files
+        argv = ("env", "git", "--literal-pathspecs", "ls-files", "-z", "--", *inside)
+        listing = Command(argv, str(self._workdir))
+        result = await run_command(self._guarded(), listing, max_output=len("\0".join(inside)) + 1)
+        tracked = set() if result.exit_code else set(result.output.split("\0"))
+        return [file for name, file in names.items() if name not in tracked]
+
+    def _advice(self, hidden: list[str], output: str) -> str:
+        met = [it for it in hidden if os.path.basename(it) in output]
+        if not met or not _REFUSED.search(output):
+            return ""
+        name = os.path.relpath(met[0], self._workdir)
+        return (
+            f"\n[{name} may hold secrets, so the sandbox hides it. If the command needs it, name "
+            f"it, as in `test -r {shlex.quote(name)} && ...`, and the user is asked.]"
+        )
+
+    def _guarded(self, secrets: Iterable[str] = ()) -> Sandbox:
         if not hasattr(self._sandbox, "denying"):
             return self._sandbox
-        guarded: Sandbox = self._sandbox.denying(read=self._unreadable(), write=self._read_only())
+        unreadable = [*self._unreadable(), *secrets]
+        guarded: Sandbox = self._sandbox.denying(read=unreadable, write=self._read_only())
         return guarded
 
     def _read_only(self) -> list[Path]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import translate
 from typing import Any
 
-from lite_agent.core import ConfigError, Context
+from lite_agent.core import ConfigError, Context, ToolContext
 from lite_agent.middleware import Permission
 from lite_agent.sdk.files.errors import FileError
 from lite_agent.strategies.policies.path_names import fold
@@ -65,6 +65,18 @@ class Secrets:
         reached = self._reached_by(_QUOTES.sub("", arguments["command"]))
         path = await run_in_thread(next, reached, None) if self.patterns else None
         return path and _reason(os.path.relpath(path, self._root))
+
+    def files(self) -> list[str]:
+        """The real paths of the secrets that are in the workspace now."""
+        found = map(os.path.realpath, self._below(self._root) if self.patterns else ())
+        return sorted(set(filter(os.path.isfile, found)))
+
+    async def approved_for(self, ctx: ToolContext[Any], command: str) -> set[str]:
+        """The real paths of those that a running command reaches, if a gate has asked about it."""
+        if not (ctx.approval or (hasattr(ctx.tool, "asks") and _has_gate(ctx))):
+            return set()
+        reached = map(os.path.realpath, self._reached_by(_QUOTES.sub("", command)))
+        return await run_in_thread(lambda: set(reached))
 
     def require_gate(self, ctx: Context[Any], path: str) -> None:
         """Refuse a secret where nobody can have been asked."""
