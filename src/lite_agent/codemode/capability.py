@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from lite_agent.agent.agent import Agent, as_tools
+from lite_agent.codemode.job_queue import JobQueue
 from lite_agent.core import ConfigError, Tool, ToolError, ToolMessage, index_tools, is_tool
 from lite_agent.foundation.tasks import close_all
 from lite_agent.strategies import MemoryCheckpointer
@@ -88,6 +89,11 @@ class Capability:
         if result.is_error:
             raise ToolError(result.text)
         return result.value
+
+    async def _drain(self, session_id: str) -> None:
+        for resource in self._resources:
+            if isinstance(resource, JobQueue):
+                await resource.drain(session_id)
 
     async def aclose(self) -> None:
         """Close what the functions hold. They open it again on use."""

@@ -22,6 +22,7 @@ class JobQueue:
         self._jobs: set[OwnedTask] = set()
         self._last: dict[str, OwnedTask] = {}
         self._counts: Counter[str] = Counter()
+        self._successes: Counter[str] = Counter()  # of the sessions that have jobs
 
     def offer(self, session_id: str, title: str, work: Callable[[], Awaitable[object]]) -> bool:
         """Queue a job. False if there is no room for it."""
@@ -31,12 +32,15 @@ class JobQueue:
 
         async def run() -> None:
             try:
-                await _run_after(before, work, f"{title} failed in the session {session_id!r}")
+                failed = f"{title} failed in the session {session_id!r}"
+                if await _run_after(before, work, failed):
+                    self._successes[session_id] += 1
             finally:
                 self._jobs.remove(job)
                 self._counts[session_id] -= 1
                 if not self._counts[session_id]:
                     del self._counts[session_id], self._last[session_id]
+                    del self._successes[session_id]
 
         job = self._last[session_id] = OwnedTask(run, f"lite-agent {title}")
         self._jobs.add(job)
@@ -48,11 +52,21 @@ class JobQueue:
         if last := self._last.get(session_id):
             await last.wait()
 
+    async def drain(self, session_id: str) -> None:
+        """Wait for a session's jobs, until a whole grace passes in which none succeeds."""
+        while session_id in self._last:
+            before = self._successes[session_id]
+            with anyio.move_on_after(self._grace) as waiting:
+                await self.settled(session_id)
+            if waiting.cancelled_caught and self._successes[session_id] == before:
+                return
+
     async def aclose(self) -> None:
-        """Let the jobs finish, and cancel those that outlast the grace."""
-        with anyio.move_on_after(self._grace, shield=True):
-            while self._jobs:
-                await next(iter(self._jobs)).wait()
+        """Drain every session's jobs, and cancel those that are stuck."""
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as sessions:
+                for session_id in self._last:
+                    sessions.start_soon(self.drain, session_id)
         left = list(self._jobs)
         for job in left:
             job.cancel()
@@ -63,7 +77,7 @@ class JobQueue:
 
 async def _run_after(
     before: OwnedTask | None, work: Callable[[], Awaitable[object]], failed: str
-) -> None:
+) -> bool:
     try:
         if before:
             await before.wait()
@@ -73,3 +87,5 @@ async def _run_after(
             _log.warning("%s: it was cancelled", failed)
             raise
         _log.warning("%s: %s", failed, problem)
+        return False
+    return True

@@ -122,6 +122,8 @@ class CodeMode:
 
         wrap = getattr(self._executor, "wrap_program", None)
         outcome = await (wrap(ctx, run_on) if wrap else run_on(self._executor))
+        for group in self._groups:  # the process may exit once the result is stored
+            await group._drain(ctx.root.session_id)
         if isinstance(outcome, Pending):
             ctx.scratch[self, "waiting"] = outcome
         return outcome

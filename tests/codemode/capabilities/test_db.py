@@ -8,9 +8,12 @@ from pathlib import Path
 
 import anyio
 import pytest
+import trio.testing
 
 from lite_agent import Agent, ToolError
+from lite_agent.codemode import CodeMode
 from lite_agent.codemode.capabilities import DbRequest, SQLiteBackend, db_capability
+from lite_agent.codemode.job_queue import JobQueue
 from lite_agent.sdk import Background, Subagents
 from lite_agent.strategies import MemoryCheckpointer, Policy
 from lite_agent.testing import FakeProvider, call
@@ -154,6 +157,34 @@ async def test_fired_changes_keep_their_order_and_a_query_sees_them(caplog):
     await db.call("fire", statement="a")
     await db.aclose()
     assert backend.items == ["a", "b", "a"]
+
+
+async def test_a_programs_fired_changes_are_made_before_its_result():
+    backend, seen = Slow(), []
+    backend.go.set()
+    program = call("run_code", code="for _ in range(5):\n    await db.fire(statement='a')")
+    model = FakeProvider([program, lambda request: seen.extend(backend.items) or "Done."])
+    async with Agent(model, tools=[CodeMode([db_capability(backend)])]) as agent:
+        await agent.send("Go")
+    assert seen == ["a"] * 5
+
+
+def test_closing_waits_for_as_long_as_changes_are_made():
+    done = []
+
+    async def change():
+        await anyio.sleep(10)
+        done.append(1)
+
+    async def main():
+        queue = JobQueue()
+        for _ in range(100):
+            queue.offer("s", "change", change)
+        queue.offer("stuck", "change", anyio.sleep_forever)
+        await queue.aclose()
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert len(done) == 100
 
 
 async def test_a_rule_on_mutate_covers_fire(store):

@@ -116,7 +116,7 @@ class Gateway:
         return Capability(name, self._redact("\n".join(lines)), functions, resources=[self])
 
     async def aclose(self) -> None:
-        """Wait up to `timeout` for the queued calls, and cancel the rest. It can be used again."""
+        """Wait for the queued calls, unless none succeeds in `timeout`. It can be used again."""
         await self._queue.aclose()
 
     def _route(self, path: str) -> Service:
