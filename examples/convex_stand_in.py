@@ -11,6 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from convex import ConvexError, convex_to_json, json_to_convex
 
 
+def owner(session):
+    return session["context"].get("logId", session["id"])
+
+
 class StandIn:
     def __init__(self, port=0):
         self.notes, self.steps = [], []
@@ -26,12 +30,12 @@ class StandIn:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def list_notes(self, session):
-        return [text for session_id, text in self.notes if session_id == session["id"]]
+        return [text for whose, text in self.notes if whose == owner(session)]
 
     def add_note(self, session, text):
         if not text.strip():
             raise ConvexError("Uncaught ConvexError", "A note needs some text.")
-        self.notes.append((session["id"], text))
+        self.notes.append((owner(session), text))
 
     def count_words(self, session):
         return len(" ".join(self.list_notes(session)).split())

@@ -1,15 +1,18 @@
 // These trust `session`, so they are internal: only the holder of a deploy key can call them.
-import { ConvexError, v } from "convex/values";
+import { ConvexError, type Infer, v } from "convex/values";
 import { internal } from "./_generated/api";
 import { internalAction, internalMutation, internalQuery } from "./_generated/server";
 import { session } from "./schema";
+
+// A session's id can be used again once the session is deleted. Its log's id never is.
+const owner = (it: Infer<typeof session>) => it.context.logId ?? it.id;
 
 export const list = internalQuery({
   args: { session },
   handler: async (ctx, { session }) => {
     const notes = await ctx.db
       .query("notes")
-      .withIndex("by_session", (q) => q.eq("sessionId", session.id))
+      .withIndex("by_session", (q) => q.eq("sessionId", owner(session)))
       .take(1000);
     return notes.map((note) => note.text);
   },
@@ -19,7 +22,7 @@ export const add = internalMutation({
   args: { session, text: v.string() },
   handler: async (ctx, { session, text }) => {
     if (!text.trim()) throw new ConvexError("A note needs some text.");
-    await ctx.db.insert("notes", { sessionId: session.id, text });
+    await ctx.db.insert("notes", { sessionId: owner(session), text });
     return null;
   },
 });

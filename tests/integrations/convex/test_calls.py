@@ -13,6 +13,7 @@ from lite_agent import Agent, ConfigError, ToolError
 from lite_agent.codemode import CodeMode
 from lite_agent.codemode.capabilities import DbRequest, db_capability
 from lite_agent.codemode.gateway import Gateway, GatewayError, ServiceRequest
+from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "convex_notes.py"
@@ -204,3 +205,21 @@ def test_the_example(live):
 async def test_a_deployment_on_loopback_is_reached_directly(convex, proxy):
     assert await convex.query("notes:list", {"session": SESSION}) == []
     assert proxy == []
+
+
+async def test_a_new_session_of_the_same_id_starts_empty(convex):
+    from lite_agent.integrations.convex import ConvexBackend, convex_service
+
+    db = db_capability(ConvexBackend(convex, mutations={"notes:add": "Add one."}))
+    gateway = Gateway({"convex.*": convex_service(convex)}, allow=["*"])
+    program = """
+await db.mutate(statement="notes:add", args={"text": "tea"})
+print(len(await gateway.call(path="convex.query.notes:list")))
+"""
+    model = FakeProvider([call("run_code", code=program), "Done."] * 3)
+    tools = [CodeMode([db, gateway.capability()])]
+    async with Agent(model, tools=tools, checkpointer=MemoryCheckpointer()) as agent:
+        runs = [await agent.send("Go", session_id="s") for _ in range(2)]
+        await agent.sessions.delete("s")
+        runs.append(await agent.send("Go", session_id="s"))
+    assert [it.messages[-2].text.strip() for it in runs] == ["1", "2", "1"]

@@ -23,7 +23,8 @@ def gateway_functions(gateway: Gateway, name: str, context: ContextIds) -> dict[
         ctx: ToolContext[Any], path: str, args: dict[str, Any] | None = None, wait: bool = True
     ) -> Any:
         """Call a service, and get its result."""
-        request = ServiceRequest(path, args or {}, ctx.root.session_id, await ids_of(ctx, context))
+        ids = await ids_of(ctx, context)
+        request = ServiceRequest(path, args or {}, ctx.root.session_id, ids, ctx.log_id)
         return await (gateway.call(request) if wait else gateway.fire(request))
 
     async def batch(ctx: ToolContext[Any], calls: list[Call]) -> list[Outcome]:

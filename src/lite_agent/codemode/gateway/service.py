@@ -29,6 +29,8 @@ class ServiceRequest:
     session_id: str
     context: Mapping[str, str]
     """The ids that the host has bound to the session, such as a user's or a tenant's."""
+    log_id: str = ""
+    """Differs for a new session of the same id. Empty if it is not stored, or calls by a token."""
 
 
 Service: TypeAlias = Callable[[ServiceRequest], object]

@@ -93,7 +93,9 @@ def _arguments(request: ServiceRequest | DbRequest) -> dict[str, Any]:
     """The caller's arguments, and the one that the host vouches for."""
     if "session" in request.args:
         raise GatewayError("The host sets the argument `session`: leave it out.", "bad_request")
-    return {**request.args, "session": {"id": request.session_id, "context": dict(request.context)}}
+    # In `context`, because a deployed function's validator refuses any new field of `session`.
+    context = {**request.context, **({"logId": request.log_id} if request.log_id else {})}
+    return {**request.args, "session": {"id": request.session_id, "context": context}}
 
 
 def _checked(option: str, functions: Mapping[str, str] | None) -> dict[str, str]:
