@@ -1,6 +1,6 @@
 import pytest
 
-from lite_agent import ModelSettings, ProviderError, tool
+from lite_agent import ModelSettings, ProviderError, Usage, tool
 from lite_agent.codecs import ReActCodec
 from lite_agent.core import AssistantMessage, ModelResponse, Security, Text, Usage
 from lite_agent.local import LocalModel, diagnose
@@ -119,3 +119,12 @@ async def test_tools_give_way_in_a_small_window(serve, local, refusal):
     assert "bash" not in await names(4096, disallowed_tools=iter(["bash"]))
     error = await refusal(serve(kind="ollama", window=2048), "ollama:m", allowed_tools=["*"])
     assert (error.invariant, "over half" in str(error)) == ("window", True)
+
+
+@pytest.mark.parametrize("model", ["ollama:m", "openai:m"])
+async def test_an_answer_to_a_prompt_that_ollama_cut_is_not_given(serve, local, model):
+    cut = ModelResponse(AssistantMessage((Text("A guess."),)), usage=Usage(32768, 2))
+    async with await local(serve(*[cut] * 9, kind="ollama"), model) as agent:
+        with pytest.raises(ProviderError) as raised:
+            await agent.send("Hi")
+    assert raised.value.kind == "context_overflow"

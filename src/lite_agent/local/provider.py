@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from lite_agent.core import DeltaSink, History, ModelRequest, ModelResponse, ModelSettings
 from lite_agent.local.checks import invariant_error
 from lite_agent.local.loopback import openai_client
 from lite_agent.strategies import OpenAIProvider
+from lite_agent.strategies.providers.ollama import OllamaProvider
 from lite_agent.strategies.providers.probe.endpoint import Endpoint
 from lite_agent.strategies.providers.probe.trials import EndpointReport
-from lite_agent.strategies.providers.services import address
+from lite_agent.strategies.providers.services import OPENAI, address
 from lite_agent.strategies.providers.wire import chat_request
 from lite_agent.strategies.providers.wire.encoding import Target
 from lite_agent.strategies.threads import run_in_thread
@@ -30,6 +32,7 @@ class PinnedProvider:
         self.report = report
         self.window = window
         self.tokenizer: Tokenizer | None = None
+        self.is_ollama = False
         self._endpoint = endpoint
         self._chat: OpenAIProvider | None = None
         lesser: dict[str, Any] = {"stream_options": None}
@@ -42,7 +45,8 @@ class PinnedProvider:
         if self._chat is None:
             url, key = self._endpoint.url, self._endpoint.api_key
             client = await run_in_thread(openai_client, url, key)
-            self._chat = OpenAIProvider(self.model, client=client)
+            kind = partial(OllamaProvider, OPENAI) if self.is_ollama else OpenAIProvider
+            self._chat = kind(self.model, client=client)
         if self._needs:
             request = replace(request, settings=self._needs | request.settings)
         return await self._chat.complete(request, sink)

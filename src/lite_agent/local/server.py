@@ -61,6 +61,7 @@ async def connect(
             )
         found.holds("probe", f"{report.model!r} answers at {url}.")
         provider = PinnedProvider(endpoint, report, _window(report, wanted.window, found))
+        provider.is_ollama = "models" in await native_page(endpoint, "/api/ps")  # by any preset
         await _find_tokenizer(provider, found)
         return provider
     return None

@@ -265,6 +265,7 @@ class CompatibleProvider(OpenAIProvider):
         *,
         base_url: str | None = None,
         api_key: str | None = None,
+        client: object = None,
     ) -> None:
         self._service = service
-        super().__init__(model, base_url=base_url, api_key=api_key)
+        super().__init__(model, base_url=base_url, api_key=api_key, client=client)
