@@ -75,7 +75,10 @@ async def test_a_rule_that_can_apply_or_fails_closed_is_left_alone(rule):
 @pytest.mark.parametrize(
     "rule",
     [
-        *(Rule("deny", it) for it in ("refund", "set_user", "search_v2", "get_user[s]")),
+        *(
+            Rule("deny", it)
+            for it in ("refund", "set_user", "search_v2", "get_user[s]", "get_users")
+        ),
         Rule("deny", "*", {"amounts": BIG}),
         file_path("secret/**", "deny", tool="get_*"),
     ],

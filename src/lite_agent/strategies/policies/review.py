@@ -18,6 +18,7 @@ from lite_agent.strategies.policies.conditions import literal_prefix, lookup
 from lite_agent.strategies.policies.rule import Rule, tool_pattern
 
 _ANY_PATH = ("*",)
+_PLURAL = re.compile(r"(?<!s)s(?![a-z])")
 
 
 class Review:
@@ -55,11 +56,14 @@ class _ToolName:
 
     def note(self, tools: Sequence[Tool]) -> str:
         problem = f"The rule {self.rule.id!r} names {self.name!r}, and there is no such tool"
-        if not _is_glob(self.name) and (meant := _slip_for(self.name, (it.name for it in tools))):
+        names = [] if _is_glob(self.name) else [it.name for it in tools]
+        if meant := _slip_for(self.name, _without_plurals(self.name, names)):
             raise ConfigError(
                 f"{problem}. Did you mean {meant!r}? If the rule is for a tool that this agent "
                 f"does not have, write it as a glob: '{self.name[:-1]}[{self.name[-1]}]'."
             )
+        if near := _slip_for(self.name, names):
+            return f"{problem} so far. It does not cover {near!r}."
         return f"{problem} so far."
 
 
@@ -79,8 +83,7 @@ class _Argument:
         tested = "a path" if self.path == _ANY_PATH else repr(".".join(self.path))
         problem = f"The rule {self.rule.id!r} tests {tested}, which its tools do not take"
         for gap in gaps:
-            others = [it for it in gap.names if it.rstrip("s") != gap.step.rstrip("s")]
-            if meant := _slip_for(gap.step, others):
+            if meant := _slip_for(gap.step, _without_plurals(gap.step, gap.names)):
                 raise ConfigError(f"{problem}. Did you mean {meant!r}?")
         named = {it.name.lower() for it in covered}
         if all(it.lower() in named for it in self.rule.tools) and all(it.is_sure for it in gaps):
@@ -151,6 +154,12 @@ def _forms(node: object, root: Mapping[str, Any], seen: set[int]) -> Iterator[Ma
 
 def _is_glob(name: str) -> bool:
     return literal_prefix(name) != name
+
+
+def _without_plurals(written: str, names: Iterable[str]) -> list[str]:
+    """`delete_user` and `delete_users` are two names, as are `get_user_ids` and `get_users_ids`."""
+    singular = _PLURAL.sub("", written)
+    return [it for it in names if _PLURAL.sub("", it) != singular]
 
 
 def _slip_for(written: str, names: Iterable[str]) -> str | None:
