@@ -1,6 +1,6 @@
 import pytest
 
-from lite_agent import ModelSettings, ProviderError, Usage, tool
+from lite_agent import ModelSettings, ProviderError, tool
 from lite_agent.codecs import ReActCodec
 from lite_agent.core import AssistantMessage, ModelResponse, Security, Text, Usage
 from lite_agent.local import LocalModel, diagnose

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, field
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core import ToolError
@@ -29,7 +29,7 @@ class ServiceRequest:
     session_id: str
     context: Mapping[str, str]
     """The ids that the host has bound to the session, such as a user's or a tenant's."""
-    log_id: str = ""
+    log_id: str = field(default="", compare=False)
     """Differs for a new session of the same id. Empty if it is not stored, or calls by a token."""
 
 

@@ -57,7 +57,8 @@ class _ToolName:
     def note(self, tools: Sequence[Tool]) -> str:
         problem = f"The rule {self.rule.id!r} names {self.name!r}, and there is no such tool"
         names = [] if _is_glob(self.name) else [it.name for it in tools]
-        if meant := _slip_for(self.name, _without_plurals(self.name, names)):
+        has_noun = _letters(self.name) != self.name  # `delete_users` has, and `pays` has not
+        if meant := _slip_for(self.name, _without_plurals(self.name, names) if has_noun else names):
             raise ConfigError(
                 f"{problem}. Did you mean {meant!r}? If the rule is for a tool that this agent "
                 f"does not have, write it as a glob: '{self.name[:-1]}[{self.name[-1]}]'."
