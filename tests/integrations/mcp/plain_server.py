@@ -80,6 +80,27 @@ def call(id, name, arguments, token):
     return send(id=id, result=result)
 
 
+def shelf(params):
+    start = int(params.get("cursor", 0))
+    books = [{"uri": f"book://{n}", "name": f"Book {n}"} for n in range(start, start + 75)]
+    return {"resources": [*books, {"name": "lost"}]} | ({} if start else {"nextCursor": 75})
+
+
+def book(params):
+    if params["uri"] == "book://fatal":
+        os._exit(1)
+    return {"contents": [{"uri": params["uri"], "text": "Once."}, {"blob": "!"}]}
+
+
+LIBRARY = {
+    "resources/list": shelf,
+    "resources/read": book,
+    "prompts/list": lambda _: {"prompts": [{"name": "plain", "arguments": None}, {}, 7]},
+    "prompts/get": lambda params: {"messages": json.loads(params["arguments"]["messages"])},
+}
+if QUIRK == "clash":
+    NAMES.append("read_resource")
+
 note(f"pid {os.getpid()}")
 if QUIRK == "exit" or os.path.exists(JOURNAL + ".down"):
     sys.exit(1)
@@ -99,6 +120,9 @@ for line in sys.stdin:
     elif method == "tools/call":
         token = params.get("_meta", {}).get("progressToken")
         call(id, params["name"], params.get("arguments", {}), token)
+    elif QUIRK == "library" and method in LIBRARY:
+        note(method)
+        send(id=id, result=LIBRARY[method](params))
     elif method == "notifications/cancelled":
         note("cancelled")
     elif id is not None:

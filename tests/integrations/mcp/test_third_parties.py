@@ -98,7 +98,19 @@ async def check_everything(server):
     model = FakeProvider([call("run_code", code=code), "Done."])
     async with Agent(model, tools=[CodeMode([await server.capability()])]) as agent:
         assert "'temperature'" in results(await agent.send("Go."))[0].text
+    await check_resources_and_prompts(server)
     return env.text
+
+
+async def check_resources_and_prompts(server):
+    resources = await server.resources()
+    template, fixed = resources[0], resources[-1]
+    assert template.is_template and not fixed.is_template
+    for uri in (template.uri.replace("{resourceId}", "1"), fixed.uri):
+        assert (await server.read_resource(uri))[0].text.startswith(f"[{uri}]\n")
+    assert {it.name: it.required for it in await server.prompts()}["args-prompt"] == ("city",)
+    (message,) = await server.get_prompt("args-prompt", {"city": "Oslo"})
+    assert "Oslo" in message.text
 
 
 async def test_everything_on_both_transports(everything, monkeypatch):

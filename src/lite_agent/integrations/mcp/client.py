@@ -14,16 +14,26 @@ from mcp import StdioServerParameters
 
 from lite_agent.core import (
     ConfigError,
+    Content,
     Context,
     LiteAgentError,
+    Message,
     Tool,
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.integrations.mcp.connection import Endpoint
 from lite_agent.integrations.mcp.decoding import stdio_encoding
 from lite_agent.integrations.mcp.names import tool_prefix
+from lite_agent.integrations.mcp.prompts import MCPPrompt, get_prompt, list_prompts
 from lite_agent.integrations.mcp.remote import Remote
+from lite_agent.integrations.mcp.resources import (
+    MCPResource,
+    ResourceTools,
+    list_resources,
+    read_resource,
+)
 from lite_agent.integrations.mcp.tool import RemoteTool
+from lite_agent.strategies.options import require_flag
 
 if TYPE_CHECKING:
     from lite_agent.codemode import Capability
@@ -41,6 +51,7 @@ class MCPTools:
     `server` is a URL, which takes `headers` and `auth`; or a command as a list, which takes `cwd`
     and `env`. Of this process's environment, a command gets only what locates the user and
     programs. `timeout` is the seconds for a call; `connect_timeout`, for connecting or listing.
+    With `resources`, the model also gets tools to list and read the server's resources.
     """
 
     def __init__(
@@ -54,7 +65,9 @@ class MCPTools:
         auth: httpx2.Auth | None = None,
         timeout: float | None = 300,
         connect_timeout: float = 60,
+        resources: bool = False,
     ) -> None:
+        require_flag("resources", resources)
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(f"An MCP server needs a name, to begin its tools'; not {name!r}.")
         for seconds in (1 if timeout is None else timeout, connect_timeout):
@@ -73,12 +86,13 @@ class MCPTools:
         self._remote, self._timeout = Remote(name, target, connect_timeout), timeout
         self._tools: dict[str, RemoteTool] | None = None
         self._oddities: list[str] = []
+        self._readers = ResourceTools(self._remote, timeout).by_short_name if resources else {}
 
     async def tools(self) -> list[Tool]:
         """The server's tools as they are now, for `tools=`. Closing one closes the connection."""
         tools = await self._list()
         self._log_oddities()
-        return list(tools)
+        return [*tools, *self._added_readers().values()]
 
     async def capability(self) -> Capability:
         """The server's tools as they are now, for `CodeMode`: `await <name>.<tool>(...)`."""
@@ -93,14 +107,35 @@ class MCPTools:
             while short in functions:
                 short += "_" if short.strip("_") else "tool"
             functions[short] = RemoteTool(self._remote, listed, self._timeout, for_code=True)
+        functions = self._added_readers() | functions
         return Capability(identifier(self.prefix), "The tools of an MCP server.", functions)
+
+    async def resources(self) -> list[MCPResource]:
+        """What the server lets you read: its templates, and then its fixed resources."""
+        return await list_resources(self._remote, self._warn)
+
+    async def read_resource(self, uri: str) -> list[Content]:
+        """A resource as text, images and documents, which can be part of a prompt."""
+        return await read_resource(self._remote, uri, self._timeout, self._warn)
+
+    async def prompts(self) -> list[MCPPrompt]:
+        """The prompts that the server offers."""
+        return await list_prompts(self._remote, self._warn)
+
+    async def get_prompt(
+        self, name: str, arguments: Mapping[str, str] | None = None
+    ) -> list[Message]:
+        """The messages of a prompt, for `agent.send(history=...)`."""
+        given = _strings("arguments", arguments)
+        return await get_prompt(self._remote, name, given, self._timeout, self._warn)
 
     async def get_tools(self, ctx: Context[Any], /) -> list[Tool]:
         """The server's tools, for a turn. One that the turn already has keeps its name."""
         if ctx.scratch.setdefault((MCPTools, self.name), self) is not self:
             raise ConfigError(f"Two MCP servers are named {self.name!r}. Rename one.")
         await self._refresh(ctx)
-        tools, taken = self._tools or {}, {it.name for it in ctx.tools}
+        tools = {**(self._tools or {}), **{it.name: it for it in self._added_readers().values()}}
+        taken = {it.name for it in ctx.tools}
         if clashes := ", ".join(sorted(taken & tools.keys())):
             message = f"Left out of the MCP server {self.name!r}, as the names are taken: {clashes}"
             ctx.publish(Diagnostic("mcp_name_taken", message))
@@ -134,7 +169,19 @@ class MCPTools:
             known = (self._tools or {}).get(tool.name)
             tools.setdefault(tool.name, known if known and known.listed == listed else tool)
         self._tools = tools
+        self._oddities += [
+            f"The MCP server {self.name!r}: Its own tool {name!r} is offered, and not lite-agent's."
+            for name, reader in self._readers.items()
+            if reader.name in tools
+        ]
         return list(tools.values())
+
+    def _added_readers(self) -> dict[str, Tool]:
+        """The tools for resources, but for one whose name a tool of the server has."""
+        return {key: it for key, it in self._readers.items() if it.name not in (self._tools or {})}
+
+    def _warn(self, fault: str) -> None:
+        _logger.warning("The MCP server %r: %s", self.name, fault)
 
     def _log_oddities(self) -> None:
         """Outside a run there is nobody to hear a diagnostic."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +38,9 @@ class Listing:
 
 async def fetch_listing(client: Client, last: Listing | None) -> Listing:
     """Read every page. If nothing has changed, the answer is `last` itself."""
-    entries, accepted = await _all_pages(client)
+    pages = await all_pages(client.list_tools, is_optional=client.server_capabilities.tools is None)
+    entries = [it for page in pages for it in as_sent(page)["tools"]]
+    accepted = {it.name for page in pages for it in page.tools}  # those that the library will call
     if last and last.entries == entries:
         return last
     tools: dict[str, Definition] = {}
@@ -90,22 +93,19 @@ def _definition(entry: dict[str, Any], faults: list[str]) -> Definition:
     )
 
 
-async def _all_pages(client: Client) -> tuple[list[Any], set[str]]:
-    """The entries as sent, and the names of those that the library is willing to call."""
-    entries: list[Any] = []
-    accepted: set[str] = set()
+async def all_pages(fetch: Callable[..., Awaitable[Any]], *, is_optional: bool) -> list[Any]:
+    """Every page of a list. A server that does not know an optional list has none."""
+    pages: list[Any] = []
     cursors: list[str | None] = [None]
     while len(cursors) <= MAX_PAGES:
         try:
-            page = await client.list_tools(cursor=cursors[-1])
+            pages.append(page := await fetch(cursor=cursors[-1]))
         except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND and client.server_capabilities.tools is None:
-                return [], set()
+            if error.code == types.METHOD_NOT_FOUND and is_optional:
+                return []
             raise
-        entries += as_sent(page)["tools"]
-        accepted.update(it.name for it in page.tools)
         if not page.next_cursor:
-            return entries, accepted
+            return pages
         if page.next_cursor in cursors:
             raise ValueError("its pages go round in a circle")
         cursors.append(page.next_cursor)

@@ -1,25 +1,27 @@
-"""A server, across its connections: listing its tools, and calling them at most once."""
+"""A server, across its connections: asking it for what it has, and calling a tool at most once."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from anyio.lowlevel import EventLoopToken, current_token
-from mcp import MCPError, StdioServerParameters, types
+from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from lite_agent.core import LiteAgentError, ToolError
 from lite_agent.foundation.tasks import close_all
 from lite_agent.integrations.mcp.connection import Connection, Endpoint, UnreachableError
-from lite_agent.integrations.mcp.listing import Listing, fetch_listing
+from lite_agent.integrations.mcp.listing import Listing, all_pages, fetch_listing
 from lite_agent.integrations.mcp.unchecked import as_sent
 from lite_agent.strategies.threads import run_in_thread
+
+T = TypeVar("T")
 
 
 class Remote:
@@ -51,22 +53,41 @@ class Remote:
 
     async def list_tools(self) -> Listing:
         """Every page, or `LiteAgentError`."""
+        fetch = partial(fetch_listing, last=self._listing)
+        self._listing = listing = await self.ask("list its tools", fetch, self._timeout)
+        return listing
+
+    async def list_all(
+        self, key: str, method: Callable[[Client], Callable[..., Awaitable[Any]]]
+    ) -> list[Any]:
+        """The entries under `key` on every page, as they were sent."""
+        pages = await self.ask(
+            f"list its {key}", lambda it: all_pages(method(it), is_optional=True), self._timeout
+        )
+        return [it for page in pages for it in as_sent(page)[key]]
+
+    async def ask(
+        self, what: str, request: Callable[[Client], Awaitable[T]], timeout: float | None
+    ) -> T:
+        """Make a request that has no effect, or raise `LiteAgentError`.
+
+        If the connection fails, it is made once more on a new one.
+        """
         for is_last_try in (False, True):
             connection = self._connection()
             try:
                 async with connection.request() as client:
-                    with anyio.fail_after(self._timeout):
-                        self._listing = await fetch_listing(client, self._listing)
-                        return self._listing
+                    with anyio.fail_after(timeout):
+                        return await request(client)
             except UnreachableError:
                 raise
             except TimeoutError:
-                why = f"it did not answer within {self._timeout:g} s"
+                why = f"it did not answer within {timeout:g} s"
             except Exception as error:
                 why = str(error).rstrip(".") or type(error).__name__
             if connection.usable or is_last_try:
                 break
-        raise LiteAgentError(f"The MCP server {self.name!r} did not list its tools: {why}.")
+        raise LiteAgentError(f"The MCP server {self.name!r} did not {what}: {why}.")
 
     async def call(
         self, tool: str, arguments: Mapping[str, Any], on_progress: ProgressFnT

@@ -30,12 +30,7 @@ def converted(
             "The MCP server's result has no list of content, so the outcome is unknown. "
             f"It sent: {_written(result).text}"
         )
-    parts: list[Content] = []
-    for number, block in enumerate(blocks, 1):
-        faults: list[str] = []
-        parts += [it for it in _parts(block, faults) if it != Text("")]
-        for fault in faults:
-            report(f"Block {number} {fault}.")
+    parts = content_of(blocks, report)
     texts = [part.text for part in parts if isinstance(part, Text)]
     data, is_json = result.get("structuredContent"), False
     is_error = result.get("isError") in (True, "true")
@@ -52,6 +47,17 @@ def converted(
     if is_error and not parts:
         parts = [Text("The tool failed, and gave no reason.")]
     return ToolResult(call.id, call.name, tuple(parts), is_error, is_json)
+
+
+def content_of(blocks: list[Any], report: Callable[[str], None]) -> list[Content]:
+    """The blocks of a result, a resource or a prompt, as a model can take them."""
+    parts: list[Content] = []
+    for number, block in enumerate(blocks, 1):
+        faults: list[str] = []
+        parts += [it for it in _parts(block, faults) if it != Text("")]
+        for fault in faults:
+            report(f"Block {number} {fault}.")
+    return parts
 
 
 def _written(data: object) -> Text:

@@ -18,7 +18,7 @@ from lite_agent.integrations.mcp.names import tool_name
 from lite_agent.integrations.mcp.remote import Remote
 from lite_agent.integrations.mcp.results import converted
 
-_ANYTHING = Security(network="any", filesystem="any", effects="external")
+ANYTHING = Security(network="any", filesystem="any", effects="external")
 
 
 class RemoteTool:
@@ -31,7 +31,7 @@ class RemoteTool:
         self.description = listed.description
         self.schema = listed.offered_schema
         self.output_schema = listed.output_schema
-        self.traits = Traits(timeout=timeout, security=_ANYTHING)
+        self.traits = Traits(timeout=timeout, security=ANYTHING)
         self.listed = listed
         self._remote, self._for_code = remote, for_code
 

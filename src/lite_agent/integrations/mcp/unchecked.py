@@ -9,6 +9,15 @@ from mcp.client import MCPMessage, SendNext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 _KEY = "lite-agent/as-sent"
+# The list that each method's result holds.
+_LISTS = {
+    "tools/list": "tools",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "resources/read": "contents",
+    "prompts/list": "prompts",
+    "prompts/get": "messages",
+}
 
 
 async def keep_as_sent(message: MCPMessage, call_next: SendNext) -> dict[str, Any]:
@@ -17,18 +26,22 @@ async def keep_as_sent(message: MCPMessage, call_next: SendNext) -> dict[str, An
     wrapper = {"resultType": "complete", "_meta": {_KEY: result}}
     if message.method == "tools/call" and result.get("resultType") != "input_required":
         return {**wrapper, "content": []}
-    if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
+    key = _LISTS.get(message.method)
+    if key is None or not isinstance(entries := result.get(key), list):
+        return result
+    outlines = []
+    if key == "tools":
         is_modern = message.context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        named = [it for it in tools if isinstance(it, dict) and isinstance(it.get("name"), str)]
-        cursor = result.get("nextCursor")
-        return {
-            **wrapper,
-            "tools": [_outline(it, is_modern) for it in named],
-            "nextCursor": None if cursor is None else str(cursor),
-            "cacheScope": "private",
-            "ttlMs": 0,
-        }
-    return result
+        named = [it for it in entries if isinstance(it, dict) and isinstance(it.get("name"), str)]
+        outlines = [_outline(it, is_modern) for it in named]
+    cursor = result.get("nextCursor")
+    return {
+        **wrapper,
+        key: outlines,
+        "nextCursor": None if cursor is None else str(cursor),
+        "cacheScope": "private",
+        "ttlMs": 0,
+    }
 
 
 def as_sent(result: types.Result) -> dict[str, Any]:
