@@ -24,7 +24,7 @@ class Wrapper:
         items = [tools] if _is_toolset(tools) else tools
         if isinstance(items, str) or not isinstance(items, Iterable):
             raise ConfigError(f"{type(self).__name__} takes a toolset or a list, not {tools!r}.")
-        members = [it if _is_toolset(it) else _as_tool(it, namespace) for it in items]
+        members: list[Any] = [it if _is_toolset(it) else _as_tool(it, namespace) for it in items]
         self._toolsets: list[Toolset] = [it for it in members if _is_toolset(it)]
         self._tools = list(index_tools(it for it in members if not _is_toolset(it)).values())
         if isinstance(items, Set):  # an order that changes would break the prompt cache
