@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lite_agent.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from lite_agent.agent import Agent, Sessions
+    from lite_agent.agent import Agent, Handoff, Sessions
     from lite_agent.core import (
         Answer,
         Approve,
@@ -71,6 +71,7 @@ __all__ = [
     "Deny",
     "Document",
     "Event",
+    "Handoff",
     "Image",
     "LiteAgentError",
     "Message",
@@ -107,5 +108,9 @@ __all__ = [
 if not TYPE_CHECKING:  # so that the command line can show its help without loading the kernel
     __getattr__ = on_first_use(
         __name__,
-        {"agent": ["Agent", "Sessions"], "strategies.function_tool": ["tool"], "core": __all__},
+        {
+            "agent": ["Agent", "Handoff", "Sessions"],
+            "strategies.function_tool": ["tool"],
+            "core": __all__,
+        },
     )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
+from lite_agent.agent.handoffs import Handoff, Target, Transfers, reachable, with_targets
+from lite_agent.agent.parts import listed, with_output, with_tools
 from lite_agent.agent.sessions import Sessions
 from lite_agent.agent.subagent import AgentTool
 from lite_agent.agent.subagent_input import TextInput, TypedInput
@@ -27,6 +30,7 @@ from lite_agent.core import (
     ModelProvider,
     ModelSettings,
     Pending,
+    Prices,
     Prompt,
     Run,
     RunResult,
@@ -44,19 +48,19 @@ from lite_agent.core.protocols import Toolset
 from lite_agent.core.results import Output
 from lite_agent.core.run.active_run import ActiveRun
 from lite_agent.core.run.config import AgentConfig, RunRequest
-from lite_agent.core.run.output import FinalAnswer
 from lite_agent.core.run.session import OpenSessions
-from lite_agent.core.tool_index import index_tools, is_tool
-from lite_agent.foundation.abilities import offers
 from lite_agent.foundation.jsonform import random_id
 from lite_agent.foundation.tasks import close_all
-from lite_agent.strategies.function_tool import from_function
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
 Deps = TypeVar("Deps", default=Any)
 Input = TypeVar("Input", default=str)
+T = TypeVar("T")
+
+_UNSTORED = ("deps", "model", "system", "tools", "output")
+_OVERRIDES = frozenset({"model", "system", "tools", "output", "settings", "max_turns"})
 
 
 class RunOptions(TypedDict, Generic[Deps], total=False):
@@ -78,8 +82,15 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     """Overrides the agent's."""
     max_turns: int
     """Overrides the agent's."""
+    model: ModelProvider | str | None
+    """In place of the agent's, as `system`, `tools` and `output` are. Pass it again to resume."""
+    system: str | Callable[[Context[Deps]], str | Awaitable[str]] | None
+    tools: Iterable[Tool | Toolset | Callable[..., Any]] | None
     take_over: bool
     """With a checkpointer that has no locks: take the unfinished run in the log for dead."""
+
+
+_RUN_OPTIONS = RunOptions.__annotations__.keys() | {"output"}
 
 
 class Agent(Generic[Deps, Output]):
@@ -89,14 +100,19 @@ class Agent(Generic[Deps, Output]):
     context, called once a run. `middleware` goes from outer to inner. Without a `checkpointer`,
     nothing is kept. `output` is any type that pydantic validates; an invalid answer is sent back
     `output_retries` times. `deps_type` is for type checkers only.
+
+    `handoffs` are agents with a `name` that can take the conversation. `prices` come before the
+    published ones, by a model's name.
     """
 
     def __init__(
         self,
         model: ModelProvider | str,
         *,
+        name: str | None = None,
         system: str | Callable[[Context[Deps]], str | Awaitable[str]] = "",
         tools: Iterable[Tool | Toolset | Callable[..., Any]] = (),
+        handoffs: Iterable[Handoff | Target] = (),
         codec: ToolCallCodec | None = None,
         middleware: Iterable[object] = (),
         checkpointer: Checkpointer | None = None,
@@ -104,36 +120,37 @@ class Agent(Generic[Deps, Output]):
         output_retries: int = 2,
         deps_type: TypeForm[Deps] | None = None,
         settings: ModelSettings | None = None,
+        prices: Mapping[str, Prices] | None = None,
         max_turns: int = 50,
         max_parallel_calls: int = 10,
     ) -> None:
-        items = tools if isinstance(tools, Set) else list(_listed("tools", tools))
-        toolsets = tuple(it for it in items if _is_toolset(it))
-        if toolsets:
-            items = [it for it in items if not _is_toolset(it)]
-        own = as_tools(items, sys._getframe(1).f_locals)
-        answer = None if output is str else FinalAnswer(output, output_retries)
-        offered = (*own, answer) if answer else tuple(own)
-        layers = tuple(_listed("middleware", middleware))
-        self._config = AgentConfig(
+        layers, handoffs = (
+            tuple(listed("middleware", middleware)),
+            list(listed("handoffs", handoffs)),
+        )
+        config = AgentConfig(
+            name=name,
             model=strategies.resolve_model(model) if isinstance(model, str) else model,
             codec=codec or NativeCodec(),
             system=system or "",
-            tools=offered,
-            tools_by_name=index_tools(offered),
-            toolsets=toolsets,
+            tools=(),
+            tools_by_name={},
+            toolsets=(),
+            handoffs=Transfers(handoffs) if handoffs else None,
             middleware=layers,
             hooks=Hooks.of(layers),
             checkpointer=checkpointer,
-            output=answer,
+            output=None,
             settings=settings or ModelSettings(),
+            prices={} if prices is None else prices,
+            price_list=_list_price,
             max_turns=max_turns,
             max_parallel_calls=max_parallel_calls,
         )
-        self._config.check()
-        for tool in own:
-            if offers(tool, "check_model"):  # as a hosted tool does
-                tool.check_model(self._config.model)  # type: ignore[attr-defined]
+        config = with_tools(config, tools, sys._getframe(1).f_locals)
+        config = with_output(config, output, output_retries)
+        config.check()
+        self._config, self._output_retries = with_targets(config), output_retries
         self._begin()
 
     def _begin(self) -> None:
@@ -142,8 +159,14 @@ class Agent(Generic[Deps, Output]):
         self._open = self._sessions._open if self._sessions else OpenSessions(None, None)
         self._live: dict[str, Run[Any]] = {}
         self._unkept = UnkeptSessions()
+        self._models: dict[str, ModelProvider] = {}  # those that runs have asked for by name
         self._times_opened = 0
         self._thread = LoopThread()
+
+    @property
+    def name(self) -> str | None:
+        """What handoffs and `result.agent` call it."""
+        return self._config.name
 
     @property
     def model(self) -> ModelProvider:
@@ -172,35 +195,86 @@ class Agent(Generic[Deps, Output]):
             raise ConfigError("This agent keeps no sessions: give it a checkpointer.")
         return self._sessions
 
+    @overload
     async def send(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
-    ) -> RunResult[Output]:
+    ) -> RunResult[Output]: ...
+    @overload
+    async def send(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        output: TypeForm[T],
+        **options: Unpack[RunOptions[Deps]],
+    ) -> RunResult[T]: ...
+    async def send(self, prompt: Prompt | None = None, **options: Any) -> RunResult[Any]:
         """Run to the end. With no prompt, continue where the session's log stopped."""
         return await self.run(prompt, **options)._complete()
 
+    @overload
     def send_sync(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
-    ) -> RunResult[Output]:
+    ) -> RunResult[Output]: ...
+    @overload
+    def send_sync(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        output: TypeForm[T],
+        **options: Unpack[RunOptions[Deps]],
+    ) -> RunResult[T]: ...
+    def send_sync(self, prompt: Prompt | None = None, **options: Any) -> RunResult[Any]:
         """`send`, for code with no event loop. Async tools and hooks run on this thread."""
         return self._thread.call(partial(self.send, prompt, **options))
 
-    def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
+    @overload
+    def run(
+        self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
+    ) -> Run[Output]: ...
+    @overload
+    def run(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        output: TypeForm[T],
+        **options: Unpack[RunOptions[Deps]],
+    ) -> Run[T]: ...
+    def run(self, prompt: Prompt | None = None, **options: Any) -> Run[Any]:
         """A run to enter with `async with`. Leaving the block aborts it, if it is still live."""
-        given: dict[str, Any] = {key: it for key, it in options.items() if it is not None}
-        if unknown := options.keys() - RunOptions.__annotations__.keys():
+        return self._run(prompt, options)
+
+    def _run(self, prompt: Prompt | None, options: dict[str, Any]) -> Run[Any]:
+        given = {key: it for key, it in options.items() if it is not None}
+        if unknown := options.keys() - _RUN_OPTIONS:
             raise TypeError(f"A run takes no keyword {min(unknown)!r}.")
         config = self._config
-        if "settings" in given or "max_turns" in given:
-            config = config.overridden(given.pop("settings", None), given.pop("max_turns", None))
+        if not _OVERRIDES.isdisjoint(given):
+            config = self._overridden({it: given.pop(it) for it in _OVERRIDES & given.keys()})
         given.setdefault("session_id", random_id(16))
         request = RunRequest(
             prompt=None if prompt is None else as_user_message(prompt),
-            unstored=("deps",) if "deps" in options else (),
+            unstored=tuple([it for it in _UNSTORED if it in options]),
             **given,
         )
         if self.checkpointer is None and options.get("session_id") is not None:
             return self._new_run(config, request, Turns, self._unkept.execute)
         return self._new_run(config, request, Turns)
+
+    def _overridden(self, overrides: dict[str, Any]) -> AgentConfig:
+        """The configuration for one run."""
+        config = self._config.overridden(overrides.get("settings"), overrides.get("max_turns"))
+        if isinstance(model := overrides.get("model", config.model), str):
+            if model not in self._models:
+                self._models[model] = strategies.resolve_model(model)
+            model = self._models[model]
+        config = replace(config, model=model, system=overrides.get("system", config.system))
+        if "tools" in overrides:
+            config = with_tools(config, overrides["tools"], {})
+        if "output" in overrides:
+            config = with_output(config, overrides["output"], self._output_retries)
+        if overrides.keys() - {"settings", "max_turns"}:
+            config.check()
+        return with_targets(config, output_is_overridden="output" in overrides)
 
     def _new_run(
         self,
@@ -212,9 +286,19 @@ class Agent(Generic[Deps, Output]):
         execute = partial(execute_run, config, request, make_work=make_work)
         return Run(request, partial(self._open.open, request.session_id), execute, self._live)
 
+    @overload
     async def start(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
-    ) -> Run[Output]:
+    ) -> Run[Output]: ...
+    @overload
+    async def start(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        output: TypeForm[T],
+        **options: Unpack[RunOptions[Deps]],
+    ) -> Run[T]: ...
+    async def start(self, prompt: Prompt | None = None, **options: Any) -> Run[Any]:
         """Begin a run that the open agent owns: it goes on whoever reads it or stops reading.
 
         This returns once the prompt is in the log. A `request_id` that is live gives its run.
@@ -288,6 +372,7 @@ class Agent(Generic[Deps, Output]):
             self._config, middleware=layers, hooks=Hooks.of(layers), checkpointer=checkpointer
         )
         other._config.check()
+        other._config = with_targets(other._config)
         other._begin()
         return other
 
@@ -337,8 +422,15 @@ class Agent(Generic[Deps, Output]):
         runs, config = list(self._live.values()), self._config
         for run in runs:
             run.abort()
-        parts = [config.checkpointer, config.model, config.codec, *config.tools, *config.toolsets]
-        await close_all([*parts, *config.middleware, self._open, *runs])
+        configs = [config]
+        with suppress(Exception):  # a handoff that cannot be found has opened nothing
+            configs += reachable(config).values()
+        parts = [
+            part
+            for it in configs
+            for part in (it.model, it.codec, *it.tools, *it.toolsets, *it.middleware)
+        ]
+        await close_all([config.checkpointer, *self._models.values(), *parts, self._open, *runs])
 
     def close_sync(self) -> None:
         """`aclose`, for an agent that was used with `send_sync`. A process exits without it too."""
@@ -355,29 +447,7 @@ class Agent(Generic[Deps, Output]):
             await self.aclose()
 
 
-def _listed(name: str, items: Iterable[Any]) -> Iterable[Any]:
-    if isinstance(items, str) or not isinstance(items, Iterable):
-        raise ConfigError(f"{name}= takes a list, not {items!r}.")
-    return items
+def _list_price(model: str, provider: ModelProvider | None) -> Prices | None:
+    from lite_agent.strategies.prices import list_price
 
-
-def as_tools(items: Iterable[Any], namespace: Mapping[str, Any]) -> list[Tool]:
-    """Tools and functions as tools. `namespace` has the local names that annotations may use."""
-    tools = list(
-        index_tools(_as_tool(item, namespace) for item in _listed("tools", items)).values()
-    )
-    # An order that changes from process to process would break the prompt cache.
-    return sorted(tools, key=lambda it: it.name) if isinstance(items, Set) else tools
-
-
-def _is_toolset(item: object) -> bool:
-    return offers(item, "get_tools") and not isinstance(item, type) and not is_tool(item)
-
-
-def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:
-    if isinstance(item, Agent):
-        raise ConfigError("To use an agent as a tool, pass `agent.as_tool(name, description)`.")
-    tool: Tool = item if is_tool(item) or not callable(item) else from_function(item, {}, namespace)
-    if is_tool(tool) and not isinstance(tool.schema, Mapping):  # a bad signature fails here
-        raise ConfigError(f"The schema of {tool.name!r} is no JSON object.")
-    return tool
+    return list_price(model, provider)

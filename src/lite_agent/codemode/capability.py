@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from lite_agent.agent.agent import Agent, as_tools
+from lite_agent.agent.agent import Agent
+from lite_agent.agent.parts import as_tools
 from lite_agent.codemode.job_queue import JobQueue
 from lite_agent.core import ConfigError, Tool, ToolError, ToolMessage, index_tools, is_tool
 from lite_agent.foundation.tasks import close_all

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lite_agent.agent.agent import as_tools
+from lite_agent.agent.parts import as_tools
 from lite_agent.codemode.capability import Capability, Function, closables
 from lite_agent.codemode.catalog import Catalog
 from lite_agent.codemode.executor import Executor

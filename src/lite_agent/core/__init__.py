@@ -79,6 +79,7 @@ from lite_agent.core.protocols import (
     ValidatesArguments,
 )
 from lite_agent.core.results import Output, RunResult, SessionState
+from lite_agent.core.run.costs import Prices
 from lite_agent.core.schema import Shape
 from lite_agent.core.tool_index import index_tools, is_tool
 from lite_agent.core.tools.context import ToolContext
@@ -134,6 +135,7 @@ __all__ = [
     "Pending",
     "PendingError",
     "PermissionPolicy",
+    "Prices",
     "Prompt",
     "ProviderError",
     "Reasoning",

@@ -26,6 +26,7 @@ from lite_agent.core.model import (
 from lite_agent.core.pairing import edit_faults
 from lite_agent.core.protocols import ModelProvider, Tool
 from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.run.costs import Prices, cost_of, usage_by_model
 from lite_agent.core.values import Splice, spliced
 from lite_agent.foundation.jsonform import jsonable
 
@@ -116,7 +117,31 @@ class Context(Generic[Deps]):
     @property
     def usage_by_model(self) -> Mapping[str, Usage]:
         """`usage`, by the name of each model."""
-        return dict(self._run.usage)
+        return usage_by_model(self._run.charges)
+
+    @property
+    def session_usage(self) -> Usage:
+        """What all the session's runs have used, as far as that is stored."""
+        return self._run.log.session_state.usage
+
+    def cost(
+        self, prices: Mapping[str, Prices] | None = None, *, session: bool = False
+    ) -> float | None:
+        """What this run or the whole session has cost; None if a price is not known.
+
+        `prices` come before the agent's own, and those before the published ones.
+        """
+        charges = self._run.log.session_state.charges if session else self._run.charges
+        return cost_of(charges, lambda model: self.price(model, prices))
+
+    def price(self, model: str, prices: Mapping[str, Prices] | None = None) -> Prices | None:
+        """What the model of this name charges, found as `cost` finds it."""
+        return (prices or {}).get(model) or self._run.price_finder()(model)
+
+    @property
+    def agent(self) -> str | None:
+        """The name of the agent that has the conversation."""
+        return self._run.config.name
 
     @property
     def middleware(self) -> tuple[object, ...]:
@@ -225,15 +250,20 @@ class Context(Generic[Deps]):
     def stop(
         self,
         reason: Literal["stop", "max_turns", "max_tokens", "refusal", "budget", "aborted"] = "stop",
+        details: Mapping[str, object] | None = None,
     ) -> None:
-        """End the run. Running tools finish; no other tool or model call starts."""
+        """End the run. Running tools finish; no other tool or model call starts.
+
+        `details` become `result.stop_details`. From `on_prompt`, the message is not logged.
+        """
         if reason not in _STOPS:
             raise ConfigError(f"{reason!r} is no reason to stop; use one of {', '.join(_STOPS)}.")
-        self._run.stop(reason)
+        self._run.stop(reason, details and jsonable(details, fallback=str))
 
-    def spend(self, model: str, usage: Usage) -> None:
+    def spend(self, model: ModelProvider | str, usage: Usage) -> None:
         """Count a model call that the kernel did not make, such as a summary's."""
-        self._run.control.on_loop(self._run.spend, model, usage)
+        name, provider = (model, None) if isinstance(model, str) else (model.model, model)
+        self._run.control.on_loop(self._run.spend, name, usage, provider)
 
     async def side_call(self, request: ModelRequest, ask: NextSideCall) -> ModelResponse:
         """Make a model call that is no turn, `ask(request)`, inside the `wrap_side_call` hooks."""

@@ -222,6 +222,14 @@ class Steer(_Event):
 
 
 @frozen
+class HandoffEvent(_Event):
+    """The agent with this `name` has taken the conversation."""
+
+    name: str
+    type: Literal["handoff"] = "handoff"
+
+
+@frozen
 class CompactionEvent(_Event):
     """The history was edited, from `before` messages to `after`."""
 
@@ -328,6 +336,7 @@ Event: TypeAlias = (
     | ToolRecovered
     | ToolResultEvent
     | Steer
+    | HandoffEvent
     | CompactionEvent
     | ContextStatus
     | BackgroundCompleted
@@ -364,6 +373,7 @@ __all__ = [
     "Done",
     "ErrorEvent",
     "Event",
+    "HandoffEvent",
     "InputRequest",
     "InputResolved",
     "MessageEvent",

@@ -17,13 +17,13 @@ class Inbox:
 
     def __init__(self, run: ActiveRun) -> None:
         self._ctx: Context = Context(run)
-        self._hooks = run.config.hooks.on_prompt
+        self._run = run
         self._control = run.control
         self._log = run.log
 
     async def apply_prompt_hooks(self, message: UserMessage) -> UserMessage:
         """A caller's message, as the `on_prompt` hooks want it logged."""
-        for hook in self._hooks:
+        for hook in self._run.hooks.on_prompt:
             changed = await resolved(hook(self._ctx, message))
             message = message if changed is None else as_user_message(changed)
         return message
@@ -36,8 +36,10 @@ class Inbox:
                 await log.flush()
                 continue
             try:
+                was_stopping = self._run.stopping
                 message = await self.apply_prompt_hooks(steers[0].message)
-                log.stage(replace(steers[0], message=message))
+                if self._run.stopping == was_stopping:  # or else a hook has refused it
+                    log.stage(replace(steers[0], message=message))
             except Exception as error:  # its sender has moved on, so there is nobody to raise to
                 self._ctx.publish(Diagnostic("steer_refused", f"{type(error).__name__}: {error}"))
             del steers[0]

@@ -24,7 +24,7 @@ from lite_agent.foundation.tasks import resolved
 
 
 class Loop:
-    """The turns of one run."""
+    """The turns that one agent takes in a run. After a handoff, another loop goes on."""
 
     def __init__(self, run: ActiveRun) -> None:
         self._run, self._log, self._state = run, run.log, run.log.state
@@ -54,7 +54,8 @@ class Loop:
                 await self._take_turn()
             finally:
                 run.emit(TurnEnd(run.turn))
-            self._check_output()
+            if self._state.speaker == run.speaker:
+                self._check_output()
 
     def _reason_to_end(self) -> StopReason | None:
         run, state = self._run, self._state
@@ -64,6 +65,8 @@ class Loop:
             return run.stopping
         if state.ending and not state.inbox:
             return state.ending
+        if state.speaker != run.speaker:
+            return "stop"
         return "max_turns" if run.turn >= run.config.max_turns else None
 
     async def _take_turn(self) -> None:

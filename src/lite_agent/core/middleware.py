@@ -163,6 +163,11 @@ def onion(
     return step
 
 
+def layers_beyond(layers: Iterable[object], known: Sequence[object]) -> list[object]:
+    """Those of the layers that are not among the `known` ones."""
+    return [layer for layer in layers if not any(layer is it for it in known)]
+
+
 def layer_name(layers: Sequence[Hook], position: int) -> str:
     """A name that holds in another process, though layers of other classes come and go."""
     *outer, own = (type(getattr(it, "__self__", it)).__name__ for it in layers[: position + 1])

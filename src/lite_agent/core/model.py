@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from lite_agent.core.history import History
 from lite_agent.core.messages import AssistantMessage
@@ -53,6 +53,19 @@ class Usage:
 
 
 NO_USAGE = Usage()
+
+
+Charges: TypeAlias = dict[str, dict[int, Usage]]
+"""Usage by model, and by the size of the request: many models cost more for a long one."""
+
+_TOKENS_IN_A_SIZE = 8000  # vendors' thresholds are multiples of this
+
+
+def add_charge(charges: Charges, model: str, usage: Usage) -> None:
+    """Count a call."""
+    size = (usage.input_tokens - 1) // (_TOKENS_IN_A_SIZE * (usage.model_calls or 1))
+    by_size = charges.setdefault(model, {})
+    by_size[size] = by_size[size] + usage if size in by_size else usage
 
 
 def one_call(usage: Usage) -> Usage:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import Any, Generic
 
@@ -36,8 +36,21 @@ class RunResult(Generic[Output]):
     queued: tuple[UserMessage, ...] = ()
     """Messages that the model has not seen yet. The session's next run delivers them."""
     stop_details: Mapping[str, Any] | None = None
-    """What the vendor said of why the last reply ended, such as the category of a refusal."""
+    """What the vendor said of why the last reply ended, such as the category of a refusal.
+
+    Or the details that were given to `ctx.stop`.
+    """
+    agent: str | None = None
+    """The name of the agent that has the conversation."""
+    usage_by_model: Mapping[str, Usage] = field(default_factory=dict)
+    """`usage`, by the name of each model."""
+    _cost: Callable[[], float | None] = field(default=float, repr=False, compare=False)
     _output: tuple[Any, ...] = field(default=(), repr=False)
+
+    @property
+    def cost(self) -> float | None:
+        """What this run cost in dollars, subagents included; None if a price is not known."""
+        return self._cost()
 
     @property
     def output(self) -> Output:
@@ -68,6 +81,8 @@ class SessionState:
     title: str
     metadata: Mapping[str, Any]
     """What `Sessions.label` has set, like the title."""
+    agent: str | None
+    """The name of the agent that the conversation was last handed to, if any."""
     _notes: Mapping[str, list[Any]] = field(repr=False)
     _subagent_notes: Mapping[str, Mapping[str, list[Any]]] = field(repr=False)
 

@@ -33,7 +33,9 @@ def _define(kind: type[T], *, kw_only: bool) -> type[T]:
 
 
 def _values(self: Any) -> tuple[object, ...]:
-    return tuple([getattr(self, name) for name in self.__dataclass_fields__])
+    return tuple(
+        [getattr(self, name) for name, it in self.__dataclass_fields__.items() if it.compare]
+    )
 
 
 def _repr(self: Any) -> str:

@@ -118,6 +118,8 @@ class Strict:
     It also tells the first run of the start-up's warnings.
     """
 
+    outlasts_handoff = True
+
     def __init__(self) -> None:
         self.warnings: list[Check] = []
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar
 
 import anyio
 
@@ -63,6 +64,8 @@ class Budget:
     and so do its tools. Tokens that a server does not report are estimated. Time is a hard limit:
     it cancels whatever is running.
     """
+
+    outlasts_handoff: ClassVar[bool] = True
 
     tokens: int | None = None
     cost: float | None = None

@@ -67,6 +67,8 @@ class Background:
     A job's result joins its session before the next model call.
     """
 
+    outlasts_handoff = True
+
     def __init__(self, *, max_running: int = 20, max_output: int = 30_000) -> None:
         require_counts(1, max_running=max_running, max_output=max_output)
         self._on_idle: Callable[[str], None] | None = None

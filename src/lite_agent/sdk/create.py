@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Generic
 
-from lite_agent.agent.agent import RunOptions, as_tools
+from lite_agent.agent.agent import RunOptions
+from lite_agent.agent.parts import as_tools
 from lite_agent.core import ModelProvider, Output, Prompt, Run, RunResult, Tool
 from lite_agent.sdk.assembly import Assembly
 from lite_agent.sdk.options import Options

@@ -36,6 +36,8 @@ class Origin:
     that brings a denial goes on, but its calls do not run.
     """
 
+    outlasts_handoff = True
+
     workdir: Path
 
     def on_prompt(self, ctx: Context[Any], message: UserMessage) -> None:

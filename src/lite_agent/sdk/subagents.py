@@ -17,7 +17,7 @@ from typing import Any
 import anyio
 
 from lite_agent.agent import Agent
-from lite_agent.agent.agent import as_tools
+from lite_agent.agent.parts import as_tools
 from lite_agent.core import (
     ConfigError,
     ModelProvider,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import anyio
 
 from lite_agent.agent import Agent, Checkpoint
-from lite_agent.agent.agent import Deps, RunOptions
+from lite_agent.agent.agent import Deps
 from lite_agent.core import (
     ConfigError,
     Event,
@@ -50,13 +50,13 @@ class WorkspaceAgent(Agent[Deps, Output]):
             **options,
         )
 
-    def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]) -> Run[Output]:
-        """As `Agent.run`. With `history=` and no `session_id=`, the run gets a new session."""
+    def _run(self, prompt: Prompt | None, options: dict[str, Any]) -> Run[Any]:
+        """With `history=` and no `session_id=`, the run gets a new session."""
         if options.get("session_id") is None and options.get("history") is None:
             options["session_id"] = self.session_id
             if self.checkpointer is None:  # it was asked to keep nothing
                 options["history"] = ()
-        return super().run(prompt, **options)
+        return super()._run(prompt, options)
 
     async def state(self, session_id: str | None = None) -> SessionState:
         """A session's state; by default the current one's."""

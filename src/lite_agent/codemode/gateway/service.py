@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core import ToolError

@@ -43,10 +43,11 @@ async def execute_run(
     """Carry out a request as the agent with this key."""
     log = RunLog(session.writer, agent, random_id(6), control.shield.block)
     run = ActiveRun(config, request, control, session, log, parent)
+    run.follow_handoff()
     work = make_work(run)
-    if config.hooks.on_event or parent:
+    if config.hooks.on_event or config.find_target or parent:
         control.bus.listener = partial(tell_layers, Context(run))
-    if config.hooks.after_run:
+    if config.hooks.after_run or config.find_target:
         control.after_last_event = partial(_after_run, run)
     if earlier := await work.earlier_result():
         return earlier
@@ -103,13 +104,14 @@ async def with_prompt_hooks(
     session.writer = LogWriter(replay, None, SnapshotSchedule(), control.abort)
     log = DiscardingLog(session.writer, ROOT, random_id(6), control.shield.block)
     run = ActiveRun(config, request, control, session, log)
+    run.follow_handoff()
     return await Inbox(run).apply_prompt_hooks(message)
 
 
 def tell_layers(ctx: Context, event: Event) -> None:
     """Give an event to a run's `on_event` hooks, and then to its parent's run."""
     run = ctx._run
-    for hook in run.config.hooks.on_event:
+    for hook in run.hooks.on_event:
         try:
             hook(ctx, event)
         except Exception:  # events only observe
@@ -119,7 +121,7 @@ def tell_layers(ctx: Context, event: Event) -> None:
 
 
 async def _after_run(run: ActiveRun) -> None:
-    for hook in run.config.hooks.after_run:
+    for hook in run.hooks.after_run:
         try:
             with run.control.shield.block():
                 await resolved(hook(Context(run)))

@@ -45,9 +45,12 @@ async def start(run: ActiveRun, loop: Loop) -> None:
     closed: list[CallRecord] = []
     if request.prompt is not None and not is_repeat:
         waits = _prompt_must_wait(request, log, decisions)
+        was_stopping = run.stopping
         prompt = await loop.inbox.apply_prompt_hooks(request.prompt)
         digest = None if run.parent else request.prompt_digest  # see `_earlier_delegation`
-        if waits:
+        if run.stopping != was_stopping:
+            run.prompt_refused = True  # a hook has stopped the run, so the prompt is not kept
+        elif waits:
             entries.append(e.Queued(prompt, False, request.request_id, digest))
         else:
             closed = state.open_calls

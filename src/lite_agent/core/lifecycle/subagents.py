@@ -46,7 +46,11 @@ async def delegate(
     entry = entry or _new_delegation(ctx, name, conversation, task)
     ctx._delegated.add((entry.subagent, entry.request_id))
     parent = Parent(
-        run=above, call=call, agent_id=f"{name}:{entry.conversation}", relay_calls=relay_calls
+        run=above,
+        hooks=ctx._call.hooks,
+        call=call,
+        agent_id=f"{name}:{entry.conversation}",
+        relay_calls=relay_calls,
     )
     request = RunRequest(
         session_id=f"{above.request.session_id}/{entry.conversation}",

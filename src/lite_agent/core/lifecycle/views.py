@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from lite_agent.core.errors import ToolError
@@ -13,22 +14,28 @@ from lite_agent.core.messages import UserMessage
 from lite_agent.core.model import NO_USAGE, StopReason
 from lite_agent.core.results import RunResult, SessionState
 from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.run.config import speaker_of
+from lite_agent.core.run.costs import copied, cost_of, usage_by_model
 
 
 def result_of(run: ActiveRun, reason: StopReason, tree: Tree | None = None) -> RunResult[Any]:
     """The result of a run that ends now, or that ended in an earlier `tree`."""
     tree = tree or run.log.tree
     state = tree.agents[run.log.state.key]
+    by_model = usage_by_model(run.charges)
     return RunResult(
-        text=state.text,
+        text="" if run.prompt_refused else state.text,
         stop_reason=reason,
         messages=state.messages,
-        usage=sum(run.usage.values(), NO_USAGE),
+        usage=sum(by_model.values(), NO_USAGE),
+        usage_by_model=by_model,
+        _cost=partial(cost_of, copied(run.charges), run.price_finder()),
+        agent=speaker_of(run.entry, state.speaker).name,
         session_id=run.request.session_id,
         pending=tree.pending(state),
         queued=_queued(state),
-        stop_details=state.stop_details,
-        _output=_output_of(run, state, reason),
+        stop_details=run.stop_details or state.stop_details,
+        _output=() if run.prompt_refused else _output_of(run, state, reason),
     )
 
 
@@ -61,6 +68,7 @@ def session_state(session_id: str, state: State, key: str = ROOT) -> SessionStat
         pending=tree.pending(agent),
         queued=_queued(agent),
         usage=state.usage,
+        agent=agent.speaker,
         running=key in state.running,
         title=state.labels.title if state.labels else "",
         metadata=deepcopy(state.labels.metadata) if state.labels else {},

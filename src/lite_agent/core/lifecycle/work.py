@@ -10,11 +10,12 @@ from typing import Any, Protocol
 
 from lite_agent.core.context import Context
 from lite_agent.core.errors import SessionNotFoundError
+from lite_agent.core.events import Diagnostic, HandoffEvent
 from lite_agent.core.lifecycle.start import log_start, start
 from lite_agent.core.lifecycle.views import result_of
 from lite_agent.core.log import reader
 from lite_agent.core.loop import Loop
-from lite_agent.core.middleware import NextRun, onion
+from lite_agent.core.middleware import Hooks, NextRun, onion
 from lite_agent.core.model import StopReason
 from lite_agent.core.results import RunResult
 from lite_agent.core.run.active_run import ActiveRun
@@ -74,30 +75,52 @@ class Turns:
 
     async def proceed(self) -> StopReason:
         """Take turns, and more if a layer sends the answer back."""
-        run, loop, state = self._run, self._loop, self._run.log.state
+        run, state = self._run, self._run.log.state
         ctx: Context = Context(run)
-        for hook in run.config.hooks.before_agent:
-            await resolved(hook(ctx))
+        await self._begin_layers(ctx, run.hooks)
         while True:
             reason = await self._wrapped_loop(ctx)()
             if reason != "suspended":  # a layer may have cut the loop short
-                await loop.keep_partial_reply()
+                await self._loop.keep_partial_reply()
                 await interrupted.close_calls(run.log, run.emit, interrupted.STOPPED)
-            for hook in run.config.hooks.after_agent:
+            for hook in run.hooks.after_agent:
                 await resolved(hook(ctx, result_of(run, reason)))
-            await loop.inbox.collect()
+            await self._loop.inbox.collect()
             if reason != "stop" or run.stopping or not state.inbox or not state.ending:
                 run.control.steers = None
                 return reason
 
-    def _wrapped_loop(self, ctx: Context) -> NextRun:
+    async def _begin_layers(self, ctx: Context, hooks: Hooks) -> None:
         run = self._run
-        step = onion(run.config.hooks.wrap_run, lambda _: ctx, self._loop.run_turns)
-        for ancestor in run.ancestors:
-            assert run.parent is not None
-            context = partial(_ancestors_context, ancestor, run.parent.agent_id)
-            step = onion(ancestor.config.hooks.wrap_subagent, context, step)
+        if run.speaker not in (None, run.config.name):
+            gone = f"The conversation was with {run.speaker!r}, which is no longer a handoff."
+            run.emit(Diagnostic("handoff_gone", f"{gone} The entry agent has it again."))
+        for hook in hooks.before_agent:
+            await resolved(hook(ctx))
+
+    def _wrapped_loop(self, ctx: Context) -> NextRun:
+        run = below = self._run
+        step = onion(run.entry.hooks.wrap_run, lambda _: ctx, partial(self._take_turns, ctx))
+        while run.parent and below.parent:
+            context = partial(_ancestors_context, below.parent.run, run.parent.agent_id)
+            step = onion(below.parent.hooks.wrap_subagent, context, step)
+            below = below.parent.run
         return step
+
+    async def _take_turns(self, ctx: Context) -> StopReason:
+        """Run the loop of each agent that gets the conversation, inside that agent's layers."""
+        run, state = self._run, self._run.log.state
+        while True:
+            own = run.config.hooks.wrap_run[len(run.entry.hooks.wrap_run) :]
+            reason = await onion(own, lambda _: ctx, self._loop.run_turns)()
+            has_answered = state.ending and not state.inbox
+            if reason != "stop" or run.stopping or has_answered or state.speaker == run.speaker:
+                return reason
+            begun = len(run.layers)
+            run.follow_handoff()
+            self._loop = Loop(run)
+            run.emit(HandoffEvent(state.speaker or ""))
+            await self._begin_layers(ctx, Hooks.of(run.layers[begun:]))
 
     async def after_abort(self) -> None:
         """Keep what was said and done, and tell the layers."""
@@ -106,7 +129,7 @@ class Turns:
         await self._keep_last_steers()
         await interrupted.close_calls(run.log, run.emit, interrupted.CANCELLED)
         with suppress(TimeoutError), run.control.shield.block():
-            for hook in run.config.hooks.after_agent:
+            for hook in run.hooks.after_agent:
                 await resolved(hook(Context(run), result_of(run, "aborted")))
 
     async def after_error(self, *, cancelled: bool) -> None:

@@ -86,6 +86,8 @@ class AgentState:
     """For each request id, the number of the entry that took it, and its prompt's digest."""
     unstored: tuple[str, ...] = ()
     """The names of what the last run got that no log holds, such as "deps"."""
+    speaker: str | None = None
+    """The name of the agent that the conversation was last handed to."""
 
     # The last reply.
     ending: Literal["stop", "max_tokens", "refusal", "aborted"] | None = None
@@ -113,6 +115,7 @@ class AgentState:
     """How many notes of each kind have come since that reply."""
     calls: dict[str, CallRecord] = field(default_factory=dict)
     unanswered: int = 0
+    next_speaker: str | None = None
 
     @property
     def open_calls(self) -> list[CallRecord]:
@@ -199,12 +202,14 @@ class AgentState:
         record.result = entry.result
         if entry.final and self.final is None:
             self.final, self.ending = entry, "stop"
+        self.next_speaker = self.next_speaker or entry.handoff
         if record.parent_id is None:
             self.unanswered -= 1
         if not self.unanswered:
             results = [it.result for it in self.calls.values() if it.result and not it.parent_id]
             self.messages = self.messages.appended(ToolMessage(tuple(results)))
             self.turn_id, self.turn_notes, self.calls = None, {}, {}
+            self.speaker, self.next_speaker = self.next_speaker or self.speaker, None
 
     def _withdraw(self, splice: Splice) -> None:
         self.messages = spliced(self.messages, [splice])

@@ -213,12 +213,14 @@ class Finished:
     """A call has its result. If it is `final`, `answer` is the agent's output, as JSON.
 
     A `typed` answer was a value of the output's type already, so it is not validated again.
+    `handoff` names the agent that has the conversation once the turn is over.
     """
 
     result: ToolResult
     final: bool = False
     answer: Any = None
     typed: bool = False
+    handoff: str | None = None
     kind: Literal["finished"] = "finished"
 
 

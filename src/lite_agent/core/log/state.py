@@ -19,7 +19,7 @@ from lite_agent.core.log import entries as e
 from lite_agent.core.log.agent_state import AgentState, CallRecord, Notes
 from lite_agent.core.log.entries import ROOT
 from lite_agent.core.messages import ToolCall, ToolResult
-from lite_agent.core.model import NO_USAGE, Usage
+from lite_agent.core.model import NO_USAGE, Charges, Usage, add_charge
 from lite_agent.foundation.jsonform import digest
 
 CALLS_REPORTED = 50
@@ -223,12 +223,17 @@ class State:
 
     head: int = 0
     tree: Tree = field(default_factory=Tree)
-    usage: Usage = NO_USAGE
+    charges: Charges = field(default_factory=dict)
     usage_before_run: Usage = NO_USAGE
     """What had been spent when the root's last run began."""
     running: dict[str, str] = field(default_factory=dict)
     """By agent, the id of its run that has begun and not ended."""
     labels: e.Labelled | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """What all the session's runs have used."""
+        return sum((it for by_size in self.charges.values() for it in by_size.values()), NO_USAGE)
 
     @property
     def root(self) -> AgentState:
@@ -248,8 +253,8 @@ class State:
     def count(self, key: str, entry: e.Entry) -> None:
         """Take what stands of an entry even after a rewind."""
         match entry:
-            case e.Spent(usage=usage):
-                self.usage += usage
+            case e.Spent(model, usage):
+                add_charge(self.charges, model, usage)
             case e.RunStarted(run):
                 self.running[key] = run
                 if key == ROOT:

@@ -56,7 +56,7 @@ def encode(entry: Entry, log: str, writer: str, agent: str = ROOT, snapshot: int
 def read_back(entry: Entry, line: bytes) -> Entry:
     """What `decode` will make of the line that an entry was written as, found sooner."""
     try:
-        read: Entry = adapter_for(type(entry)).validator.validate_json(line)
+        read: Entry = adapter_for(_KINDS[entry.kind]).validator.validate_json(line)
     except ValueError:  # pydantic's parser refuses lone surrogates and deep nesting; ours may not
         return decode(line).entry
     return read

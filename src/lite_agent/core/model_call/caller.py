@@ -150,7 +150,7 @@ class ModelCaller:
             decoder = codec.decoder(request, request.sink)
             raw = await model.complete(encoded, decoder.feed)
             usage = one_call(raw.usage)
-            run.spend(model.model, usage)
+            run.spend(model.model, usage, model)
             if raw.adjustments:
                 self._announce(raw.adjustments)
             response = decoder.finish(raw)

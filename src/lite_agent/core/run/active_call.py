@@ -9,7 +9,7 @@ from lite_agent.core.decisions import Approve, Pending
 from lite_agent.core.errors import ToolError
 from lite_agent.core.log.agent_state import AgentState, CallRecord
 from lite_agent.core.messages import ToolCall
-from lite_agent.core.middleware import ToolOutcome
+from lite_agent.core.middleware import Hooks, ToolOutcome
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.control import RunControl
 from lite_agent.foundation.frozen import frozen
@@ -56,6 +56,7 @@ class ActiveCall:
         tool: Tool,
         offered: Mapping[str, Tool],
         state: AgentState,
+        hooks: Hooks,
         control: RunControl,
         parent: ActiveCall | None,
     ) -> None:
@@ -63,6 +64,7 @@ class ActiveCall:
         self.tool = tool
         self.offered = offered
         self.turn_id = state.turn_id
+        self.hooks = hooks
         self.control = control
         self.parent = parent  # the call that waits for it: in a subagent, the one that delegated
         self.ancestors: tuple[ActiveCall, ...] = (parent, *parent.ancestors) if parent else ()
@@ -77,6 +79,7 @@ class ActiveCall:
         self.waits_for: set[str] = set()  # the keys of its nested calls and subagents
         self.outcome: ToolOutcome | None = None
         self.exception: BaseException | None = None
+        self.handoff: str | None = None
         self.output: FinalOutput | None = None
 
     @property

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from lite_agent.core.log.entries import Spent
 from lite_agent.core.log.writer import RunLog
-from lite_agent.core.model import NO_USAGE, StopReason, Usage
+from lite_agent.core.middleware import Hooks, layers_beyond
+from lite_agent.core.model import Charges, StopReason, Usage, add_charge
 from lite_agent.core.protocols import ModelProvider, Tool
 from lite_agent.core.run.active_call import ActiveCall, FinalOutput
-from lite_agent.core.run.config import AgentConfig, RunRequest
+from lite_agent.core.run.config import AgentConfig, RunRequest, speaker_of
 from lite_agent.core.run.control import RunControl
+from lite_agent.core.run.costs import Prices
 from lite_agent.core.run.session import OpenSession
 from lite_agent.core.run.slots import Slots
 from lite_agent.foundation.frozen import frozen_by_keyword
@@ -24,6 +27,8 @@ class Parent:
     run: ActiveRun
     call: ActiveCall | None
     """The call that waits for the subagent; None if it works in the background."""
+    hooks: Hooks
+    """Those of the agent that gave the task, which may have handed off since."""
     agent_id: str
     """What the parent's events call the subagent."""
     relay_calls: bool
@@ -42,7 +47,9 @@ class ActiveRun:
         log: RunLog,
         parent: Parent | None = None,
     ) -> None:
-        self.config = config
+        self.entry = config  # the agent that was run
+        self.config = config  # the one that has the conversation, which a handoff changes
+        self.layers, self.hooks = config.middleware, config.hooks  # of all that have had it
         self.request = request
         self.control = control
         self.session = session
@@ -54,7 +61,11 @@ class ActiveRun:
         self.emit = control.bus.publish
         self.slots = Slots(config.max_parallel_calls)
         self.scratch: dict[Any, Any] = {}
-        self.usage: dict[str, Usage] = {}
+        self.charges: Charges = {}
+        self.stop_details: Mapping[str, Any] | None = None
+        self._spenders: dict[str, tuple[AgentConfig, ModelProvider | None]] = {}  # by model
+        self.speaker: str | None = None  # what the log said when `config` was chosen
+        self.prompt_refused = False
         self.turn = 0
         self.tools: Mapping[str, Tool] = config.tools_by_name
         self.last_model: ModelProvider | None = None
@@ -72,15 +83,38 @@ class ActiveRun:
             return above
         return "aborted" if self.parent.call else None
 
-    def stop(self, reason: StopReason) -> None:
+    def stop(self, reason: StopReason, details: Mapping[str, Any] | None = None) -> None:
         """Start no more model calls and tools."""
-        self._stop_reason = self._stop_reason or reason
+        if self._stop_reason is None:
+            self._stop_reason, self.stop_details = reason, details
 
-    def spend(self, model: str, usage: Usage) -> None:
+    def spend(self, model: str, usage: Usage, provider: ModelProvider | None = None) -> None:
         """Count usage for the session, and for this run and each one above it."""
         self.log.stage(Spent(model, usage))
         for run in (self, *self.ancestors):
-            run.usage[model] = run.usage.get(model, NO_USAGE) + usage
+            add_charge(run.charges, model, usage)
+            if provider or model not in run._spenders:
+                run._spenders[model] = self.config, provider
+
+    def follow_handoff(self) -> None:
+        """Become the agent that the log says has the conversation."""
+        self.speaker = self.log.state.speaker
+        if (config := speaker_of(self.entry, self.speaker)) is not self.config:
+            self.config, self.tools = config, config.tools_by_name
+            self.layers += tuple(layers_beyond(config.middleware, self.layers))
+            self.hooks = Hooks.of(self.layers)
+
+    def price_finder(self) -> Callable[[str], Prices | None]:
+        """Finds a model's prices: the caller's own, the spending agent's, or the published ones."""
+        return partial(_prices_of, self.entry, dict(self._spenders))
+
+    def hooks_at(self, level: int, call: ActiveCall) -> Hooks:
+        """The hooks that a call meets `level` runs up: those in force when its task was given."""
+        hooks, run = call.hooks, self
+        for _ in range(level):
+            assert run.parent is not None
+            hooks, run = run.parent.hooks, run.parent.run
+        return hooks
 
     def runs_to_pass(self, call: ActiveCall) -> list[ActiveRun]:
         """The runs whose layers a call of this run passes, this one first."""
@@ -101,3 +135,12 @@ class ActiveRun:
         """Give back what a call holds, if anything."""
         for run in (self, *self.ancestors):
             run.slots.release(call)
+
+
+def _prices_of(
+    entry: AgentConfig, spenders: Mapping[str, tuple[AgentConfig, ModelProvider | None]], model: str
+) -> Prices | None:
+    config, provider = spenders.get(model, (entry, None))
+    if provider is None and config.model.model == model:
+        provider = config.model
+    return entry.prices.get(model) or config.prices.get(model) or config.price_list(model, provider)

@@ -10,6 +10,8 @@ from lite_agent.core.errors import ConfigError
 from lite_agent.core.messages import Text
 from lite_agent.core.model import ModelSettings
 from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec, Toolset
+from lite_agent.core.run.costs import PriceList, Prices
+from lite_agent.foundation.abilities import offers
 from lite_agent.foundation.frozen import frozen_by_keyword
 from lite_agent.foundation.jsonform import digest
 
@@ -38,6 +40,15 @@ class AgentConfig:
     settings: ModelSettings
     max_turns: int
     max_parallel_calls: int
+    prices: Mapping[str, Prices]
+    price_list: PriceList
+    name: str | None = None
+    identity: object = field(default_factory=object)
+    """The same in each copy that is made of one agent's configuration."""
+    handoffs: Toolset | None = None
+    """The tools by which it hands off."""
+    find_target: Callable[[str], AgentConfig | None] | None = None
+    """Finds an agent that it can hand off to, directly or not, as it runs under this one."""
 
     def check(self) -> None:
         """Raise `ConfigError` for a part that is not what its place needs."""
@@ -48,6 +59,15 @@ class AgentConfig:
             _require("checkpointer", self.checkpointer, Checkpointer, methods)
         if not isinstance(self.system, str) and not callable(self.system):
             raise ConfigError(f"system= takes a string or a function, not {self.system!r}.")
+        if self.name is not None and not (isinstance(self.name, str) and self.name):
+            raise ConfigError(f"name= takes a string, not {self.name!r}.")
+        if not isinstance(self.prices, Mapping) or not all(
+            offers(it, "of") for it in self.prices.values()
+        ):
+            raise ConfigError(f"prices= maps each model's name to a Price, not {self.prices!r}.")
+        for tool in self.tools:
+            if check_model := getattr(tool, "check_model", None):  # as a hosted tool has
+                check_model(self.model)
         self.overridden(self.settings, self.max_turns)
         _require_count("max_parallel_calls", self.max_parallel_calls)
 
@@ -59,6 +79,11 @@ class AgentConfig:
         _require_count("max_turns", max_turns)
         merged = self.settings | settings if settings else self.settings
         return replace(self, settings=merged, max_turns=max_turns)
+
+
+def speaker_of(entry: AgentConfig, name: str | None) -> AgentConfig:
+    """The agent that a log names. If `entry` can no longer hand off to it, `entry` itself."""
+    return (entry.find_target and entry.find_target(name or "")) or entry
 
 
 def _require(name: str, value: object, protocol: type, members: str) -> None:

@@ -32,7 +32,7 @@ class FinalAnswer:
     def __init__(self, output: Any, retries: int) -> None:
         from pydantic import PydanticUserError, create_model
 
-        self.retries = retries
+        self.type, self.retries = output, retries
         try:
             self._shape = Shape(output)
             self._wrapped = "properties" not in self._shape.schema

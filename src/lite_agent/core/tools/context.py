@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from lite_agent.core.context import Context, Deps
 from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending
-from lite_agent.core.errors import LiteAgentError
+from lite_agent.core.errors import LiteAgentError, ToolError
 from lite_agent.core.events import ApprovalRequest, Event, InputRequest, ToolProgress
 from lite_agent.core.log.entries import Asked
 from lite_agent.core.messages import ToolCall, ToolResult
@@ -62,7 +62,8 @@ class ToolContext(Context[Deps]):
     def _key(self, request: str) -> str:
         """What finds a request in the log: who made it, what it was, and which occurrence."""
         if self._layer is not None:
-            request = f"{layer_name(self._run.config.hooks.wrap_tool_call, self._layer)}:{request}"
+            layers = self._owner.run.hooks_at(self._level, self._call).wrap_tool_call
+            request = f"{layer_name(layers, self._layer)}:{request}"
         self._made[request] = self._made.get(request, 0) + 1
         return f"{'^' * self._level}{request}.{self._made[request]}"
 
@@ -126,6 +127,16 @@ class ToolContext(Context[Deps]):
         data, wanted = jsonable(output), self._owner.run.config.output
         typed = wanted is not None and wanted.has_type(output, data)
         self._call.output = FinalOutput(output, data, typed)
+
+    def hand_off(self, name: str) -> None:
+        """If the call succeeds, the agent of this name has the conversation after this turn."""
+        run = self._owner.run
+        find = run.entry.find_target
+        if name != run.entry.name and not (find and find(name)):
+            raise ToolError(f"There is no agent {name!r} to hand the conversation to.")
+        if run.log.state.next_speaker not in (None, name):
+            raise ToolError(f"The conversation goes to {run.log.state.next_speaker} already.")
+        self._call.handoff = name
 
     async def call(
         self,

@@ -73,7 +73,7 @@ def _check_gates(tree: Tree, active: ActiveCall, validated: Validated) -> Pendin
 
 async def _before_tool(owner: CallOwner, active: ActiveCall, validated: Validated) -> None:
     for level, run in enumerate(owner.run.runs_to_pass(active)):
-        for hook in run.config.hooks.before_tool:
+        for hook in owner.run.hooks_at(level, active).before_tool:
             try:
                 await resolved(hook(ToolContext(owner, active, level), active.shown(validated)))
             except Exception as error:
@@ -110,6 +110,7 @@ def _is_abandoned(active: ActiveCall) -> bool:
 
 async def _run(owner: CallOwner, active: ActiveCall, validated: Validated) -> ToolOutcome:
     run, call, began = owner.run, active.record.call, time.monotonic()
+    active.handoff = None
     shown = active.shown(validated) if run.control.bus.is_heard else None
     if shown:
         _report(run, active, ToolCallStart(shown))

@@ -105,6 +105,7 @@ class ToolRunner:
     ) -> ToolOutcome:
         """Bring a call to a logged result, or leave it pending."""
         run, state, call, output = self.run, self._log.state, record.call, None
+        handoff = None
         tool = self._offered.get(target) if isinstance(target, str) else target
         if tool is None and (waiting := self._log.tree.pending_under(state, record)):
             return waiting[0]  # a run that has the tool can still get the decision
@@ -116,7 +117,9 @@ class ToolRunner:
             unknown = f"There is no tool named {call.name!r}. The tools are: {names}."
             result = call.error(str(logged_denial(self._log.tree, record) or unknown))
         else:
-            active = ActiveCall(record, tool, self._offered, state, run.control, parent)
+            active = ActiveCall(
+                record, tool, self._offered, state, run.config.hooks, run.control, parent
+            )
             active.external_agent_id = agent_id
             active.blocker = self._blocker
             if state.offer and record.parent_id is None:
@@ -125,13 +128,14 @@ class ToolRunner:
             if isinstance(outcome, Pending):
                 return outcome
             record, result = active.record, outcome
-            output = None if outcome.is_error else active.output
+            if not outcome.is_error:
+                output, handoff = active.output, active.handoff
 
         if record.asks or record.nested or record.delegations:
             await self._keep_open_if_unfinished(record, result, tool_is_missing=tool is None)
             result = interrupted.with_work_done(self._log, record, result)
         if output is None:
-            await self._log.append(Finished(result))
+            await self._log.append(Finished(result, handoff=handoff))
         else:
             await self._log.append(Finished(result, True, output.data, output.typed))
             if state.final and state.final.result.call_id == call.id:
@@ -193,7 +197,7 @@ class ToolRunner:
             inner = partial(self._pass_layers, active, level + 1)
         else:
             inner = partial(run_once, self, active)
-        layers = runs[level].config.hooks.wrap_tool_call
+        layers = self.run.hooks_at(level, active).wrap_tool_call
         step = onion(layers, lambda at, _: ToolContext(self, active, level, at), inner)
         try:
             outcome = await step(active.shown(active.validate(call)) if level else call)

@@ -21,7 +21,8 @@ class ToolFinder:
     def __init__(self, run: ActiveRun) -> None:
         self._run = run
         config = run.config
-        sources = [*(it.get_tools for it in config.toolsets), *config.hooks.get_tools]
+        toolsets = (config.handoffs, *config.toolsets)
+        sources = [*(it.get_tools for it in toolsets if it is not None), *config.hooks.get_tools]
         self._sources = [
             (it, CachedIndex()) for at, it in enumerate(sources) if it not in sources[:at]
         ]
@@ -50,6 +51,9 @@ class ToolFinder:
 
     async def for_open_turn(self) -> Mapping[str, Tool]:
         """Of the tools that an earlier run's turn offered, those that can be found today."""
+        run = self._run
+        if "tools" in run.log.state.turn_unstored and "tools" not in run.request.unstored:
+            return {}  # the agent's own tools may have the same names, and are not the same
         if self._failure:
             raise self._failure
         if self._of_open_turn is None:

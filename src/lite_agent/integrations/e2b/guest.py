@@ -26,7 +26,6 @@ class Caller:
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         self.session_id, self.agent_id = request["owner"]
-        self.root = self  # a sandbox serves one session
         self.hidden = frozenset(request["hidden"])
         self.scratch: dict[object, object] = {}
 

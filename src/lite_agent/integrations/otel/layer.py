@@ -32,6 +32,8 @@ class Telemetry:
     only with `content=True`. The providers are the application's global ones unless given.
     """
 
+    outlasts_handoff = True
+
     def __init__(
         self,
         name: str | None = None,

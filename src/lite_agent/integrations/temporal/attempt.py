@@ -71,6 +71,8 @@ def _attempt_at(session_id: str) -> Attempt | None:
 class AttemptLayer:
     """The outermost layer on a worker."""
 
+    outlasts_handoff = True
+
     async def wrap_run(self, ctx: Context[Any], call_next: NextRun) -> StopReason:
         """Take no turn if the order is only to log an abort."""
         if attempt := _attempt_at(ctx.session_id):

@@ -39,6 +39,8 @@ class Audit:
     A file is rotated at `max_bytes`. The `redact_` options add to the secrets that are left out.
     """
 
+    outlasts_handoff = True
+
     def __init__(
         self,
         path: str | os.PathLike[str],

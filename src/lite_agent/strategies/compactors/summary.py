@@ -173,7 +173,7 @@ class Summarise:
         job = CompactionJob.of(ctx)
         model = self.model or job.model
         response = await job.retry(ctx, request, lambda it: model.complete(it, lambda delta: None))
-        ctx.spend(model.model, _usage_of(request, response))
+        ctx.spend(model, _usage_of(request, response))
         summary = response.message.answer.strip()
         if response.message.calls:
             raise ProviderError(f"{model.model} went on with the task, and wrote no summary.")

@@ -1,0 +1,201 @@
+"""Handoffs: another agent takes the conversation, for this run and for the session's next ones."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, cached_property, partial
+from types import UnionType
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, get_args, get_origin
+
+from lite_agent.agent.parts import with_answer
+from lite_agent.core import (
+    ConfigError,
+    Context,
+    History,
+    Message,
+    Security,
+    Splice,
+    Tool,
+    ToolContext,
+    Traits,
+    index_tools,
+    repair_history,
+)
+from lite_agent.core.middleware import Hooks, layers_beyond
+from lite_agent.core.run.config import AgentConfig
+from lite_agent.foundation.tasks import resolved
+
+if TYPE_CHECKING:
+    from lite_agent.agent.agent import Agent
+
+Target: TypeAlias = "Agent[Any, Any] | Callable[[], Agent[Any, Any]]"
+HistoryFilter: TypeAlias = Callable[[History], Iterable[Message] | Awaitable[Iterable[Message]]]
+
+_FILTERED = "handoff.filtered"
+_MODEL_HOOKS = ("before_model", "get_tools", "wrap_model_call")
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """An agent to hand the conversation to. For a cycle, give a function that returns it.
+
+    `description` tells the model when to do so. `filter(messages)` returns what the conversation
+    is to keep of the messages before the handoff; it may be async.
+    """
+
+    agent: Target
+    _: KW_ONLY
+    description: str = ""
+    filter: HistoryFilter | None = None
+
+
+class Transfer:
+    """The tool `transfer_to_<name>`."""
+
+    traits = Traits(
+        idempotent=True,
+        sequential=True,
+        security=Security(network="none", filesystem="none", effects="none"),
+    )
+
+    def __init__(self, handoff: Handoff, target: AgentConfig) -> None:
+        if target.name is None:
+            raise ConfigError("An agent in handoffs= needs a name: `Agent(..., name=...)`.")
+        self.target = target
+        self.schema: Mapping[str, Any] = {"type": "object", "properties": {}}
+        self.name = f"transfer_to_{target.name}"
+        self.description = f"Hand the conversation to {target.name}. {handoff.description}".strip()
+        self._to, self._filter = target.name, handoff.filter
+
+    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+        """Filter the history, once, and hand off."""
+        ctx.hand_off(self._to)
+        mark = {"v": 1, "call": ctx.idempotency_key}
+        if self._filter and mark not in ctx.entries(_FILTERED):
+            before = ctx.messages[:-1]
+            kept, _ = repair_history(await resolved(self._filter(before)))
+            if not kept:
+                raise ConfigError(f"The filter of the handoff to {self._to} kept no message.")
+            await ctx.flush()
+            ctx.append(_FILTERED, mark)  # it shares the edit's write
+            await ctx.edit_history([Splice(0, len(before), tuple(kept))], "handoff")
+        return f"The conversation is now with {self._to}."
+
+
+class Transfers:
+    """The toolset of an agent's handoffs. Functions among them are called on first use."""
+
+    def __init__(self, handoffs: Iterable[Handoff | Target]) -> None:
+        self._handoffs = [it if isinstance(it, Handoff) else Handoff(it) for it in handoffs]
+        index_tools(
+            Transfer(it, _config_of(it.agent)) for it in self._handoffs if not callable(it.agent)
+        )
+
+    @cached_property
+    def tools(self) -> list[Transfer]:
+        """One for each handoff."""
+        return [Transfer(it, _config_of(_called(it.agent))) for it in self._handoffs]
+
+    def targets(self, *, only_built: bool) -> list[AgentConfig]:
+        """The agents. While an agent is being built, a function may not have its agent yet."""
+        if only_built:
+            return [_config_of(it.agent) for it in self._handoffs if not callable(it.agent)]
+        return [it.target for it in self.tools]
+
+    async def get_tools(self, ctx: Context[Any], /) -> Sequence[Tool]:
+        """The transfer tools."""
+        return self.tools
+
+
+def _called(target: Target) -> object:
+    return target() if callable(target) else target
+
+
+def _config_of(agent: object) -> AgentConfig:
+    config = getattr(agent, "_config", None)
+    if not isinstance(config, AgentConfig):
+        raise ConfigError(f"handoffs= takes agents, or functions that return one; not {agent!r}.")
+    return config
+
+
+def reachable(entry: AgentConfig, *, only_built: bool = False) -> dict[str, AgentConfig]:
+    """The other agents that a conversation can come to, by name; or `ConfigError`."""
+    found, waiting = {entry.name: entry}, [entry]
+    while waiting:
+        transfers = waiting.pop().handoffs
+        for target in (
+            transfers.targets(only_built=only_built) if isinstance(transfers, Transfers) else ()
+        ):
+            if target.name not in found:
+                found[target.name] = target
+                waiting.append(target)
+            elif found[target.name].identity is not target.identity:
+                raise ConfigError(f"Two agents are named {target.name!r}. Rename one.")
+    return {name: it for name, it in found.items() if name is not None and it is not entry}
+
+
+def with_targets(entry: AgentConfig, *, output_is_overridden: bool = False) -> AgentConfig:
+    """A configuration that finds its handoffs' agents. What can be checked now raises now."""
+    if entry.handoffs is None:
+        return entry
+
+    def prepared(*, only_built: bool) -> dict[str, AgentConfig]:
+        targets = reachable(entry, only_built=only_built)
+        for name, target in targets.items():
+            if output_is_overridden:
+                target = with_answer(target, entry.output)
+            _require_fitting_output(target, entry)
+            targets[name] = under(entry, target)
+        return targets
+
+    prepared(only_built=True)
+    targets = cache(partial(prepared, only_built=False))
+    return replace(entry, find_target=lambda name: targets().get(name))
+
+
+def _require_fitting_output(target: AgentConfig, entry: AgentConfig) -> None:
+    given, wanted = (it.output.type if it.output else str for it in (target, entry))
+    for member in _members(given):
+        if not any(_is_a(member, it) for it in _members(wanted)):
+            raise ConfigError(
+                f"{target.name!r} gives {given!r}, but a run of {entry.name or 'this agent'!r} is "
+                f"to end in {wanted!r}. Give both the same output=, or the first agent a union."
+            )
+
+
+def _members(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+def _is_a(kind: Any, wanted: Any) -> bool:
+    if wanted is Any or wanted is object or kind == wanted:
+        return True
+    with suppress(TypeError):  # it is no class, or a TypedDict
+        return issubclass(kind, wanted)
+    return False
+
+
+def under(entry: AgentConfig, target: AgentConfig) -> AgentConfig:
+    """A target as it runs in a conversation that began with `entry`.
+
+    The entry agent's layers stay outermost. Those of their hooks that shape a model's request give
+    way to the target's, unless the layer has `outlasts_handoff = True`.
+    """
+    own = layers_beyond(target.middleware, entry.middleware)
+    staying = [it for it in entry.middleware if _stays(it, target)]
+    of_requests = Hooks.of([*staying, *own])
+    hooks = Hooks.of([*entry.middleware, *own])
+    return replace(
+        target,
+        middleware=(*entry.middleware, *own),
+        hooks=replace(hooks, **{name: getattr(of_requests, name) for name in _MODEL_HOOKS}),
+        checkpointer=entry.checkpointer,
+        max_turns=entry.max_turns,
+    )
+
+
+def _stays(layer: object, target: AgentConfig) -> bool:
+    is_shared = any(layer is it for it in target.middleware)
+    return is_shared or getattr(layer, "outlasts_handoff", False) is True

@@ -1,0 +1,68 @@
+"""What users pass for an agent's tools and output, as the kernel's configuration has it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
+from typing import Any
+
+from lite_agent.core import ConfigError, Tool, index_tools, is_tool
+from lite_agent.core.run.config import AgentConfig
+from lite_agent.core.run.output import FinalAnswer
+from lite_agent.foundation.abilities import offers
+from lite_agent.strategies.function_tool import from_function
+
+
+def with_tools(
+    config: AgentConfig, tools: Iterable[Any], namespace: Mapping[str, Any]
+) -> AgentConfig:
+    """A configuration with these tools and toolsets in place of its own."""
+    items = tools if isinstance(tools, Set) else list(listed("tools", tools))
+    toolsets = tuple(it for it in items if _is_toolset(it))
+    if toolsets:
+        items = [it for it in items if not _is_toolset(it)]
+    return _offering(replace(config, toolsets=toolsets), as_tools(items, namespace))
+
+
+def with_output(config: AgentConfig, output: Any, retries: int) -> AgentConfig:
+    """A configuration with this type of output in place of its own."""
+    answer = None if output is str else FinalAnswer(output, retries)
+    return with_answer(config, answer)
+
+
+def with_answer(config: AgentConfig, answer: FinalAnswer | None) -> AgentConfig:
+    """The same, for an output that has been prepared."""
+    own = [it for it in config.tools if it is not config.output]
+    return _offering(replace(config, output=answer), own)
+
+
+def _offering(config: AgentConfig, own: Iterable[Tool]) -> AgentConfig:
+    tools = (*own, config.output) if config.output else tuple(own)
+    return replace(config, tools=tools, tools_by_name=index_tools(tools))
+
+
+def listed(name: str, items: Iterable[Any]) -> Iterable[Any]:
+    """The items of an option, or `ConfigError` if it is no list."""
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ConfigError(f"{name}= takes a list, not {items!r}.")
+    return items
+
+
+def as_tools(items: Iterable[Any], namespace: Mapping[str, Any]) -> list[Tool]:
+    """Tools and functions as tools. `namespace` has the local names that annotations may use."""
+    tools = list(index_tools(_as_tool(item, namespace) for item in listed("tools", items)).values())
+    # An order that changes from process to process would break the prompt cache.
+    return sorted(tools, key=lambda it: it.name) if isinstance(items, Set) else tools
+
+
+def _is_toolset(item: object) -> bool:
+    return offers(item, "get_tools") and not isinstance(item, type) and not is_tool(item)
+
+
+def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:
+    if offers(item, "as_tool", "send"):
+        raise ConfigError("To use an agent as a tool, pass `agent.as_tool(name, description)`.")
+    tool: Tool = item if is_tool(item) or not callable(item) else from_function(item, {}, namespace)
+    if is_tool(tool) and not isinstance(tool.schema, Mapping):  # a bad signature fails here
+        raise ConfigError(f"The schema of {tool.name!r} is no JSON object.")
+    return tool
