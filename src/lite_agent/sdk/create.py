@@ -83,8 +83,14 @@ def query(
     **options: Any,
 ) -> Query[Output]:
     """Put one prompt to a new coding agent. It takes the options of `create_agent` and of a run."""
-    # These three go to `create_agent`, which takes them too.
-    of_run = RunOptions.__annotations__.keys() - {"session_id", "settings", "max_turns"}
+    # These go to `create_agent`, which takes them too.
+    of_run = RunOptions.__annotations__.keys() - {
+        "session_id",
+        "settings",
+        "max_turns",
+        "system",
+        "tools",
+    }
     run_options = {name: options.pop(name) for name in of_run & options.keys()}
     tools = as_tools(options.pop("tools", ()), sys._getframe(1).f_locals)
     agent: WorkspaceAgent[Any, Output] = create_agent(model, tools=tools, output=output, **options)
