@@ -24,6 +24,7 @@ class Thread:
 
     def __init__(self, id="t"):
         self.id, self.messages, self.events, self.last_id = id, {}, [], None
+        self.state = None
 
     def order(self, text=None, **more):
         """The body that begins a run."""
@@ -49,6 +50,8 @@ class Thread:
     def _apply(self, event):
         id = event.get("parentMessageId", event.get("messageId"))
         match event["type"]:
+            case "STATE_SNAPSHOT":
+                self.state = event["snapshot"]
             case "MESSAGES_SNAPSHOT":
                 self.messages = {it["id"]: dict(it) for it in event["messages"]}
             case "TEXT_MESSAGE_CHUNK" | "REASONING_MESSAGE_CHUNK":

@@ -6,5 +6,6 @@ require_extra("agui", "ag_ui", "starlette")
 
 from lite_agent.integrations.agui.access import Caller  # noqa: E402
 from lite_agent.integrations.agui.app import AgentApp  # noqa: E402
+from lite_agent.integrations.agui.frontend import client_state, set_client_state  # noqa: E402
 
-__all__ = ["AgentApp", "Caller"]
+__all__ = ["AgentApp", "Caller", "client_state", "set_client_state"]

@@ -106,18 +106,20 @@ class AgentApp:
     async def _run(self, request: Request) -> Response:
         caller = await self._reader(request)
         order = await inputs.read(request, ag.RunAgentInput, self._max_body)
-        stream = await self._runs.stream(caller, order.thread_id)
         last = request.headers.get("last-event-id")
+        stream = await self._runs.stream(caller, order.thread_id, last, order.run_id)
+        stream.clients_results = {it.id: it for it in order.messages if it.role == "tool"}
         if last and stream.place_of(order.run_id) is not None:  # else it is left from another run
             return self._resume(caller, stream, last)
         return self._events(caller, stream, [await self._runs.open_run(caller, stream, order)])
 
     async def _watch(self, request: Request) -> Response:
         caller, thread_id = await self._reader(request), request.path_params["thread"]
-        stream = await self._runs.stream(caller, thread_id)
+        last = request.headers.get("last-event-id") or request.query_params.get("after")
+        stream = await self._runs.stream(caller, thread_id, last)
         if not stream.head:
             raise HTTPException(404, "There is no such thread.")
-        if last := request.headers.get("last-event-id") or request.query_params.get("after"):
+        if last:
             return self._resume(caller, stream, last)
         return self._events(caller, stream, [stream.open_thread()])
 

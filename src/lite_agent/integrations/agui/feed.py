@@ -14,8 +14,10 @@ from typing import Any
 import anyio
 
 from lite_agent.core import (
+    Answer,
     ConfigError,
     Context,
+    Deny,
     Event,
     OutputError,
     ReasoningDelta,
@@ -23,7 +25,7 @@ from lite_agent.core import (
     TextDelta,
 )
 from lite_agent.core.events import Custom, ToolProgress
-from lite_agent.integrations.agui.transcript import MARK, OUTPUT, VERSION
+from lite_agent.integrations.agui.notes import MARK, OUTPUT, TOOLS, latest, note
 
 NOTICES_KEPT = 256
 
@@ -41,6 +43,10 @@ class Feed:
 
     def __init__(self, mark: dict[str, object] | None) -> None:
         self.mark = mark
+        self.brought: dict[str, object] = {}
+        """The client's tools and state, by the kind of their notes."""
+        self.results: dict[str, Answer | Deny] = {}
+        """What the client has given for the calls that are open, by their ids."""
         self.run_id: str | None = None
         self.head = 0
         self.draft: Draft | None = None
@@ -85,6 +91,9 @@ class Feeds(dict[str, Feed]):
         feed = self.get(ctx.session_id)
         if feed is not None and feed.run_id is None:
             feed.run_id = ctx.run_id
+            for kind, value in feed.brought.items():
+                if value != latest(ctx, kind, [] if kind == TOOLS else {}):
+                    ctx.append(kind, note(value))
             if feed.mark is not None:
                 await ctx.append(MARK, feed.mark)
             feed.head = ctx.head
@@ -106,7 +115,7 @@ class Feeds(dict[str, Feed]):
         if ctx.session_id in self and result.stop_reason == "stop":
             with suppress(OutputError, ConfigError):  # there is none, or it has no JSON form
                 if result.output != result.text:
-                    ctx.append(OUTPUT, {"v": VERSION, "value": result.output})
+                    ctx.append(OUTPUT, note(result.output))
 
     def after_run(self, ctx: Context[Any]) -> None:
         """Clear the feed away."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import ag_ui.core as ag
 import anyio
@@ -15,11 +16,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from lite_agent.core import Answer, Approve, Content, Decision, Deny, Document, Image, Pending, Text
+from lite_agent.integrations.agui.notes import STATE, TOOLS
 
 Model = TypeVar("Model", bound=BaseModel)
 
 BODY_SECONDS = 30
 MAX_ID = 200
+PARTS = "agui.parts"
+"""The one key of an answer that is a tool's result with media."""
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Steering(BaseModel):
@@ -94,13 +100,48 @@ def new_messages(messages: Sequence[ag.Message], known: Container[object]) -> li
 
 def prompt_of(messages: Iterable[ag.UserMessage]) -> list[Content]:
     """Messages as one prompt."""
-    prompt: list[Content] = []
-    for message in messages:
-        content = message.content
-        prompt += [Text(content)] if isinstance(content, str) else map(_content, content)
+    prompt = [part for message in messages for part in content_of(message)]
     if all(isinstance(it, Text) and not it.text.strip() for it in prompt):
         raise HTTPException(422, "The user's message is empty.")
     return prompt
+
+
+def content_of(message: ag.UserMessage | ag.ToolMessage) -> list[Content]:
+    """What a message holds, or an HTTP error."""
+    content = message.content
+    return [Text(content)] if isinstance(content, str) else [*map(_content, content)]
+
+
+def brought_by(order: ag.RunAgentInput, taken: Iterable[str]) -> dict[str, object]:
+    """The client's tools, and its state if it sent one, by the kind of their notes."""
+    names, tools = set(taken), []
+    for tool in order.tools or ():
+        schema: Any = tool.parameters or {}
+        if not _TOOL_NAME.fullmatch(tool.name):
+            raise HTTPException(422, "A tool's name has 1 to 64 of A-Z, a-z, 0-9, _ and -.")
+        if tool.name in names:
+            raise HTTPException(422, f"There is a tool named {tool.name!r} already.")
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise HTTPException(422, f"The parameters of {tool.name!r} are no object's schema.")
+        names.add(tool.name)
+        schema = {"type": "object", "properties": {}, **schema}
+        tools.append({"name": tool.name, "description": tool.description, "parameters": schema})
+    brought = {TOOLS: tools} if order.state is None else {TOOLS: tools, STATE: order.state}
+    try:
+        json.dumps(brought, allow_nan=False)
+    except ValueError as error:
+        raise HTTPException(422, "The state or a tool has a number that JSON lacks.") from error
+    return dict(brought)
+
+
+def result_of(message: ag.ToolMessage, by: str) -> Answer | Deny:
+    """What a client's tool gave."""
+    if message.error:
+        return Deny(by=by, reason=message.error)
+    if isinstance(message.content, str):
+        return Answer(message.content, by)
+    content_of(message)  # refuses what a prompt may not have
+    return Answer({PARTS: [it.model_dump(mode="json") for it in message.content]}, by)
 
 
 def _content(part: ag.ContentPart) -> Content:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -11,14 +12,23 @@ import anyio
 from starlette.exceptions import HTTPException
 
 from lite_agent import Agent
-from lite_agent.core import Run, SessionBusyError, SessionNotFoundError, StorageError
+from lite_agent.core import (
+    Decision,
+    Deny,
+    Run,
+    SessionBusyError,
+    SessionNotFoundError,
+    StorageError,
+)
 from lite_agent.integrations.agui import inputs
 from lite_agent.integrations.agui.access import Caller
 from lite_agent.integrations.agui.cursor import END, Cursor
 from lite_agent.integrations.agui.feed import Feed, Feeds
+from lite_agent.integrations.agui.frontend import ClientTools
+from lite_agent.integrations.agui.notes import MARK, VERSION, is_for_client
 from lite_agent.integrations.agui.response import Tell
 from lite_agent.integrations.agui.stream import Frame, Stream
-from lite_agent.integrations.agui.transcript import VERSION
+from lite_agent.integrations.agui.streams import Streams
 from lite_agent.middleware import RemoteControl
 from lite_agent.strategies import MemoryCheckpointer
 
@@ -29,7 +39,7 @@ _LAST_WORDS_SECONDS = 2
 
 
 class Runs:
-    """An agent, with the two layers that serving adds."""
+    """An agent, with the layers that serving adds."""
 
     def __init__(self, agent: Agent[Any, Any], poll: float) -> None:
         self._feeds, self._poll, self._is_open = Feeds(), poll, False
@@ -37,8 +47,9 @@ class Runs:
         self._streams: set[Stream] = set()
         self._dismissed: set[Stream] = set()
         store = MemoryCheckpointer() if agent.checkpointer is None else agent.checkpointer
-        layers = [self._feeds, RemoteControl(poll), *agent.middleware]
+        layers = [self._feeds, RemoteControl(poll), *agent.middleware, ClientTools(self._feeds)]
         self.agent = agent.variant(middleware=layers, checkpointer=store)
+        self._readers = Streams(self.agent.sessions)
 
     async def aclose(self, drain: float) -> None:
         """Let the live runs go on for a time, abort them, end the streams, and close the agent."""
@@ -66,12 +77,15 @@ class Runs:
                 self._dismissed |= self._streams
                 await anyio.sleep(_CLOSING_POLL)
 
-    async def stream(self, caller: Caller, thread_id: str) -> Stream:
-        """A stream of one of a caller's threads, with the log read."""
+    async def stream(
+        self, caller: Caller, thread_id: str, last_id: str | None, run_id: str | None = None
+    ) -> Stream:
+        """A stream of one of a caller's threads, that can tell a run or go on after an event."""
         session_id = caller.session_id(inputs.checked_id("threadId", thread_id))
-        stream = Stream(self.agent.sessions, session_id, thread_id)
-        await stream.read()
-        return stream
+        after = sys.maxsize if last_id and run_id is None else None  # nothing will be told
+        with suppress(ValueError):
+            after = Cursor.parse(last_id or "").entry
+        return await self._readers.open(session_id, thread_id, run_id, after)
 
     async def open_run(self, caller: Caller, stream: Stream, order: ag.RunAgentInput) -> Frame:
         """Start a run, unless some process has, and begin its stream."""
@@ -95,16 +109,31 @@ class Runs:
     async def _begin(self, caller: Caller, stream: Stream, order: ag.RunAgentInput) -> None:
         """Start a run, and wait until the log names it."""
         stream.resume(Cursor(stream.head))
-        said = inputs.new_messages(order.messages, stream.transcript.ids)
+        said = await _new_messages(stream, order)
         if not (said or stream.state.messages or stream.state.queued):
             raise HTTPException(404, "The thread has no messages, and there is no user message.")
         message_id = inputs.checked_id("A message's id", said[-1].id) if said else None
-        feed = Feed({"v": VERSION, "run_id": order.run_id, "message_id": message_id})
+        pending = stream.state.pending
+        open_calls = {it.call.id for it in pending}
+        results = {
+            it.tool_call_id: it
+            for it in order.messages
+            if it.role == "tool" and it.tool_call_id in open_calls
+        }
+        mark = {"v": VERSION, "run_id": order.run_id, "message_id": message_id}
+        ids = {call: inputs.checked_id("A message's id", it.id) for call, it in results.items()}
+        feed = Feed({**mark, "start": list(stream.transcript.next_start), "results": ids})
+        feed.brought = inputs.brought_by(order, (it.name for it in self.agent.tools))
+        feed.results = {call: inputs.result_of(it, caller.id) for call, it in results.items()}
+        decisions: dict[str, Decision] = {}
+        for it in filter(is_for_client, pending):
+            if it.call.id in results or said:  # a user who has moved on is not held up
+                decisions[it.id] = feed.results.get(it.call.id, Deny(by=caller.id))
         run = await self._start(
             feed,
             stream.session_id,
             prompt=inputs.prompt_of(said) if said else None,
-            decisions=inputs.decisions_of(order.resume or (), stream.state.pending, caller.id),
+            decisions=decisions | inputs.decisions_of(order.resume or (), pending, caller.id),
             request_id=order.run_id,
             deps=caller.deps,
         )
@@ -148,6 +177,8 @@ class Runs:
         self._streams.add(stream)
         try:
             await self._keep_up(caller, stream, tell)
+            if stream.over:
+                self._readers.keep(stream)
         except SessionNotFoundError:
             await tell([(END, ag.RunErrorEvent(message="The thread was deleted.", code="deleted"))])
         except StorageError as error:  # with no last event, so that the client comes again
@@ -163,7 +194,7 @@ class Runs:
             changes, head = feed.changes if feed else 0, stream.head
             if feed is None or feed.head > head:
                 await stream.read()
-            await tell(stream.frames(feed))
+            await tell(await stream.frames(feed))
             if stream.over or is_last:
                 return
             if feed is not None:
@@ -178,3 +209,14 @@ class Runs:
                     run.abort()
             else:
                 await anyio.sleep(self._poll)
+
+
+async def _new_messages(stream: Stream, order: ag.RunAgentInput) -> list[ag.UserMessage]:
+    """The earlier messages are read only if the client may be repeating one of them."""
+    known = stream.transcript.ids
+    said = inputs.new_messages(order.messages, known)
+    used = {it["message_id"] for it in stream.state.entries(MARK)}
+    is_partial = stream.transcript.start.entry > 0
+    if is_partial and any(it.id in used or it.id.startswith("entry-") for it in said):
+        known |= {it.id for it in await stream.earlier_messages()}
+    return inputs.new_messages(order.messages, known)

@@ -5,6 +5,7 @@ Invariants:
 - The events for an entry depend only on the log and the cursor, so a client goes on from any event.
 - Deltas run ahead of the log. If the stored reply does not go on from them, as after a retry, a
   snapshot takes them back.
+- The log before the transcript's start is read only for a snapshot, which has every message.
 """
 
 from __future__ import annotations
@@ -18,11 +19,19 @@ from typing import Literal, TypeAlias
 import ag_ui.core as ag
 
 from lite_agent import Sessions
+from lite_agent.agent import Follower
 from lite_agent.core import Event, SessionState, TextDelta
 from lite_agent.core.events import Custom, ToolProgress
 from lite_agent.integrations.agui.cursor import END, STALE, Cursor
 from lite_agent.integrations.agui.feed import NOTICES_KEPT, Draft, Feed
-from lite_agent.integrations.agui.transcript import MARK, Transcript, note_of, thought_id
+from lite_agent.integrations.agui.notes import MARK, STATE, latest, note_of
+from lite_agent.integrations.agui.transcript import (
+    BEGINNING,
+    PartialSnapshot,
+    Place,
+    Transcript,
+    thought_id,
+)
 
 Frame: TypeAlias = tuple[str, ag.BaseEvent]
 """An event, after its id."""
@@ -33,18 +42,37 @@ _NEW_HISTORY = ("seeded", "rewound")
 class Stream:
     """Call `read`; then `open_run`, `open_thread` or `resume`; then `frames` until `over`."""
 
-    def __init__(self, sessions: Sessions, session_id: str, thread_id: str) -> None:
+    def __init__(
+        self, sessions: Sessions, session_id: str, follower: Follower, transcript: Transcript
+    ) -> None:
         self.session_id = session_id
-        self.transcript = Transcript(thread_id)
+        self.transcript = transcript
+        self.clients_results: dict[str, ag.ToolMessage] = {}
+        """The tool messages that the client is known to have, by id."""
         self.over = False
         self._sessions = sessions
-        self._follower = sessions.follow(session_id)
+        self._follower = follower
+        self._start = transcript.start
+        self._earlier: list[ag.Message] | None = None if transcript.start.entry else []
         self._untaken: deque[Event] = deque()
         self._histories: dict[int, SessionState] = {}
         self._cursor = Cursor(0)
         self._draft: tuple[Draft, int] | None = None  # and how many of its deltas are told
         self._noticed: tuple[Feed, int] | None = None
         self._notices: deque[tuple[int, Custom | ToolProgress]] = deque(maxlen=NOTICES_KEPT)
+
+    @classmethod
+    def of(cls, sessions: Sessions, session_id: str, thread_id: str, start: Place) -> Stream:
+        """A stream that will read a thread from a place on."""
+        follower = sessions.follow(session_id, start.entry)
+        return cls(sessions, session_id, follower, Transcript(thread_id, start))
+
+    def successor(self) -> Stream | None:
+        """A stream that reads on where this one ended, if it told all that it had read."""
+        if self._untaken:
+            return None
+        self.transcript.forget_settled()
+        return Stream(self._sessions, self.session_id, self._follower, self.transcript)
 
     @property
     def head(self) -> int:
@@ -64,6 +92,15 @@ class Stream:
             if event.type == "compaction" and event.reason in _NEW_HISTORY:
                 self._histories[event.seq] = await self._sessions.state(self.session_id, event.seq)
             self._untaken.append(event)
+
+    async def earlier_messages(self) -> list[ag.Message]:
+        """Those before the transcript's start. This reads the whole log."""
+        if self._earlier is None:
+            whole = Stream.of(self._sessions, self.session_id, self.transcript.thread_id, BEGINNING)
+            await whole.read()
+            whole.resume(Cursor(self._start.entry))
+            self._earlier = whole.transcript.messages
+        return self._earlier
 
     def place_of(self, run_id: str) -> int | None:
         """The entry that names a run, if it is among those not yet taken."""
@@ -86,9 +123,19 @@ class Stream:
         self.resume(Cursor(self.head, text=STALE))
         return str(self._cursor), self.transcript.started()
 
-    def frames(self, feed: Feed | None) -> Iterator[Frame]:
+    async def frames(self, feed: Feed | None) -> list[Frame]:
         """All that there is to tell now."""
+        frames = list(self._frames(feed))
+        for at, (id, event) in enumerate(frames):
+            if isinstance(event, PartialSnapshot):
+                messages = [*await self.earlier_messages(), *event.messages]
+                frames[at] = id, ag.MessagesSnapshotEvent(messages=messages)
+        return frames
+
+    def _frames(self, feed: Feed | None) -> Iterator[Frame]:
         if self._cursor.text == STALE:
+            if STATE in (state := self.state).kinds:
+                yield str(self._cursor), ag.StateSnapshotEvent(snapshot=latest(state, STATE))
             yield self._snapshot()
         self._gather_notices(feed)
         while self._untaken and not self.over:
@@ -109,6 +156,10 @@ class Stream:
         self.transcript.take(event)
 
     def _tell(self, event: Event) -> Iterator[Frame]:
+        if shared := note_of(event, STATE):  # a reply's deltas may be ahead of it
+            self._cursor = replace(self._cursor, entry=event.seq, step=0)
+            yield str(self._cursor), ag.StateSnapshotEvent(snapshot=shared["value"])
+            return
         before, told = self._cursor, self._events_for(event)
         self._take(event)
         if told or event.type == "message":  # whose deltas may have told all of it
@@ -125,9 +176,12 @@ class Stream:
         if history := self._histories.get(event.seq):
             restarted = Transcript(transcript.thread_id)
             restarted.restart(event.seq, history.messages)
-            return [restarted.snapshot()]
+            state = ag.StateSnapshotEvent(snapshot=latest(history, STATE, {}))
+            return (
+                [restarted.snapshot(), state] if STATE in history.kinds else [restarted.snapshot()]
+            )
         if (kept := transcript.kept_after(event)) is not None:
-            return [ag.MessagesSnapshotEvent(messages=kept)]
+            return [transcript.snapshot(kept)]
         messages = transcript.messages_of(event)
         if not messages and event.type not in ("message", "done", "error"):
             return []
@@ -136,12 +190,16 @@ class Stream:
         if not self._goes_on(reply.reasoning if reply else "", reply.text if reply else ""):
             told, cursor = [transcript.snapshot()], Cursor(cursor.entry)
         for message in messages:
-            if message.role != "user":
+            if message.role == "tool" and message.tool_call_id in transcript.result_ids:
+                has = self.clients_results.get(message.id)
+                if has is None or has.content != message.content:  # an event would double it
+                    told.append(transcript.snapshot([*transcript.messages, message]))
+            elif message.role != "user":
                 told += _rest_of(message, cursor)
             elif isinstance(message.content, str) and message.id != transcript.queued_id:
                 told.append(_text(message.id, message.content, "user"))
             else:  # chunks carry no media, and would double what the client has already
-                told.append(ag.MessagesSnapshotEvent(messages=[*transcript.messages, message]))
+                told.append(transcript.snapshot([*transcript.messages, message]))
         if event.type == "done" or event.type == "error":
             told.append(transcript.finished(event, event.pending if event.type == "done" else ()))
         return told

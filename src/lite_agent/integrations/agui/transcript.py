@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from itertools import takewhile
+from typing import NamedTuple
 
 import ag_ui.core as ag
 
@@ -20,19 +21,14 @@ from lite_agent.core import (
     Image,
     Message,
     Pending,
-    StorageError,
     Text,
+    ToolCall,
     ToolResult,
     Usage,
     UserMessage,
 )
 from lite_agent.core.events import Done, ErrorEvent
-
-MARK = "agui.run"
-"""The kind of the entry that names a run: `v`, `run_id`, and its prompt's `message_id` or null."""
-OUTPUT = "agui.output"
-"""The kind of the entry that has a run's output, if that is not its text: `v` and `value`."""
-VERSION = 1
+from lite_agent.integrations.agui.notes import MARK, OUTPUT, is_for_client, note_of
 
 _APPROVAL = {
     "type": "object",
@@ -45,11 +41,30 @@ _APPROVAL = {
 }
 
 
-class Transcript:
-    """A thread, as far as its log has been taken."""
+class Place(NamedTuple):
+    """An entry from which a thread can be told without what came before, and the replies so far."""
 
-    def __init__(self, thread_id: str) -> None:
+    entry: int
+    replies: int
+
+
+BEGINNING = Place(0, 0)
+
+
+class PartialSnapshot(ag.MessagesSnapshotEvent):
+    """It lacks the messages before its transcript's `start`, so it is not sent as it is."""
+
+
+class Transcript:
+    """A thread, from `start` to as far as its log has been taken."""
+
+    def __init__(self, thread_id: str, start: Place = BEGINNING) -> None:
         self.thread_id = thread_id
+        self.start = start
+        self.next_start = start
+        """The last place where nothing was under way."""
+        self.result_ids: dict[str, str] = {}
+        """The client's ids for the results that it gave, by call."""
         self.messages: list[ag.Message] = []
         self.run_id = "entry-0"
         self.is_served = False
@@ -61,7 +76,7 @@ class Transcript:
         self.queued_id: str | None = None
         """The client's id for a prompt that waits for the results of calls."""
         self.replied_at = 0
-        self._replies = 0
+        self._replies = start.replies
         self._output: object = None
 
     @property
@@ -78,6 +93,8 @@ class Transcript:
         """Go on by one event of the log."""
         if event.type == "done" or event.type == "error":
             self.end, self.is_served, self.is_aborting = event, False, False
+            if event.type == "done" and self._is_settled():
+                self.next_start, self.result_ids = Place(event.seq - 1, self._replies), {}
         elif event.type == "diagnostic" and event.code == "abort_requested":
             self.is_aborting = True
         elif output := note_of(event, OUTPUT):
@@ -88,6 +105,7 @@ class Transcript:
             self.is_aborting = False
             self.run_id, self.end, self.is_served = mark["run_id"], None, True
             self._name_prompt(mark["message_id"])
+            self.result_ids |= mark.get("results", {})
         elif messages := self.messages_of(event):
             self.messages += messages
             self._output = None
@@ -97,15 +115,27 @@ class Transcript:
         if event.type == "message":
             self.replied_at, self._replies = event.seq, self._replies + 1
 
+    def _is_settled(self) -> bool:
+        """Whether no later entry can change these messages, or refer to one."""
+        results = len(list(takewhile(lambda it: it.role == "tool", reversed(self.messages))))
+        last = self.messages[-results - 1] if results < len(self.messages) else None
+        is_answered = last and last.role == "assistant" and len(last.tool_calls or ()) == results
+        return self.queued_id is None and (last is None or bool(is_answered))
+
+    def forget_settled(self) -> None:
+        """Let go of the messages, if the last run left nothing under way."""
+        if self.end is not None and self.end.seq == self.next_start.entry + 1:
+            self.start, self.messages = self.next_start, []
+
     def _name_prompt(self, id: str | None) -> None:
         if id is not None and self.messages and self.messages[-1].role == "user":
-            self.messages[-1].id = id
+            self.messages[-1] = self.messages[-1].model_copy(update={"id": id})
         elif id is not None:
             self.queued_id = id
 
     def restart(self, seq: int, messages: Iterable[Message]) -> None:
         """Begin again from a history, as after a rewind."""
-        self.messages, self.end, self._output = [], None, None
+        self.messages, self.end, self._output, self.start = [], None, None, BEGINNING
         for place, message in enumerate(messages):
             id = f"entry-{seq}-{place}"
             if message.role == "tool":
@@ -122,7 +152,8 @@ class Transcript:
         if event.type == "steer":
             return _said(self.queued_id or f"entry-{event.seq}", event.message)
         if event.type == "tool_result" and event.parent_id is None:
-            return [_result(f"entry-{event.seq}", event.result)]
+            id = self.result_ids.get(event.call.id, f"entry-{event.seq}")
+            return [_result(id, event.result)]
         return []
 
     def kept_after(self, event: Event) -> list[ag.Message] | None:
@@ -140,17 +171,22 @@ class Transcript:
             thread_id=self.thread_id, run_id=self.run_id, protocol_version=ag.PROTOCOL_VERSION
         )
 
-    def snapshot(self) -> ag.BaseEvent:
-        """All the messages, in place of those that the client has."""
-        return ag.MessagesSnapshotEvent(messages=self.messages)
+    def snapshot(self, messages: list[ag.Message] | None = None) -> ag.BaseEvent:
+        """These messages, or the transcript's, in place of those that the client has."""
+        kind = ag.MessagesSnapshotEvent if self.start == BEGINNING else PartialSnapshot
+        return kind(messages=self.messages if messages is None else messages)
 
     def finished(self, end: Done | ErrorEvent | None, pending: Sequence[Pending]) -> ag.BaseEvent:
         """A stream's last event. A run that met a limit is an error, never a silent success."""
         usage = [_usage(end.usage)] if isinstance(end, Done) else None
         reason = "stop" if end is None else end.stop_reason if isinstance(end, Done) else "error"
+        calls = [it for it in pending if is_for_client(it) and self._is_shown(it.call)]
         outcome: ag.RunFinishedOutcome = ag.RunFinishedSuccessOutcome()
-        if pending:
-            outcome = ag.RunFinishedInterruptOutcome(interrupts=[*map(self._interrupt, pending)])
+        if interrupts := [self._interrupt(it) for it in pending if it not in calls]:
+            outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
+        elif calls:
+            ids = [it.call.id for it in calls]
+            outcome = ag.RunFinishedSuccessOutcome(pending_tool_call_ids=ids)
         elif reason == "aborted":
             outcome = ag.RunFinishedCancelledOutcome()
         elif reason not in ("stop", "suspended"):
@@ -164,33 +200,23 @@ class Transcript:
             usage=usage,
         )
 
+    def _is_shown(self, call: ToolCall) -> bool:
+        """Clients see the model's calls, and not those of tools or subagents."""
+        last = next((it for it in reversed(self.messages) if it.role == "assistant"), None)
+        return last is not None and any(it.id == call.id for it in last.tool_calls or ())
+
     def _interrupt(self, pending: Pending) -> ag.Interrupt:
         call, expiry = pending.call, pending.expires_at
-        replies = (it for it in reversed(self.messages) if it.role == "assistant")
-        last = next(replies, None)
-        is_shown = last is not None and any(it.id == call.id for it in last.tool_calls or ())
         is_approval = pending.kind == "approval"
         return ag.Interrupt(
             id=pending.id,
             reason="tool_call" if is_approval else "input_required",
             message=pending.prompt,
-            tool_call_id=call.id if is_shown else None,
+            tool_call_id=call.id if self._is_shown(call) else None,
             response_schema=_APPROVAL if is_approval else None,
             expires_at=None if expiry is None else datetime.fromtimestamp(expiry, UTC).isoformat(),
             metadata={"tool": call.name, "arguments": call.arguments, "options": pending.options},
         )
-
-
-def note_of(event: Event, kind: str) -> dict[str, Any] | None:
-    """The data of an event of the log, if it is an entry of this kind of ours."""
-    if event.type != "custom" or event.name != kind:
-        return None
-    if event.data.get("v") != VERSION:
-        raise StorageError(
-            f"The session has an {kind} entry of version {event.data.get('v')!r}, and this "
-            f"lite-agent reads version {VERSION}. Upgrade it."
-        )
-    return dict(event.data)
 
 
 def thought_id(reply_id: str) -> str:
