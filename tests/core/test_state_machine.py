@@ -14,7 +14,9 @@ from lite_agent.testing import FakeProvider, call
 from tests.support import Ask, assert_valid
 
 turns = st.lists(
-    st.lists(st.sampled_from(["effect", "risky", "parent", "helper"]), min_size=1, max_size=3),
+    st.lists(
+        st.sampled_from(["effect", "risky", "parent", "helper", "hand_off"]), min_size=1, max_size=3
+    ),
     max_size=2,
 )
 picks = st.integers(0, 200)
@@ -32,6 +34,16 @@ class Mortal(MemoryCheckpointer):
             if self.writes_left < 0:
                 raise OSError("dead")
         return await super().append(*arguments)
+
+
+class Listed:
+    """A toolset."""
+
+    def __init__(self, tools):
+        self.tools = tools
+
+    async def get_tools(self, ctx):
+        return self.tools
 
 
 class Machine(RuleBasedStateMachine):
@@ -59,7 +71,9 @@ class Machine(RuleBasedStateMachine):
 
         def reply(request):
             assert_valid(request)  # promise 1
+            transfer = next(it.name for it in request.tools if it.name.startswith("transfer"))
             names = self.script.pop(0) if self.script else []
+            names = [transfer if name == "hand_off" else name for name in names]
             return [call(name, n=next(self.numbers)) for name in names] or "Done."
 
         def childs_reply(request):
@@ -74,10 +88,12 @@ class Machine(RuleBasedStateMachine):
             result = await child.delegate(ctx, str(n), name="child")
             return result if isinstance(result, Pending) else result.text
 
-        tools = [effect, tool(effect, name="risky"), parent, helper]
+        tools = [tool(effect), tool(effect, name="risky"), parent, helper]
         child = Agent(FakeProvider(itertools.repeat(childs_reply)), tools=tools[:2])
         model = FakeProvider(itertools.repeat(reply))
-        self.agent = Agent(model, tools=tools, middleware=[Ask("risky")], checkpointer=self.store)
+        other = Agent(model, name="other", tools=[Listed(tools)], handoffs=[lambda: entry])
+        options = {"middleware": [Ask("risky")], "checkpointer": self.store}
+        entry = self.agent = Agent(model, name="entry", tools=tools, handoffs=[other], **options)
 
     def run(self, prompt, cancel_at=None, **options):
         async def main():

@@ -306,6 +306,11 @@ def as_user_message(prompt: Prompt, *, synthetic: bool = False) -> UserMessage:
     return message
 
 
+def content_of(message: UserMessage) -> list[object]:
+    """What a message says, to take a digest of. It stays the same when a part gains a field."""
+    return [it.text if isinstance(it, Text) else [it.url] for it in message.parts]
+
+
 def is_blank(message: Message) -> bool:
     """Whether a message holds nothing but white space, which vendors refuse."""
     for part in message.parts:

@@ -17,7 +17,7 @@ from lite_agent.core.lifecycle.handle import Run
 from lite_agent.core.lifecycle.unloading import last_state_with, unload_idle_subagents
 from lite_agent.core.log.entries import ROOT, Delegated, Entry, Seeded
 from lite_agent.core.log.state import subagent_key
-from lite_agent.core.messages import UserMessage
+from lite_agent.core.messages import UserMessage, content_of
 from lite_agent.core.results import RunResult
 from lite_agent.core.run.active_run import ActiveRun, Parent
 from lite_agent.core.run.config import AgentConfig, RunRequest
@@ -25,7 +25,7 @@ from lite_agent.core.run.control import RunControl
 from lite_agent.core.run.session import OpenSession
 from lite_agent.core.tools.context import ToolContext
 from lite_agent.core.tools.runner import waiting_for
-from lite_agent.foundation.jsonform import digest, jsonable, random_id
+from lite_agent.foundation.jsonform import digest, random_id
 
 
 async def delegate(
@@ -41,7 +41,7 @@ async def delegate(
     if not isinstance(name, str) or not isinstance(conversation, str | None):
         raise ConfigError("name= and conversation= take strings.")
     above, call = ctx._owner.run, None if ctx._detached else ctx._call
-    task = digest(jsonable(prompt, fallback=str))
+    task = digest(prompt and content_of(prompt))
     entry = _earlier_delegation(ctx, name, conversation, task)
     entry = entry or _new_delegation(ctx, name, conversation, task)
     ctx._delegated.add((entry.subagent, entry.request_id))

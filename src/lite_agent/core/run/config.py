@@ -7,7 +7,7 @@ from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lite_agent.core.errors import ConfigError
-from lite_agent.core.messages import Text
+from lite_agent.core.messages import content_of
 from lite_agent.core.model import ModelSettings
 from lite_agent.core.protocols import Checkpointer, ModelProvider, Tool, ToolCallCodec, Toolset
 from lite_agent.core.run.costs import PriceList, Prices
@@ -124,8 +124,7 @@ class RunRequest:
         """What tells a repeat from another prompt under the same `request_id`."""
         if self.prompt is None or self.request_id is None:
             return None
-        contents = [it.text if isinstance(it, Text) else [it.url] for it in self.prompt.parts]
-        return digest([self.request_id, contents])[:12]
+        return digest([self.request_id, content_of(self.prompt)])[:12]
 
     def require_same_prompt(self, earlier_digest: str | None) -> None:
         """Raise `ConfigError` if the `request_id` came with another prompt before."""
