@@ -9,17 +9,19 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from lite_agent import Agent, Pending, Sessions, StorageError, ToolContext, tool
-from lite_agent.strategies import MemoryCheckpointer
+from lite_agent.strategies import MemoryCheckpointer, PrefixedTools, ToolSearch
 from lite_agent.testing import FakeProvider, call
 from tests.support import Ask, assert_valid
 
-turns = st.lists(
-    st.lists(
-        st.sampled_from(["effect", "risky", "parent", "helper", "hand_off"]), min_size=1, max_size=3
-    ),
-    max_size=2,
-)
+NAMES = ["effect", "risky", "parent", "helper", "hand_off", "hidden__effect", "hidden__risky"]
+turns = st.lists(st.lists(st.sampled_from(NAMES), min_size=1, max_size=3), max_size=2)
 picks = st.integers(0, 200)
+
+
+def call_of(name, **arguments):
+    if name.startswith("hidden__"):
+        return call("call_tool", name=name, arguments=arguments)
+    return call(name, **arguments)
 
 
 class Mortal(MemoryCheckpointer):
@@ -61,7 +63,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def reopen(self):
         async def effect(ctx: ToolContext, n: int):
-            self.effects[ctx.tool.name, n] += 1
+            self.effects[ctx.tool.name.removeprefix("hidden__"), n] += 1
             await anyio.lowlevel.checkpoint()
 
         @tool(resumable=True)
@@ -74,7 +76,7 @@ class Machine(RuleBasedStateMachine):
             transfer = next(it.name for it in request.tools if it.name.startswith("transfer"))
             names = self.script.pop(0) if self.script else []
             names = [transfer if name == "hand_off" else name for name in names]
-            return [call(name, n=next(self.numbers)) for name in names] or "Done."
+            return [call_of(name, n=next(self.numbers)) for name in names] or "Done."
 
         def childs_reply(request):
             assert_valid(request)
@@ -91,9 +93,10 @@ class Machine(RuleBasedStateMachine):
         tools = [tool(effect), tool(effect, name="risky"), parent, helper]
         child = Agent(FakeProvider(itertools.repeat(childs_reply)), tools=tools[:2])
         model = FakeProvider(itertools.repeat(reply))
-        other = Agent(model, name="other", tools=[Listed(tools)], handoffs=[lambda: entry])
-        options = {"middleware": [Ask("risky")], "checkpointer": self.store}
-        entry = self.agent = Agent(model, name="entry", tools=tools, handoffs=[other], **options)
+        search = ToolSearch(PrefixedTools(tools[:2], "hidden"))
+        other = Agent(model, name="other", tools=[Listed(tools), search], handoffs=[lambda: entry])
+        options = {"middleware": [Ask("risky", "hidden__risky")], "checkpointer": self.store}
+        entry = self.agent = Agent(model, name="entry", tools=[*tools, search], handoffs=[other], **options)
 
     def run(self, prompt, cancel_at=None, **options):
         async def main():

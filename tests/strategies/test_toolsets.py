@@ -1,3 +1,4 @@
+import json
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from lite_agent.strategies import (
     ToolSearch,
 )
 from lite_agent.testing import call
+from tests.strategies.providers.validity import ENCODERS, accepted
 from tests.support import Ask, add, cut_after, of_type, recorder, results, scripted, watch
 
 
@@ -164,10 +166,12 @@ async def test_each_request_only_adds_to_the_last_even_when_the_tools_change():
     await agent.send("Go", session_id="s", deps=[*CATALOG, add])
     await agent.send("More", session_id="s", deps=[])
     requests = agent.model.requests
-    heads = {
-        repr((it.system, [(t.name, t.description, t.schema) for t in it.tools])) for it in requests
-    }
-    assert len(heads) == 1 and "Sums." in heads.pop()
+    for format in ENCODERS:
+        bodies = [accepted(format, it) for it in requests]
+        heads = {
+            json.dumps([it["tools"], it.get("system"), it.get("instructions")]) for it in bodies
+        }
+        assert len(heads) == 1 and "Sums." in heads.pop()
     assert offered(agent)[0] == ["search_tools", "call_tool"]
     assert requests[0].tools[1] is requests[2].tools[1]
     for earlier, later in pairwise(requests):
