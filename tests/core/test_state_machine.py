@@ -96,7 +96,9 @@ class Machine(RuleBasedStateMachine):
         search = ToolSearch(PrefixedTools(tools[:2], "hidden"))
         other = Agent(model, name="other", tools=[Listed(tools), search], handoffs=[lambda: entry])
         options = {"middleware": [Ask("risky", "hidden__risky")], "checkpointer": self.store}
-        entry = self.agent = Agent(model, name="entry", tools=[*tools, search], handoffs=[other], **options)
+        entry = self.agent = Agent(
+            model, name="entry", tools=[*tools, search], handoffs=[other], **options
+        )
 
     def run(self, prompt, cancel_at=None, **options):
         async def main():
