@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from lite_agent import Agent
 from lite_agent.core import ProviderError, ToolCall, ToolMessage
+from lite_agent.strategies import CodeExecution
 from lite_agent.testing.request_rules import check_request
+from lite_agent.testing.server import ScriptedServer
 from lite_agent.testing.server_script import RawReply
 from tests.strategies.providers.exchange import (
     ANTHROPIC,
@@ -200,3 +203,17 @@ async def test_an_error_gets_its_kind_as_a_status_and_in_a_stream(name, format):
     assert (error.kind, error.status) == (kind, case["status"])
     assert case["body"].get("error", case["body"])["message"] in str(error)
     assert (await error_from(format, RawReply(b"data: %s\n\n" % body))).kind == kind
+
+
+@pytest.mark.parametrize(
+    "name", ["anthropic/server-tool", "openai-responses/summaries-and-server-tool"]
+)
+async def test_code_execution_is_asked_for_as_the_vendor_accepted_it(name):
+    accepted = NOTES[name]["request"]
+    with ScriptedServer([RawReply(recorded(name))]) as server:
+        model = PROVIDERS[format_of(name)](accepted["model"], base_url=server.url, api_key="k")
+        async with Agent(model, system="Be exact.", tools=[CodeExecution()]) as agent:
+            result = await agent.send("Work it out.")
+    assert server.requests[0].body["tools"] == accepted["tools"]
+    assert result.messages[-1].text == NOTES[name]["expect"]["text"]
+    assert any(part.type == "vendor" for part in result.messages[-1].parts)

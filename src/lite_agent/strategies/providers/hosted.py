@@ -30,6 +30,11 @@ class HostedTool:
         """The tool with its options, by which caches and recordings tell two apart."""
         return f"{self!r}, which only the model's vendor can run."
 
+    @property
+    def _hosted(self) -> HostedTool:
+        """Itself, also through a wrapper that renames it. The vendor knows only its own name."""
+        return self
+
     def check_model(self, model: ModelProvider, /) -> None:
         """Raise `ConfigError` if the provider cannot have this tool."""
         if not offers(model, "check_hosted_tool"):
@@ -79,11 +84,13 @@ class CodeExecution(HostedTool):
 
 def split_hosted(request: ModelRequest) -> tuple[ModelRequest, tuple[HostedTool, ...]]:
     """A request without its hosted tools, and those."""
-    hosted = tuple([tool for tool in request.tools if isinstance(tool, HostedTool)])
-    if not hosted:
-        return request, ()
-    own = tuple([tool for tool in request.tools if not isinstance(tool, HostedTool)])
-    return replace(request, tools=own), hosted
+    own, hosted = [], []
+    for tool in request.tools:
+        if isinstance(found := getattr(tool, "_hosted", None), HostedTool):
+            hosted.append(found)
+        else:
+            own.append(tool)
+    return replace(request, tools=tuple(own)) if hosted else request, tuple(hosted)
 
 
 def _domains(option: str, given: object) -> tuple[str, ...]:
