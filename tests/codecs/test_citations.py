@@ -14,6 +14,10 @@ ALL = {**CODECS, "rescue": NativeCodec(rescue=True), "code": CodeCodec()}
 SOURCE = Citation("https://a.example")
 
 
+def answering(name, text):
+    return json.dumps({"response": text}) if name == "code" else written(ALL[name], Text(text))
+
+
 async def reply_to(name, script, *more):
     model = FakeProvider([script])
     tools = [] if name == "code" else TOOLS
@@ -24,7 +28,7 @@ async def reply_to(name, script, *more):
 @pytest.mark.parametrize("name", ALL)
 @pytest.mark.parametrize("answer", ["It is Paris, I read.", 'It is\n"Paris", I read.'])
 async def test_a_citation_still_points_at_its_words(name, answer):
-    before, after = written(ALL[name], Text(answer)).split("Paris")
+    before, after = answering(name, answer).split("Paris")
     message, _ = await reply_to(name, ["\n" + before, "Paris", SOURCE, after])
     [citation] = message.citations
     assert (citation.url, message.text[slice(*citation.span)]) == (SOURCE.url, "Paris")
@@ -43,6 +47,6 @@ async def test_a_citation_whose_words_are_gone_is_kept_without_a_span():
 
 @pytest.mark.parametrize("name", sorted(ALL.keys() - {"rescue"}))
 async def test_a_hosted_tool_is_not_put_in_the_prompt(name):
-    _, asked = await reply_to(name, written(ALL[name], Text("Paris.")), WebSearch())
+    _, asked = await reply_to(name, answering(name, "Paris."), WebSearch())
     assert asked.tools == (WebSearch(),)
     assert "web_search" not in f"{asked.system}{asked.settings}"

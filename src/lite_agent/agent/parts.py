@@ -62,6 +62,8 @@ def _is_toolset(item: object) -> bool:
 def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:
     if offers(item, "as_tool", "send"):
         raise ConfigError("To use an agent as a tool, pass `agent.as_tool(name, description)`.")
+    if isinstance(item, type) and offers(item, "check_model"):  # or it would pass for a function
+        raise ConfigError(f"tools= takes an instance: write {item.__name__}().")
     tool: Tool = item if is_tool(item) or not callable(item) else from_function(item, {}, namespace)
     if is_tool(tool) and not isinstance(tool.schema, Mapping):  # a bad signature fails here
         raise ConfigError(f"The schema of {tool.name!r} is no JSON object.")

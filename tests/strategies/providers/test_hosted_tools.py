@@ -115,6 +115,13 @@ def test_the_class_in_place_of_an_instance_is_refused():
         Agent(FakeProvider(), tools=[WebSearch])
 
 
+async def test_one_runs_model_and_tools_are_checked_too():
+    with pytest.raises(ConfigError, match="no such tools"):
+        await Agent(FakeProvider(), tools=[ONLY]).send("Hi", model=Plain())
+    with pytest.raises(ConfigError, match="no such tools"):
+        await Agent(Plain()).send("Hi", tools=[ONLY])
+
+
 async def test_a_fallback_without_the_tool_answers_and_says_so():
     failing = FakeProvider([ProviderError("Busy.", "overloaded")])
     async with serving(CHAT, "Hello") as (provider, server):
