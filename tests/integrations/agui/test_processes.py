@@ -31,6 +31,20 @@ from lite_agent.testing import FakeProvider
 
 agent = Agent(FakeProvider([lambda request: anyio.sleep_forever()]))
 """
+FRONTEND = """
+from lite_agent import Agent, ToolContext
+from lite_agent.integrations.agui import client_state, set_client_state
+from lite_agent.middleware import Permission
+from lite_agent.strategies import Policy
+from lite_agent.testing import FakeProvider, call
+
+def pay(ctx: ToolContext):
+    set_client_state(ctx, {"paid": client_state(ctx)["paid"] + 1})
+    return "Paid."
+
+model = FakeProvider([[call("pay"), call("paint")], "Both."])
+agent = Agent(model, tools=[pay], middleware=[Permission(Policy(ask=["pay"], allow=["paint"]))])
+"""
 
 
 @pytest.fixture
@@ -92,6 +106,15 @@ def test_the_example_works_with_the_official_client(tmp_path):
         watcher.take(frame)
     assert theirs["messages"] == list(watcher.messages.values())
     assert watcher.said[-1] == ("assistant", "Paid 3 for ada.")
+
+    (tmp_path / "frontend.py").write_text(FRONTEND)
+    script = shutil.copy(HERE / "official_frontend.mjs", tmp_path)
+    with serving("frontend.py:agent", tmp_path) as (_, port):
+        command = ["node", script, f"http://127.0.0.1:{port}"]
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    said = ["Pay and paint.", None, "Paid.", "Painted.", "Both."]
+    assert json.loads(ran.stdout) == {"state": {"paid": 2}, "said": said}
 
 
 @pytest.mark.slow
