@@ -2,7 +2,7 @@
 
 import pytest
 
-from lite_agent import ProviderError, ToolError
+from lite_agent import Agent, ProviderError, ToolError
 from lite_agent.middleware import Permission, Retry
 from lite_agent.sdk import create_agent
 from lite_agent.strategies import MemoryCheckpointer, Policy, Rule
@@ -82,3 +82,19 @@ async def test_a_tool_error_is_passed_on_as_written():
 
     result = await scripted(call("parse"), "Done.", tools=[parse]).send("Go")
     assert result.messages[-2].text == "Unexpected token: comma"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("postgresql://app:p@ss/w0rd@db/shop", "postgresql://app:[redacted]@db/shop"),
+        ("https://me:pw@registry/@scope/a", "https://me:[redacted]@registry/@scope/a"),
+        ("Set the variable, or pass api_key=.", "Set the variable, or pass api_key=."),
+    ],
+)
+async def test_a_password_is_hidden_whole_and_advice_is_left(text, shown):
+    def connect():
+        raise OSError(text)
+
+    result = await Agent(FakeProvider([call("connect"), "Done."]), tools=[connect]).send("Go")
+    assert result.messages[-2].text == f"OSError: {shown}"

@@ -55,6 +55,7 @@ _SHAPES = (
     r"(?i:bearer) (?P<secret>[\w.~+/=-]{16,}+)",
     r"://[^\s/:\"]*+:(?P<secret>[^\s/\"]+)@",
     r"://[^\s/:@\"]*+:(?!\d++/)(?P<secret>[^\s:@\"]++)@",  # a password with a slash in it
+    r"://[^\s/:@\"]*+:(?!\d++/)(?P<secret>[^\s:\"]+)(?<!/)@",  # with an @ too
     r"(?i:[?&](?:key|sig|[a-z-]{0,10}signature)|; ?pwd)=(?P<secret>[^\s\"'`;&|<>()\\]++)",
     r"(?i:\bcookie): (?P<secret>[\w.-]++=[^\s;\"']*+(?:; ?[\w.-]++=[^\s;\"']*+)*+)",
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
@@ -64,7 +65,7 @@ _SHAPES = (
 # A bare value ends where a shell's word would, so that a command after it stays on record.
 _VALUE = (
     r"""(?:(?<=\\")[^"\\\n]++|(?<=")(?:[^"\\\n]|\\.)++|(?<=')[^'\n]++"""
-    r"""|(?:(?:basic|bearer|token) )?[^\s"'`;&|<>()\\]++)"""
+    r"""|(?![.,](?!\S))(?:(?:basic|bearer|token) )?[^\s"'`;&|<>()\\]++)"""
 )
 
 
