@@ -32,9 +32,9 @@ from lite_agent.middleware.context.gauge import Gauge
 from lite_agent.middleware.context.overflow import stated
 from lite_agent.middleware.context.reading import ReadSpilled, with_reader_if_needed
 from lite_agent.middleware.context.refusal import cannot_fit, require_room_for_prompt
+from lite_agent.middleware.context.screening import is_screening
 from lite_agent.middleware.context.shrinker import Shrinker
 from lite_agent.strategies.compactors.results import BlankOldResults, SpillLargeResults
-from lite_agent.strategies.compactors.screening import is_screening
 from lite_agent.strategies.compactors.spills import LogSpillStore, SpillStore
 from lite_agent.strategies.compactors.summary import Summarise
 from lite_agent.strategies.compactors.tokens import estimate_tokens

@@ -25,8 +25,8 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.middleware.context.overflow import allowance, stated
+from lite_agent.middleware.context.screening import screened
 from lite_agent.strategies.compactors.job import cause
-from lite_agent.strategies.compactors.screening import screened
 from lite_agent.strategies.compactors.tokens import estimate_tokens, request_tokens
 
 _MAX_REPLY_RESERVE = 16_384

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lite_agent.codecs.native import NativeCodec
 from lite_agent.core import (
     ConfigError,
     Context,
@@ -21,7 +20,6 @@ from lite_agent.core import (
     Splice,
     ToolMessage,
     ToolResult,
-    TurnRequest,
     Usage,
     UserMessage,
 )
@@ -31,7 +29,6 @@ from lite_agent.strategies.compactors.backlog import Backlog
 from lite_agent.strategies.compactors.job import CompactionJob, cause
 from lite_agent.strategies.compactors.marks import is_note
 from lite_agent.strategies.compactors.results import is_blanked
-from lite_agent.strategies.compactors.screening import screened
 from lite_agent.strategies.compactors.tokens import (
     clipped,
     estimate_tokens,
@@ -190,13 +187,7 @@ async def _as_a_model_sees(
     ctx: Context[Any], task: list[Message], messages: list[Message]
 ) -> tuple[list[Message], list[Message]]:
     """Both, less what the agent's layers keep from a model."""
-    request = TurnRequest(
-        messages=History([*task, *messages]),
-        model=CompactionJob.of(ctx).model,
-        codec=NativeCodec(),
-        sink=lambda delta: None,
-    )
-    seen = list((await screened(ctx, request, ctx.middleware)).messages)
+    seen = list(await CompactionJob.of(ctx).screen(ctx, [*task, *messages]))
     lead = len(task) if seen and isinstance(seen[0], UserMessage) else 0
     return seen[:lead], seen[lead:]
 
