@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar, TypeVarTuple
 
 import anyio
-import anyio.from_thread
 from anyio.lowlevel import RunVar, checkpoint, current_token
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ async def _in_daemon_thread(call: Callable[[], T]) -> T:
 
     def work(scope: anyio.CancelScope) -> Callable[[], object]:
         # What anyio sets up in its own threads. It has no public way to adopt another's.
-        state = vars(anyio.from_thread)["threadlocals"]
+        state = vars(import_module("anyio.from_thread"))["threadlocals"]
         state.current_token, state.current_cancel_scope = token, scope
         if sniffio := sys.modules.get("sniffio"):
             sniffio.current_async_library_cvar.set(None)

@@ -8,7 +8,6 @@ Invariants:
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Awaitable, Callable, Sequence, Set
 from typing import Generic, TypeVar
 
@@ -142,6 +141,8 @@ def how_to_leave_out(session_id: str | None, messages: Sequence[int | str]) -> s
     """The call and the command that leave messages out. Without a stored session, there is none."""
     if session_id is None:
         return "leave that out of history="
+    import shlex
+
     call = ", ".join(map(repr, [session_id, *messages]))
     command = shlex.join([session_id, *map(str, messages)])
     return (
