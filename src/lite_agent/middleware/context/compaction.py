@@ -8,7 +8,6 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +31,6 @@ from lite_agent.middleware.context.gauge import Gauge
 from lite_agent.middleware.context.overflow import stated
 from lite_agent.middleware.context.reading import ReadSpilled, with_reader_if_needed
 from lite_agent.middleware.context.refusal import cannot_fit, require_room_for_prompt
-from lite_agent.middleware.context.screening import is_screening
 from lite_agent.middleware.context.shrinker import Shrinker
 from lite_agent.strategies.compactors.results import BlankOldResults, SpillLargeResults
 from lite_agent.strategies.compactors.spills import LogSpillStore, SpillStore
@@ -108,8 +106,6 @@ class Compaction:
         self, ctx: Context[Any], request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
         """Make room if there is too little, and again after each overflow."""
-        if is_screening(ctx):  # by way of a subclass or a wrapper
-            return await call_next(request)
         gauge = self._gauge(ctx, request.model)
         await gauge.find_window(ctx)
         before = ctx.messages
@@ -152,7 +148,6 @@ class Compaction:
         gauge: Gauge | None = ctx.scratch.get((self, model.model))
         if gauge is None:
             gauge = ctx.scratch[self, model.model] = Gauge(ctx, model, self._window)
-            gauge.inner_layers = _inside(self, ctx.middleware)
         gauge.model = model
         return gauge
 
@@ -207,11 +202,6 @@ class Compaction:
         gauge = self._gauge_of_asked(ctx, request, gauge)
         gauge.accepted(ctx, estimate_tokens(request.messages), response)
         return response
-
-
-def _inside(layer: object, layers: Sequence[object]) -> Sequence[object]:
-    """The layers after this one; all of them, if it stands behind a wrapper."""
-    return layers[layers.index(layer) + 1 :] if layer in layers else layers
 
 
 def _hidden_overflow(ctx: Context[Any], first: ModelProvider) -> str | None:

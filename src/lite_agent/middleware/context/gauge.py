@@ -8,7 +8,7 @@ limit that is below the window, since an account's limits change.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,6 @@ from lite_agent.core import (
 )
 from lite_agent.core.events import Diagnostic
 from lite_agent.middleware.context.overflow import allowance, stated
-from lite_agent.middleware.context.screening import screened
 from lite_agent.strategies.compactors.job import cause
 from lite_agent.strategies.compactors.tokens import estimate_tokens, request_tokens
 
@@ -59,7 +58,6 @@ class Gauge:
         self._ceiling: int | None = None  # guessed from a refusal; it includes the overhead
         self._max_tokens: int | None = None
         self._overhead_of: tuple[object, ...] = ()
-        self.inner_layers: Sequence[object] = ()  # those that a request has yet to pass
         self._failed_abilities: set[str] = set()
 
     @property
@@ -101,12 +99,7 @@ class Gauge:
 
     async def count(self, ctx: Context[Any], request: TurnRequest) -> int | None:
         """Have the provider count a request, if it can."""
-
-        async def count(ability: Callable[..., Awaitable[int | None]]) -> int | None:
-            sent = await screened(ctx, request, self.inner_layers)
-            return await ability(sent.codec.encode(replace(sent, messages=History(sent.messages))))
-
-        tokens = await self._ask(ctx, "count_tokens", count)
+        tokens = await self._ask(ctx, "count_tokens", lambda it: it(request.codec.encode(request)))
         if tokens:
             self._calibrate(ctx, estimate_tokens(request.messages), tokens)
         return tokens

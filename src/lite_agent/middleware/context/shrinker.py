@@ -26,7 +26,6 @@ from lite_agent.core.events import Diagnostic
 from lite_agent.foundation.tasks import resolved
 from lite_agent.middleware.context import pins, views
 from lite_agent.middleware.context.gauge import Gauge
-from lite_agent.middleware.context.screening import screened_messages
 from lite_agent.strategies.compactors.edits import applied, difference
 from lite_agent.strategies.compactors.fit import FitBudget
 from lite_agent.strategies.compactors.job import CompactionJob, cause
@@ -98,9 +97,7 @@ class Shrinker:
         return replace(request, messages=fitted)
 
     def _job(self, ctx: Context[Any], gauge: Gauge) -> CompactionJob:
-        return CompactionJob(
-            model=gauge.model, store=self.store, room=gauge.room, screen=screened_messages
-        )
+        return CompactionJob(model=gauge.model, store=self.store, room=gauge.room)
 
     async def _compact(
         self, ctx: Context[Any], job: CompactionJob, steps: Iterable[_Step], reason: str

@@ -10,10 +10,6 @@ from lite_agent.core import Context, LiteAgentError, Message, ModelProvider, Mod
 from lite_agent.strategies.compactors.spills import LogSpillStore, SpillStore
 
 
-async def _unchanged(ctx: Context[Any], messages: Sequence[Message]) -> Sequence[Message]:
-    return messages
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CompactionJob:
     """The compaction that is under way. A compactor gets it with `CompactionJob.of(ctx)`."""
@@ -29,8 +25,6 @@ class CompactionJob:
     """The messages that the planner wants kept as they are."""
     retry: Callable[..., Awaitable[ModelResponse]] = Context.side_call
     """`await job.retry(ctx, request, ask)` calls `ask(request)` under the agent's `Retry`."""
-    screen: Callable[..., Awaitable[Sequence[Message]]] = _unchanged
-    """`await job.screen(ctx, messages)` gives them as the agent's layers let a model see them."""
 
     @classmethod
     def of(cls, ctx: Context[Any]) -> CompactionJob:

@@ -96,18 +96,9 @@ class Summarise:
         if estimate_tokens(messages) <= note_size and not job.by_hand:
             return []
         backlog, messages = Backlog.of(messages), _unblanked(ctx, messages)
-        # The first prompt stays, but it tells the summariser what matters.
-        task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
-        try:
-            task, messages = await _as_a_model_sees(ctx, task, messages)
-        except Exception as error:
-            if job.by_hand:
-                raise
-            said = f"The turns are stored, and no summary will read them: {cause(error)}"
-            ctx.publish(Diagnostic("compactor_failed", said))
-            stored = await backlog.with_turns(ctx, messages)
-            return edits_to_replace(gone, replace(stored, unread=backlog.unread).as_note())
         if job.by_hand or not (_failures_in_a_row(ctx)[1] or ctx.stopping):
+            # The first prompt stays, but it tells the summariser what matters.
+            task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
             try:
                 done = await self._summarised(ctx, task, backlog, messages, room, size)
                 return edits_to_replace(gone, done.as_note())
@@ -181,15 +172,6 @@ class Summarise:
     async def aclose(self) -> None:
         """Close the model."""
         await close_all([self.model])
-
-
-async def _as_a_model_sees(
-    ctx: Context[Any], task: list[Message], messages: list[Message]
-) -> tuple[list[Message], list[Message]]:
-    """Both, less what the agent's layers keep from a model."""
-    seen = list(await CompactionJob.of(ctx).screen(ctx, [*task, *messages]))
-    lead = len(task) if seen and isinstance(seen[0], UserMessage) else 0
-    return seen[:lead], seen[lead:]
 
 
 def _usage_of(request: ModelRequest, response: ModelResponse) -> Usage:
