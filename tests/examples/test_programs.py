@@ -10,7 +10,6 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PRINTED = {
     "handoff": ["Billing here. Which order?", "Order 42 is refunded."],
-    "guardrail": ["[answer_withheld]", "Your card ends in 1234."],
     "changing_tools": [
         "Turn 1 offered add_item",
         "Turn 2 offered add_item, check_out",

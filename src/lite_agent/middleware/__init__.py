@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from lite_agent.middleware.audit.layer import Audit
     from lite_agent.middleware.audit.log import AuditLog
     from lite_agent.middleware.budget import Budget, Price
+    from lite_agent.middleware.checks import Verdict
     from lite_agent.middleware.context.compaction import Compaction
     from lite_agent.middleware.context.engine import ContextEngine
     from lite_agent.middleware.context.pins import pin, unpin
     from lite_agent.middleware.fallback import Fallback
+    from lite_agent.middleware.guardrail import Guardrail
     from lite_agent.middleware.permission import Permission, hidden_paths
     from lite_agent.middleware.remote import RemoteControl
     from lite_agent.middleware.retry import Retry
@@ -22,10 +24,12 @@ else:
             "audit.layer": ["Audit"],
             "audit.log": ["AuditLog"],
             "budget": ["Budget", "Price"],
+            "checks": ["Verdict"],
             "context.compaction": ["Compaction"],
             "context.engine": ["ContextEngine"],
             "context.pins": ["pin", "unpin"],
             "fallback": ["Fallback"],
+            "guardrail": ["Guardrail"],
             "permission": ["Permission", "hidden_paths"],
             "remote": ["RemoteControl"],
             "retry": ["Retry"],
@@ -39,10 +43,12 @@ __all__ = [
     "Compaction",
     "ContextEngine",
     "Fallback",
+    "Guardrail",
     "Permission",
     "Price",
     "RemoteControl",
     "Retry",
+    "Verdict",
     "hidden_paths",
     "pin",
     "unpin",

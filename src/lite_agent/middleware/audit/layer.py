@@ -9,6 +9,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from itertools import dropwhile
 from typing import Any
 
 from lite_agent.core import (
@@ -23,6 +24,7 @@ from lite_agent.core import (
 from lite_agent.core.events import Steer, ToolUse
 from lite_agent.middleware.audit import chain, files
 from lite_agent.middleware.audit.writer import Account, Writer
+from lite_agent.middleware.guardrail import Guardrail
 from lite_agent.strategies.options import require_count
 from lite_agent.strategies.redaction import redactor_for
 from lite_agent.strategies.threads import run_in_thread
@@ -66,11 +68,18 @@ class Audit:
         self._timeout = timeout
 
     def on_prompt(self, ctx: Context[Any], message: UserMessage) -> None:
-        """Record what the caller said."""
-        self._record(ctx, Steer(message), "prompt")
+        """Record what the caller said. If a guardrail has yet to see it, that must wait."""
+        later = dropwhile(lambda layer: layer is not self, ctx.middleware)
+        if any(isinstance(layer, Guardrail) and layer.prompt for layer in later):
+            ctx.scratch[self, "messages before the prompt"] = len(ctx.messages)
+        else:
+            self._record(ctx, Steer(message), "prompt")
 
     async def before_agent(self, ctx: Context[Any]) -> None:
         """Find out that the log cannot be written before a model is paid for."""
+        before = ctx.scratch.pop((self, "messages before the prompt"), len(ctx.messages))
+        if len(ctx.messages) > before and isinstance(prompt := ctx.messages[-1], UserMessage):
+            self._record(ctx, Steer(prompt), "prompt")
         await self._written(ctx)
 
     async def before_tool(self, ctx: ToolContext[Any], call: ToolCall) -> None:
