@@ -15,7 +15,6 @@ from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.handoffs import Handoff, Target, Transfers, reachable, with_targets
 from lite_agent.agent.parts import listed, with_output, with_tools
-from lite_agent.agent.sessions import Sessions
 from lite_agent.agent.subagent import AgentTool
 from lite_agent.agent.subagent_input import TextInput, TypedInput
 from lite_agent.agent.unkept import UnkeptSessions
@@ -54,6 +53,8 @@ from lite_agent.foundation.tasks import close_all
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
+
+    from lite_agent.agent.sessions import Sessions
 
 Deps = TypeVar("Deps", default=Any)
 Input = TypeVar("Input", default=str)
@@ -155,7 +156,7 @@ class Agent(Generic[Deps, Output]):
 
     def _begin(self) -> None:
         store = self._config.checkpointer
-        self._sessions = None if store is None else Sessions(store)
+        self._sessions = None if store is None else _sessions_of(store)
         self._open = self._sessions._open if self._sessions else OpenSessions(None, None)
         self._live: dict[str, Run[Any]] = {}
         self._unkept = UnkeptSessions()
@@ -451,3 +452,9 @@ def _list_price(model: str, provider: ModelProvider | None) -> Prices | None:
     from lite_agent.strategies.prices import list_price
 
     return list_price(model, provider)
+
+
+def _sessions_of(store: Checkpointer) -> Sessions:
+    from lite_agent.agent.sessions import Sessions  # an agent that keeps none starts sooner
+
+    return Sessions(store)

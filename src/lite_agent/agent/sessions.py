@@ -7,8 +7,6 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 from anyio import CancelScope
@@ -47,6 +45,7 @@ from lite_agent.core.run.control import RunControl
 from lite_agent.core.run.session import OpenSessions
 from lite_agent.foundation.frozen import frozen
 from lite_agent.foundation.jsonform import random_id
+from lite_agent.strategies import session_files
 from lite_agent.strategies.threads import run_in_thread
 
 
@@ -362,7 +361,7 @@ class Sessions:
             self._cache.forget(session_id)
             if log_id:
                 with CancelScope(shield=True):  # with the log gone, nothing else leads to them
-                    await run_in_thread(_session_files().discard, log_id)
+                    await run_in_thread(session_files.discard, log_id)
 
     async def _create_fork(
         self, session_id: str, source: Replay, lines: Sequence[bytes], entries: Entries
@@ -370,7 +369,7 @@ class Sessions:
         log_id = random_id()
         await self._create(session_id, _as_new_log(source, lines, log_id, entries))
         with storage_errors("write", session_id):
-            await run_in_thread(_session_files().share, source.log_id, log_id)
+            await run_in_thread(session_files.share, source.log_id, log_id)
 
     async def _salvage_after(self, error: StorageError, session_id: str) -> Salvage:
         """What there is of a damaged log. If the log has no damage, the error stands."""
@@ -467,11 +466,6 @@ def _within(session_id: str, head: int, number: int) -> int:
             f"Session {session_id!r} has no entry {number!r}; give a number from 0 to {head}."
         )
     return number
-
-
-def _session_files() -> ModuleType:
-    """Imported on first use: with its imports, it would be a tenth of the package's start."""
-    return import_module("lite_agent.strategies.session_files")
 
 
 def _not_found(session_id: str) -> SessionNotFoundError:
