@@ -26,7 +26,7 @@ TABLES = (
 NO_STRATEGIES = """
     AuditLog CommandResult CompactionJob Price Rule RunningCommand SandboxError SandboxSettings
     SpillStore Store bash_command check_model_call estimate_tokens file_path hidden_paths
-    open_command pin platform_sandbox resolve_model run_command unpin
+    open_command pin platform_sandbox resolve_model run_command unpin Verdict
 """
 NEED_A_SERVER = {"PostgresCheckpointer"}  # see test_postgres_conforms
 OUT_OF_REACH = {"TransformersProvider"}  # it speaks no wire for the suite to script

@@ -14,6 +14,7 @@ from lite_agent.middleware import (
     Compaction,
     ContextEngine,
     Fallback,
+    Guardrail,
     Permission,
     RemoteControl,
     Retry,
@@ -28,12 +29,17 @@ SHIPPED = {
     Retry: Retry,
     Fallback: lambda: Fallback(FakeProvider(repeat("From the spare."))),
     Budget: lambda: Budget(tokens=100, tool_calls=5, seconds=600),
+    Guardrail: lambda: Guardrail(prompt=passes, tool_result=passes, answer=passes),
     Permission: lambda: Permission(Policy(default="ask")),
     Audit: lambda: Audit(f"audit-{next(FILES)}.jsonl"),
     Compaction: lambda: Compaction(window=2500),
     ContextEngine: lambda: ContextEngine(window=2500),
 }
 FILES = count()
+
+
+def passes(ctx, text):
+    return None
 
 
 @pytest.mark.parametrize(

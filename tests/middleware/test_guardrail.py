@@ -1,4 +1,6 @@
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 import pytest
@@ -185,3 +187,23 @@ def test_bad_options_are_refused(tmp_path):
     ]:
         with pytest.raises(ConfigError, match=words):
             Guardrail(**options)
+
+
+async def test_a_steer_is_checked():
+    async def wait() -> str:
+        run.steer(BAD)
+        return "ok"
+
+    layers = [Guardrail(prompt=on_cards("stop"))]
+    agent = scripted(call("wait"), GOOD, tools=[wait], middleware=layers)
+    async with agent.run("Hi", session_id="s") as run:
+        events = "".join([event.to_json() async for event in run])
+    assert (await run.result()).stop_details["on"] == "prompt"
+    assert CARD not in events + b"".join(await agent.checkpointer.read("s")).decode()
+
+
+async def test_a_verdict_is_noted_in_version_1():
+    agent = scripted(BAD, middleware=[Guardrail(answer=on_cards("stop"))])
+    await agent.send("Hi", session_id="s")
+    golden = json.loads((Path(__file__).parents[1] / "golden/guardrail-v1.json").read_text())
+    assert (await agent.sessions.state("s")).entries("guardrail") == [golden]

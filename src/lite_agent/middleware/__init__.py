@@ -7,7 +7,7 @@ from lite_agent.lazy import on_first_use
 if TYPE_CHECKING:
     from lite_agent.middleware.audit.layer import Audit
     from lite_agent.middleware.audit.log import AuditLog
-    from lite_agent.middleware.budget import Budget, Price
+    from lite_agent.middleware.budget import Budget
     from lite_agent.middleware.checks import Verdict
     from lite_agent.middleware.context.compaction import Compaction
     from lite_agent.middleware.context.engine import ContextEngine
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lite_agent.middleware.fallback import Fallback
     from lite_agent.middleware.guardrail import Guardrail
     from lite_agent.middleware.permission import Permission, hidden_paths
+    from lite_agent.middleware.price import Price
     from lite_agent.middleware.remote import RemoteControl
     from lite_agent.middleware.retry import Retry
 else:
@@ -23,7 +24,7 @@ else:
         {
             "audit.layer": ["Audit"],
             "audit.log": ["AuditLog"],
-            "budget": ["Budget", "Price"],
+            "budget": ["Budget"],
             "checks": ["Verdict"],
             "context.compaction": ["Compaction"],
             "context.engine": ["ContextEngine"],
@@ -31,6 +32,7 @@ else:
             "fallback": ["Fallback"],
             "guardrail": ["Guardrail"],
             "permission": ["Permission", "hidden_paths"],
+            "price": ["Price"],
             "remote": ["RemoteControl"],
             "retry": ["Retry"],
         },

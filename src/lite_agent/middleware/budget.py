@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import anyio
 
@@ -16,6 +16,7 @@ from lite_agent.core import (
     NextModelCall,
     NextRun,
     NextToolCall,
+    RunResult,
     StopReason,
     ToolCall,
     ToolContext,
@@ -24,36 +25,14 @@ from lite_agent.core import (
     Usage,
 )
 from lite_agent.core.events import CompactionEvent, Diagnostic
+from lite_agent.middleware.price import Price
+from lite_agent.middleware.session_prices import note_prices, noted_prices
 from lite_agent.middleware.unreported import UnreportedUsage
 from lite_agent.strategies.options import require_amount
+from lite_agent.strategies.prices import ListPrice, list_price
 
 _LIMITS = ("tokens", "cost", "model_calls", "tool_calls", "seconds")
-
-
-@dataclass(frozen=True, slots=True)
-class Price:
-    """What a million tokens cost, in any currency. Cached ones cost as `input` unless given."""
-
-    input: float
-    output: float
-    _: KW_ONLY
-    cached: float | None = None
-    cache_write: float | None = None
-
-    def __post_init__(self) -> None:
-        require_amount("input", self.input)
-        require_amount("output", self.output)
-        for name, rate in (("cached", self.cached), ("cache_write", self.cache_write)):
-            if rate is not None:
-                require_amount(name, rate)
-
-    def of(self, usage: Usage) -> float:
-        """What this usage costs."""
-        fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
-        cached = self.input if self.cached is None else self.cached
-        written = self.input if self.cache_write is None else self.cache_write
-        total = fresh * self.input + usage.output_tokens * self.output
-        return (total + usage.cached_tokens * cached + usage.cache_write_tokens * written) / 1e6
+_AFTER_SPENDING = ("model_call_end", "turn_end", "compaction")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -70,10 +49,12 @@ class Budget:
     tokens: int | None = None
     cost: float | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
-    """By model name. With a limit on `cost`, a model without a price is a `ConfigError`."""
+    """By model name, before the agent's and the published ones. `cost` needs one for each model."""
     model_calls: int | None = None
     tool_calls: int | None = None
     seconds: float | None = None
+    session: bool = False
+    """Whether `tokens`, `cost` and `model_calls` count all the runs of the session."""
 
     def __post_init__(self) -> None:
         given = [name for name in _LIMITS if getattr(self, name) is not None]
@@ -81,6 +62,8 @@ class Budget:
             raise ConfigError(f"A Budget needs at least one limit: {', '.join(_LIMITS)}.")
         for name in given:
             require_amount(name, getattr(self, name))
+        if self.session and {"tokens", "cost", "model_calls"}.isdisjoint(given):
+            raise ConfigError("session=True needs a limit on tokens, cost or model_calls.")
         prices = self.prices
         if not (
             isinstance(prices, Mapping) and all(isinstance(prices[it], Price) for it in prices)
@@ -109,8 +92,12 @@ class Budget:
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall
     ) -> ModelResponse:
         """Let no model call start past a limit."""
+        name = request.model.model
         if self.cost is not None:
-            self._price(request.model.model)
+            # A published price that is known by this name may be another service's.
+            is_own = not isinstance(ctx.price(name, self.prices), ListPrice | None)
+            if not (is_own or list_price(name, request.model)):
+                raise _no_price(name)
         self._check(ctx)
         self._unreported(ctx).see_request(ctx, request)
         return await call_next(request)
@@ -133,12 +120,19 @@ class Budget:
         """
         if self.tokens is not None or self.cost is not None:
             self._unreported(ctx).see_event(ctx, event)
+        if self.session and self.cost is not None and event.type in _AFTER_SPENDING:
+            note_prices(ctx)
         is_subagents_turn = event.type == "turn_start" and event.agent_id is not None
         if is_subagents_turn or (isinstance(event, CompactionEvent) and event.reason != "manual"):
             try:
                 self._check(ctx)
             except ConfigError as error:  # nothing can be raised from here
                 self._stop(ctx, f"cost, which cannot be counted: {error}")
+
+    def after_agent(self, ctx: Context, result: RunResult[Any]) -> None:
+        """Note the prices of what was spent outside any turn, such as for a refused prompt."""
+        if self.session and self.cost is not None:
+            note_prices(ctx)
 
     def _unreported(self, ctx: Context) -> UnreportedUsage:
         if (self, "unreported") not in ctx.scratch:
@@ -147,25 +141,44 @@ class Budget:
         return unreported
 
     def _check(self, ctx: Context) -> None:
-        by_model = [*ctx.usage_by_model.items(), *self._unreported(ctx).by_model.items()]
-        usage = sum((used for _, used in by_model), Usage())
+        reported = ctx.session_usage if self.session else ctx.usage
+        usage = sum(self._unreported(ctx).by_model.values(), reported)
         if self.tokens is not None and usage.total_tokens >= self.tokens:
             self._stop(ctx, f"{self.tokens} tokens")
         elif self.model_calls is not None and usage.model_calls >= self.model_calls:
             self._stop(ctx, f"{self.model_calls} model calls")
         elif self.tool_calls is not None and ctx.scratch.get(self, 0) > self.tool_calls:
             self._stop(ctx, f"{self.tool_calls} tool calls")
-        elif self.cost is not None:
-            spent = sum(self._price(name).of(used) for name, used in by_model)
-            if spent >= self.cost:
-                self._stop(ctx, f"{self.cost:g} in cost")
+        elif self.cost is not None and self._spent(ctx) >= self.cost:
+            self._stop(ctx, f"{self.cost:g} in cost")
 
-    def _price(self, model: str) -> Price:
-        if model not in self.prices:
-            raise ConfigError(f"The Budget has no price for {model!r}; add it to prices=.")
-        return self.prices[model]
+    def _spent(self, ctx: Context) -> float:
+        noted = noted_prices(ctx) if self.session else {}
+        prices = {name: it for name, it in noted.items() if not ctx.price(name)} | dict(self.prices)
+
+        def cost_of(by_model: Mapping[str, Usage]) -> float:
+            total = 0.0
+            for name, usage in by_model.items():
+                if (price := ctx.price(name, prices)) is None:
+                    raise _no_price(name)
+                total += price.of(usage)
+            return total
+
+        reported = ctx.cost(prices, session=self.session)
+        if reported is None:  # a price is missing, or a call reported no tokens at all
+            reported = cost_of(ctx.usage_by_model)
+            if self.session:
+                raise ConfigError(
+                    "The Budget cannot count the session's cost: a model reported no tokens, or "
+                    "one of an earlier run has no price. Add it to prices=, or limit tokens=."
+                )
+        return reported + cost_of(self._unreported(ctx).by_model)
 
     def _stop(self, ctx: Context, limit: str) -> None:
         if not ctx.stopping:
             ctx.stop("budget")
             ctx.publish(Diagnostic("budget", f"The run has reached its budget of {limit}."))
+
+
+def _no_price(model: str) -> ConfigError:
+    return ConfigError(f"The Budget has no price for {model!r}; add it to prices=.")

@@ -75,7 +75,7 @@ async def judge(ctx: Context, on: str, check: Check, text: str) -> Verdict:
     if verdict.action != "pass" or not callable(check):
         reason = verdict.reason if callable(check) else ""
         record = {"on": on, "action": verdict.action, "reason": reason}
-        ctx.append("guardrail", record)
+        ctx.append("guardrail", {"v": 1, **record})
         ctx.emit("guardrail", record)
     return verdict
 

@@ -70,6 +70,11 @@ class RecordingProvider:
         """The model's name."""
         return self._provider.model
 
+    @property
+    def base_url(self) -> str:
+        """The recorded provider's address, if it has one."""
+        return getattr(self._provider, "base_url", "")
+
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Make the call, and record it."""
         self._redactor.read_environment()

@@ -79,6 +79,11 @@ class _RemoteProvider:
         """The model's name."""
         return self._target.model
 
+    @property
+    def base_url(self) -> str:
+        """Where requests go, which decides whose prices apply."""
+        return self._transport.url
+
     async def complete(self, request: ModelRequest, sink: DeltaSink, /) -> ModelResponse:
         """Stream the reply to `sink` and return it whole, or raise `ProviderError`."""
         await check_model_call(self.model, self._transport.url)
@@ -193,7 +198,7 @@ class _WithContextEdits:
     """Asks for Anthropic's context editing. If that is refused, the provider goes on without."""
 
     def __init__(self, plain: AnthropicProvider, tokens: int) -> None:
-        self.model = plain.model
+        self.model, self.base_url = plain.model, plain.base_url
         self._plain = plain
         self._edit = {
             "type": "clear_tool_uses_20250919",
