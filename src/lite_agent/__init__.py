@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lite_agent.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from lite_agent.agent import Agent, Handoff, Sessions
+    from lite_agent.agent import Agent, Handoff, Sessions, Structured
     from lite_agent.core import (
         Answer,
         Approve,
@@ -92,6 +92,7 @@ __all__ = [
     "SessionState",
     "Sessions",
     "StorageError",
+    "Structured",
     "Text",
     "Tool",
     "ToolCall",
@@ -109,7 +110,7 @@ if not TYPE_CHECKING:  # so that the command line can show its help without load
     __getattr__ = on_first_use(
         __name__,
         {
-            "agent": ["Agent", "Handoff", "Sessions"],
+            "agent": ["Agent", "Handoff", "Sessions", "Structured"],
             "strategies.function_tool": ["tool"],
             "core": __all__,
         },

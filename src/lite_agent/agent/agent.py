@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.handoffs import Handoff, Target, Transfers, reachable, with_targets
+from lite_agent.agent.output.structured import Structured
 from lite_agent.agent.parts import listed, with_output, with_tools
 from lite_agent.agent.subagent import AgentTool
 from lite_agent.agent.subagent_input import TextInput, TypedInput
@@ -99,8 +100,8 @@ class Agent(Generic[Deps, Output]):
 
     `model` is a provider or a "provider:model" string. `system` may be a function of the run's
     context, called once a run. `middleware` goes from outer to inner. Without a `checkpointer`,
-    nothing is kept. `output` is any type that pydantic validates; an invalid answer is sent back
-    `output_retries` times. `deps_type` is for type checkers only.
+    nothing is kept. `output` is any type that pydantic validates, or a `Structured`; an invalid
+    answer is sent back `output_retries` times. `deps_type` is for type checkers only.
 
     `handoffs` are agents with a `name` that can take the conversation. `prices` come before the
     published ones, by a model's name.
@@ -117,7 +118,7 @@ class Agent(Generic[Deps, Output]):
         codec: ToolCallCodec | None = None,
         middleware: Iterable[object] = (),
         checkpointer: Checkpointer | None = None,
-        output: TypeForm[Output] = str,  # type: ignore[assignment]
+        output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
         output_retries: int = 2,
         deps_type: TypeForm[Deps] | None = None,
         settings: ModelSettings | None = None,
@@ -205,7 +206,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T],
+        output: TypeForm[T] | Structured[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> RunResult[T]: ...
     async def send(self, prompt: Prompt | None = None, **options: Any) -> RunResult[Any]:
@@ -221,7 +222,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T],
+        output: TypeForm[T] | Structured[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> RunResult[T]: ...
     def send_sync(self, prompt: Prompt | None = None, **options: Any) -> RunResult[Any]:
@@ -237,7 +238,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T],
+        output: TypeForm[T] | Structured[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> Run[T]: ...
     def run(self, prompt: Prompt | None = None, **options: Any) -> Run[Any]:
@@ -296,7 +297,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T],
+        output: TypeForm[T] | Structured[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> Run[T]: ...
     async def start(self, prompt: Prompt | None = None, **options: Any) -> Run[Any]:

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, cached_property, partial
-from types import UnionType
-from typing import TYPE_CHECKING, Any, TypeAlias, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from lite_agent.agent.output.choices import members_of
+from lite_agent.agent.output.format import Format
 from lite_agent.agent.parts import with_answer
 from lite_agent.core import (
     ConfigError,
@@ -146,8 +147,9 @@ def with_targets(entry: AgentConfig, *, output_is_overridden: bool = False) -> A
         for name, target in targets.items():
             if output_is_overridden:
                 target = with_answer(target, entry.output)
+                target.check()
             _require_fitting_output(target, entry)
-            targets[name] = under(entry, target)
+            targets[name] = under(entry, _with_validators_of(entry, target))
         return targets
 
     prepared(only_built=True)
@@ -156,17 +158,23 @@ def with_targets(entry: AgentConfig, *, output_is_overridden: bool = False) -> A
 
 
 def _require_fitting_output(target: AgentConfig, entry: AgentConfig) -> None:
-    given, wanted = (it.output.type if it.output else str for it in (target, entry))
-    for member in _members(given):
-        if not any(_is_a(member, it) for it in _members(wanted)):
+    given, wanted = (
+        it.output.type if isinstance(it.output, Format) else str for it in (target, entry)
+    )
+    for member in members_of(given):
+        if not any(_is_a(member, it) for it in members_of(wanted)):
             raise ConfigError(
                 f"{target.name!r} gives {given!r}, but a run of {entry.name or 'this agent'!r} is "
                 f"to end in {wanted!r}. Give both the same output=, or the first agent a union."
             )
 
 
-def _members(kind: Any) -> tuple[Any, ...]:
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+def _with_validators_of(entry: AgentConfig, target: AgentConfig) -> AgentConfig:
+    """The caller's checks hold whoever answers."""
+    if not isinstance(entry.output, Format) or not entry.output.validators:
+        return target
+    own = target.output if isinstance(target.output, Format) else Format(str, entry.output.retries)
+    return with_answer(target, own.followed_by(entry.output.validators))
 
 
 def _is_a(kind: Any, wanted: Any) -> bool:

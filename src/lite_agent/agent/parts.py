@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
+from lite_agent.agent.output.format import Format
 from lite_agent.core import ConfigError, Tool, index_tools, is_tool
 from lite_agent.core.run.config import AgentConfig
-from lite_agent.core.run.output import FinalAnswer
+from lite_agent.core.run.output import OutputFormat
 from lite_agent.foundation.abilities import offers
 from lite_agent.strategies.function_tool import from_function
 
@@ -26,18 +27,19 @@ def with_tools(
 
 def with_output(config: AgentConfig, output: Any, retries: int) -> AgentConfig:
     """A configuration with this type of output in place of its own."""
-    answer = None if output is str else FinalAnswer(output, retries)
+    answer = None if output is str else Format(output, retries)
     return with_answer(config, answer)
 
 
-def with_answer(config: AgentConfig, answer: FinalAnswer | None) -> AgentConfig:
+def with_answer(config: AgentConfig, answer: OutputFormat | None) -> AgentConfig:
     """The same, for an output that has been prepared."""
-    own = [it for it in config.tools if it is not config.output]
+    answering = {it.name for it in config.output.tools} if config.output else ()
+    own = [it for it in config.tools if it.name not in answering]
     return _offering(replace(config, output=answer), own)
 
 
 def _offering(config: AgentConfig, own: Iterable[Tool]) -> AgentConfig:
-    tools = (*own, config.output) if config.output else tuple(own)
+    tools = (*own, *config.output.tools) if config.output else tuple(own)
     return replace(config, tools=tools, tools_by_name=index_tools(tools))
 
 

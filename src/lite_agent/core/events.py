@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from lite_agent.core.decisions import Decision, Pending
@@ -41,6 +41,8 @@ def _hide_secrets(event: _Event, field: str) -> None:
 
 
 def _fields_of(value: object) -> Any:
+    if isinstance(value, Done):  # its output is of the user's types
+        value = replace(value, output=jsonable(value.output, fallback=str))
     if is_dataclass(value):
         return {item.name: getattr(value, item.name) for item in fields(value)}
     return jsonable(value, fallback=str)
@@ -87,6 +89,18 @@ class ToolCallDelta(_Event):
     name: str
     arguments: str
     type: Literal["tool_call_delta"] = "tool_call_delta"
+
+
+@frozen
+class OutputDelta(_Event):
+    """The structured output so far, as JSON data that is not validated yet.
+
+    It takes the place of the last one. `choice` names the member of a union.
+    """
+
+    partial: Any
+    choice: str | None = None
+    type: Literal["output_delta"] = "output_delta"
 
 
 @frozen
@@ -309,6 +323,8 @@ class Done(_Event):
     usage: Usage
     session_id: str
     pending: tuple[Pending, ...] = ()
+    output: Any = None
+    """`result.output`, or None if the run has none."""
     type: Literal["done"] = "done"
 
 
@@ -322,6 +338,7 @@ Event: TypeAlias = (
     TurnStart
     | ModelCallStart
     | Delta
+    | OutputDelta
     | ModelCallEnd
     | MessageEvent
     | ToolUse
@@ -379,6 +396,7 @@ __all__ = [
     "MessageEvent",
     "ModelCallEnd",
     "ModelCallStart",
+    "OutputDelta",
     "PermissionDecision",
     "ReasoningDelta",
     "Steer",

@@ -35,14 +35,17 @@ class Loop:
         editable = run.request.session_id if run.log.is_stored and not run.parent else None
         self._recovery = RefusalRecovery(run.log, run.emit, editable)
         self._model = ModelCaller(run, self._recovery)
-        self._output = run.config.output and OutputCheck(run.config.output, run.log)
+        self._output = run.config.output and OutputCheck(
+            run.config.output, Context(run), self._state
+        )
 
     async def run_turns(self) -> StopReason:
         """Take turns until there is a reason to end."""
         run = self._run
-        self._check_output()
         if self._state.turn_id is not None:  # an earlier run left calls open
             await self._execute(await self.tools.for_open_turn())
+        if self._output:
+            await self._check_output(self._output)
         while True:
             await self.inbox.collect()
             if reason := self._reason_to_end():
@@ -54,8 +57,8 @@ class Loop:
                 await self._take_turn()
             finally:
                 run.emit(TurnEnd(run.turn))
-            if self._state.speaker == run.speaker:
-                self._check_output()
+            if self._output:
+                await self._check_output(self._output)
 
     def _reason_to_end(self) -> StopReason | None:
         run, state = self._run, self._state
@@ -99,9 +102,9 @@ class Loop:
         self.has_begun, self._run.tools = True, offered
         await ToolRunner(self._run, offered).run_open_calls()
 
-    def _check_output(self) -> None:
-        if self._output and not self._run.stopping:
-            self._output.send_back_if_invalid()
+    async def _check_output(self, check: OutputCheck) -> None:
+        if self._state.speaker == self._run.speaker or self._state.final:
+            await check.send_back_if_invalid()
 
     async def keep_partial_reply(self) -> None:
         """Log the text of a reply that was cut short, if there is one."""

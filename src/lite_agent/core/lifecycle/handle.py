@@ -236,6 +236,6 @@ def _as_outcome(raised: BaseException) -> BaseException:
 def _last_event(outcome: RunResult[Any] | BaseException) -> Event:
     if isinstance(outcome, RunResult):
         reason, text, usage = outcome.stop_reason, outcome.text, outcome.usage
-        return Done(reason, text, usage, outcome.session_id, outcome.pending)
+        return Done(reason, text, usage, outcome.session_id, outcome.pending, *outcome._output)
     kind = outcome.kind if isinstance(outcome, ProviderError) else None
     return ErrorEvent(type(outcome).__name__, str(outcome), kind)

@@ -44,10 +44,8 @@ def _output_of(run: ActiveRun, state: AgentState, reason: StopReason) -> tuple[A
         return (state.final.answer if state.final else state.text,)
     if run.config.output is None or state.ending != "stop":
         return ()
-    if state.final and run.output and run.output.typed:
-        return (run.output.value,)
     try:
-        return (run.config.output.of(state),)
+        return (run.config.output.of(state, run.output),)
     except ToolError:
         return ()
 

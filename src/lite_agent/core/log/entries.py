@@ -213,6 +213,7 @@ class Finished:
     """A call has its result. If it is `final`, `answer` is the agent's output, as JSON.
 
     A `typed` answer was a value of the output's type already, so it is not validated again.
+    `choice` names the member of a union that it is.
     `handoff` names the agent that has the conversation once the turn is over.
     """
 
@@ -221,6 +222,7 @@ class Finished:
     answer: Any = None
     typed: bool = False
     handoff: str | None = None
+    choice: str | None = None
     kind: Literal["finished"] = "finished"
 
 

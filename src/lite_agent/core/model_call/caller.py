@@ -18,6 +18,7 @@ from lite_agent.core.model_call.recovery import RefusalRecovery
 from lite_agent.core.pairing import is_paired, repair_history
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_run import ActiveRun
+from lite_agent.core.run.output import OutputStream
 from lite_agent.core.tool_index import CachedIndex
 from lite_agent.foundation.tasks import resolved
 
@@ -32,6 +33,7 @@ class _Pass:
     is_open: bool = True
     attempts: int = 0
     streamed: list[str] = field(default_factory=list)
+    partials: OutputStream | None = None
     deepest: TurnRequest | None = None
     replies: list[tuple[AssistantMessage, Mapping[str, Tool]]] = field(default_factory=list)
 
@@ -41,6 +43,8 @@ class _Pass:
             if type(delta) is TextDelta:
                 self.streamed.append(delta.text)
             self.emit(delta)
+            if self.partials:
+                self.partials.feed(delta)
 
     def offered_for(self, message: AssistantMessage) -> Mapping[str, Tool] | None:
         """The tools of the attempt that a reply came from; None if no model was asked."""
@@ -87,6 +91,9 @@ class ModelCaller:
             codec=config.codec,
             sink=this.show,
         )
+        if config.output:
+            request = config.output.prepare(request)
+            self._watch_output(this)
         step = onion(config.hooks.wrap_model_call, entering, partial(self._ask_model, this))
         try:
             response = await step(request)
@@ -98,10 +105,16 @@ class ModelCaller:
         finally:
             this.is_open = False
         this.streamed.clear()
+        if this.partials:
+            this.partials.flush()
         offered = this.offered_for(response.message)
         if offered is None:  # a layer replied
             offered = self._tools_of(this, this.deepest or request)
         return response, offered
+
+    def _watch_output(self, this: _Pass) -> None:
+        if (output := self._run.config.output) and self._run.control.bus.is_heard:
+            this.partials = output.stream(this.emit)
 
     def take_partial_text(self) -> str:
         """The text that readers have seen of a reply that was cut short."""
@@ -143,6 +156,8 @@ class ModelCaller:
         run, model, codec, usage = self._run, request.model, request.codec, NO_USAGE
         this.attempts += 1
         this.streamed.clear()
+        if this.partials:
+            self._watch_output(this)
         run.last_model = model
         run.emit(ModelCallStart(model.model, this.attempts))
         try:
@@ -191,6 +206,5 @@ class ModelCaller:
         if request.tools is this.tools:
             return this.found
         offered, output = self._index(request.tools), self._run.config.output
-        if output is None or output.name in offered:
-            return offered
-        return {**offered, output.name: output}  # whichever tools a turn has, it owes its output
+        owed = output and {it.name: it for it in output.tools if it.name not in offered}
+        return {**offered, **owed} if owed else offered  # whatever a turn has, it owes its output

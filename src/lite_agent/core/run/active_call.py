@@ -45,6 +45,8 @@ class FinalOutput:
     data: Any
     typed: bool
     """Whether the value has the output's type already, and so is not to be validated again."""
+    choice: str | None = None
+    """Which member of a union it is, if that is known."""
 
 
 class ActiveCall:

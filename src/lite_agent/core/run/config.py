@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from lite_agent.core.decisions import Decision
     from lite_agent.core.messages import Message, UserMessage
     from lite_agent.core.middleware import Hooks
-    from lite_agent.core.run.output import FinalAnswer
+    from lite_agent.core.run.output import OutputFormat
 
 
 @frozen_by_keyword
@@ -36,7 +36,7 @@ class AgentConfig:
     middleware: tuple[object, ...]
     hooks: Hooks
     checkpointer: Checkpointer | None
-    output: FinalAnswer | None
+    output: OutputFormat | None
     settings: ModelSettings
     max_turns: int
     max_parallel_calls: int
@@ -65,6 +65,8 @@ class AgentConfig:
             offers(it, "of") for it in self.prices.values()
         ):
             raise ConfigError(f"prices= maps each model's name to a Price, not {self.prices!r}.")
+        if self.output:
+            self.output.check(self.model, self.codec)
         for tool in self.tools:
             if check_model := getattr(tool, "check_model", None):  # as a hosted tool has
                 check_model(self.model)

@@ -1,136 +1,85 @@
-"""Structured output: the `final_answer` tool, and what happens when the model does not use it."""
+"""Structured output: what the kernel needs of it, and what happens when an answer is not valid."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
 
-from lite_agent.core.errors import ConfigError, OutputError, ToolError
-from lite_agent.core.log.agent_state import AgentState
-from lite_agent.core.log.entries import Queued
-from lite_agent.core.log.writer import RunLog
-from lite_agent.core.messages import ToolMessage, UserMessage
-from lite_agent.core.schema import Shape
-from lite_agent.core.values import Traits
-from lite_agent.foundation.jsonform import jsonable
+from lite_agent.core.errors import OutputError
+from lite_agent.core.messages import ToolMessage
 
 if TYPE_CHECKING:
-    from lite_agent.core.tools.context import ToolContext
-
-_FENCE = re.compile(r"```\w*(.*)```", re.DOTALL)
-
-
-class FinalAnswer:
-    """The tool by which a model gives output of a type. What is no object goes under `value`."""
-
-    name = "final_answer"
-    description = "Give your final answer by calling this, once, when the work is done."
-    traits = Traits(idempotent=True, internal=True)
-
-    def __init__(self, output: Any, retries: int) -> None:
-        from pydantic import PydanticUserError, create_model
-
-        self.type, self.retries = output, retries
-        try:
-            self._shape = Shape(output)
-            self._wrapped = "properties" not in self._shape.schema
-            self._arguments = self._shape
-            if self._wrapped:
-                self._arguments = Shape(create_model("Answer", value=(output, ...)))
-            self.schema: Mapping[str, Any] = self._arguments.schema
-        except PydanticUserError as error:
-            raise ConfigError(f"output={output!r} has no JSON schema: {error.message}") from error
-
-    def validate(self, arguments: Mapping[str, Any], /) -> Mapping[str, Any]:
-        """Check the answer, and keep it as it was given: that is what can be read back."""
-        self._arguments.validate(arguments)
-        return arguments
-
-    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
-        """End the run with this answer."""
-        ctx.finish(arguments["value"] if self._wrapped else arguments)
-        return "The answer was received."
-
-    def has_type(self, value: object, data: Any) -> bool:
-        """Whether a value is made of this type's own models, as opposed to data for them."""
-        if not _has_models(value):
-            return False
-        try:
-            return _same_classes(value, self._shape.restore(data))
-        except ToolError:
-            return False
-
-    def of(self, state: AgentState) -> Any:
-        """The output that a session ends in, or `ToolError` with what is wrong with it."""
-        if state.final is not None:
-            answer = state.final.answer
-            return self._shape.restore(answer) if state.final.typed else self._read(answer)
-        text = state.text.strip()
-        fenced = _FENCE.fullmatch(text)
-        try:
-            data = jsonable(json.loads(fenced[1] if fenced else text))
-        except (ValueError, RecursionError):
-            raise ToolError("The reply is not the answer's JSON.") from None
-        return self._read(data)
-
-    def _read(self, data: Any) -> Any:
-        if self._wrapped:
-            return self._arguments.validate({"value": data}).value
-        return self._shape.validate(data)
+    from lite_agent.core.context import Context
+    from lite_agent.core.events import Delta, Event
+    from lite_agent.core.log.agent_state import AgentState
+    from lite_agent.core.model import TurnRequest
+    from lite_agent.core.protocols import ModelProvider, Tool, ToolCallCodec
+    from lite_agent.core.run.active_call import FinalOutput
 
 
-def _items(value: object) -> Sequence[object] | None:
-    if isinstance(value, Mapping):
-        return list(value.values())
-    return value if isinstance(value, list | tuple) else None
+class OutputStream(Protocol):
+    """Makes `output_delta` events of one reply's deltas."""
+
+    def feed(self, delta: Delta, /) -> None:
+        """Take more of the reply."""
+
+    def flush(self) -> None:
+        """Tell what has not been told."""
 
 
-def _has_models(value: object) -> bool:
-    if (items := _items(value)) is not None:
-        return any(map(_has_models, items))
-    return hasattr(value, "__dataclass_fields__") or hasattr(type(value), "__pydantic_fields__")
+class OutputFormat(Protocol):
+    """How a model is asked for an agent's output, and how its answer is read."""
 
+    retries: int
+    tools: tuple[Tool, ...]
+    """Those by which the model answers. Every turn has them."""
 
-def _same_classes(value: object, restored: object) -> bool:
-    items, others = _items(value), _items(restored)
-    if items is None or others is None:
-        return isinstance(value, type(restored))
-    return len(items) == len(others) and all(map(_same_classes, items, others))
+    def check(self, model: ModelProvider, codec: ToolCallCodec, /) -> None:
+        """Raise `ConfigError` if these cannot give the output."""
+
+    def prepare(self, request: TurnRequest, /) -> TurnRequest:
+        """A turn's request, before the layers see it."""
+
+    def stream(self, emit: Callable[[Event], None], /) -> OutputStream:
+        """Begin to watch a reply."""
+
+    def final(self, value: object, /) -> FinalOutput:
+        """What to store of a value that was passed to `ctx.finish`."""
+
+    async def review(self, ctx: Context[Any], state: AgentState, /) -> str | None:
+        """What to tell the model of the answer that it ended with; None if that stands."""
+
+    def of(self, state: AgentState, live: FinalOutput | None, /) -> Any:
+        """The output that a session ends in, or `ToolError`. `live` is what this run stored."""
 
 
 class OutputCheck:
     """Sends a missing or invalid answer back, as often in one run as the agent allows."""
 
-    def __init__(self, output: FinalAnswer, log: RunLog) -> None:
-        self._output = output
-        self._log = log
+    def __init__(self, output: OutputFormat, ctx: Context[Any], state: AgentState) -> None:
+        self._output, self._ctx, self._state = output, ctx, state
         self._failures = 0
 
-    def send_back_if_invalid(self) -> None:
+    async def send_back_if_invalid(self) -> None:
         """Queue a message for the model, or raise `OutputError` when the retries are used up."""
-        if (problem := self._problem()) is None:
+        if (problem := await self._problem()) is None or self._ctx.stopping:
             return
         self._failures += 1
         if self._failures > self._output.retries:
             raise OutputError(
                 f"The model gave no valid output in {self._failures} tries. The last: {problem}"
             )
-        if self._log.state.ending:
-            advice = f"Give your answer by calling the tool `{self._output.name}`, not as text."
-            self._log.stage(Queued(UserMessage.of(advice, synthetic=True)))
+        if self._state.ending:
+            self._ctx.steer(problem)
 
-    def _problem(self) -> str | None:
-        state = self._log.state
-        if state.turn_id or state.final or state.inbox:
+    async def _problem(self) -> str | None:
+        state = self._state
+        if state.turn_id or state.inbox:
             return None
         if state.ending == "stop":
-            try:
-                self._output.of(state)
-            except ToolError as error:
-                return str(error)
-        elif state.ending is None and isinstance(last := state.messages[-1], ToolMessage):
-            answers = (it for it in last.parts if it.name == self._output.name)
-            return next((it.text for it in answers if it.is_error), None)
+            return await self._output.review(self._ctx, state)
+        last = state.messages[-1] if state.messages else None
+        if state.ending is None and isinstance(last, ToolMessage):
+            names = {it.name for it in self._output.tools}
+            return next((it.text for it in last.parts if it.is_error and it.name in names), None)
         return None

@@ -124,9 +124,10 @@ class ToolContext(Context[Deps]):
 
     def finish(self, output: object) -> None:
         """Make this the agent's output. If the call succeeds, the run ends after this turn."""
-        data, wanted = jsonable(output), self._owner.run.config.output
-        typed = wanted is not None and wanted.has_type(output, data)
-        self._call.output = FinalOutput(output, data, typed)
+        wanted = self._owner.run.config.output
+        self._call.output = (
+            wanted.final(output) if wanted else FinalOutput(output, jsonable(output), False)
+        )
 
     def hand_off(self, name: str) -> None:
         """If the call succeeds, the agent of this name has the conversation after this turn."""

@@ -137,7 +137,9 @@ class ToolRunner:
         if output is None:
             await self._log.append(Finished(result, handoff=handoff))
         else:
-            await self._log.append(Finished(result, True, output.data, output.typed))
+            await self._log.append(
+                Finished(result, True, output.data, output.typed, choice=output.choice)
+            )
             if state.final and state.final.result.call_id == call.id:
                 run.output = output
         if agent_id is None:

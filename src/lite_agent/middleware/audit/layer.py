@@ -30,7 +30,7 @@ from lite_agent.strategies.redaction import redactor_for
 from lite_agent.strategies.threads import run_in_thread
 
 _MAX_TIMEOUT = 86_400
-_DELTAS = ("text_delta", "reasoning_delta", "tool_call_delta")
+_DELTAS = ("text_delta", "reasoning_delta", "tool_call_delta", "output_delta")
 
 
 class Audit:

@@ -45,6 +45,8 @@ class TransformersProvider:
     stays in memory as long as the provider does. `device` is CUDA if there is one, or the CPU.
     """
 
+    native_output = False
+
     def __init__(self, model: str, *, device: str | None = None) -> None:
         self.model = model
         self._device = device
