@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
@@ -27,6 +28,7 @@ from lite_agent.core import (
     Decision,
     LiteAgentError,
     Message,
+    Middleware,
     ModelProvider,
     ModelSettings,
     Pending,
@@ -51,6 +53,7 @@ from lite_agent.core.run.config import AgentConfig, RunRequest
 from lite_agent.core.run.session import OpenSessions
 from lite_agent.foundation.jsonform import random_id
 from lite_agent.foundation.tasks import close_all
+from lite_agent.strategies.function_tool import PlainFunction
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -113,14 +116,14 @@ class Agent(Generic[Deps, Output]):
         *,
         name: str | None = None,
         system: str | Callable[[Context[Deps]], str | Awaitable[str]] = "",
-        tools: Iterable[Tool | Toolset | Callable[..., Any]] = (),
+        tools: Iterable[Tool[Deps] | Toolset[Deps] | PlainFunction | type] = (),
         handoffs: Iterable[Handoff | Target] = (),
         codec: ToolCallCodec | None = None,
-        middleware: Iterable[object] = (),
+        middleware: Iterable[Middleware[Deps]] = (),
         checkpointer: Checkpointer | None = None,
         output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
         output_retries: int = 2,
-        deps_type: TypeForm[Deps] | None = None,
+        deps_type: TypeForm[Deps] | EllipsisType | None = ...,  # pyright reads None as the type
         settings: ModelSettings | None = None,
         prices: Mapping[str, Prices] | None = None,
         max_turns: int = 50,
@@ -181,7 +184,7 @@ class Agent(Generic[Deps, Output]):
         return self._config.tools
 
     @property
-    def middleware(self) -> tuple[object, ...]:
+    def middleware(self) -> tuple[Middleware[Deps], ...]:
         """The layers, outer to inner."""
         return self._config.middleware
 
@@ -364,7 +367,9 @@ class Agent(Generic[Deps, Output]):
         layer = next((it for it in self.middleware if isinstance(it, Compaction)), Compaction())
         return await self.visit(session_id, lambda ctx: layer.compact(ctx, instructions), deps=deps)
 
-    def variant(self, *, middleware: Iterable[object], checkpointer: Checkpointer | None) -> Self:
+    def variant(
+        self, *, middleware: Iterable[Middleware[Deps]], checkpointer: Checkpointer | None
+    ) -> Self:
         """An agent like this one, sharing its model and tools, with these layers and this store."""
         from copy import copy
 
@@ -385,7 +390,7 @@ class Agent(Generic[Deps, Output]):
         *,
         input: TypeForm[Input] = str,  # type: ignore[assignment]
         prompt: Callable[[Input], str | Awaitable[str]] | None = None,
-    ) -> Tool:
+    ) -> Tool[Deps]:
         """This agent as a tool of another, which gives it an `input` and gets its output.
 
         The agent is sent `prompt(input)`: by default a string as it is, and other types as JSON.
@@ -397,7 +402,7 @@ class Agent(Generic[Deps, Output]):
 
     async def delegate(
         self,
-        ctx: ToolContext[Any],
+        ctx: ToolContext[Deps],
         prompt: Prompt | None,
         *,
         name: str,

@@ -22,6 +22,15 @@ from lite_agent.core.errors import (
 )
 from lite_agent.core.events import Delta, DeltaSink, Event, ReasoningDelta, TextDelta, ToolCallDelta
 from lite_agent.core.history import History
+from lite_agent.core.hook_types import (
+    BaseMiddleware,
+    Middleware,
+    NextModelCall,
+    NextRun,
+    NextSideCall,
+    NextToolCall,
+    ToolOutcome,
+)
 from lite_agent.core.lifecycle.handle import Run
 from lite_agent.core.messages import (
     AssistantMessage,
@@ -39,14 +48,6 @@ from lite_agent.core.messages import (
     ToolResult,
     UserMessage,
     VendorBlock,
-)
-from lite_agent.core.middleware import (
-    Middleware,
-    NextModelCall,
-    NextRun,
-    NextSideCall,
-    NextToolCall,
-    ToolOutcome,
 )
 from lite_agent.core.model import (
     FinishReason,
@@ -92,6 +93,7 @@ __all__ = [
     "Approve",
     "AssistantMessage",
     "AssistantPart",
+    "BaseMiddleware",
     "Checkpointer",
     "Citation",
     "CodecError",

@@ -11,11 +11,12 @@ from typing_extensions import TypeVar
 from lite_agent.core.errors import ConfigError
 from lite_agent.core.events import CompactionEvent, Custom, Event
 from lite_agent.core.history import History
+from lite_agent.core.hook_types import NextSideCall
 from lite_agent.core.log.entries import Edited, Noted, Queued
 from lite_agent.core.log.reader import read_records
 from lite_agent.core.log.writer import RunLog
 from lite_agent.core.messages import Prompt, as_user_message
-from lite_agent.core.middleware import NextSideCall, onion
+from lite_agent.core.middleware import onion
 from lite_agent.core.model import (
     NO_USAGE,
     ModelRequest,

@@ -1,4 +1,4 @@
-"""Middleware: any object with one or more of the hooks in `Middleware`, and the onion they form."""
+"""Middleware: any object with one or more of the hooks in `hook_types`, and the onion they form."""
 
 from __future__ import annotations
 
@@ -6,90 +6,13 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import fields
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from lite_agent.core.decisions import Pending
 from lite_agent.core.errors import ConfigError
-from lite_agent.core.messages import Prompt, ToolCall, ToolResult, UserMessage
-from lite_agent.core.model import ModelRequest, ModelResponse, StopReason, TurnRequest
 from lite_agent.foundation.frozen import frozen
-
-if TYPE_CHECKING:
-    from lite_agent.core.context import Context
-    from lite_agent.core.events import Event
-    from lite_agent.core.protocols import Tool
-    from lite_agent.core.results import RunResult
-    from lite_agent.core.tools.context import ToolContext
-
-ToolOutcome: TypeAlias = ToolResult | Pending
-"""What a tool call yields."""
-
-NextRun: TypeAlias = Callable[[], Awaitable[StopReason]]
-"""The `call_next` of `wrap_run`."""
-
-NextModelCall: TypeAlias = Callable[[TurnRequest], Awaitable[ModelResponse]]
-"""The `call_next` of `wrap_model_call`."""
-
-NextSideCall: TypeAlias = Callable[[ModelRequest], Awaitable[ModelResponse]]
-"""The `call_next` of `wrap_side_call`."""
-
-NextToolCall: TypeAlias = Callable[[ToolCall], Awaitable[ToolOutcome]]
-"""The `call_next` of `wrap_tool_call`."""
 
 Hook: TypeAlias = Callable[..., Any]
 T = TypeVar("T")
-
-
-class Middleware(Protocol):
-    """Every hook, in the order of a run. A layer has those that it needs.
-
-    List order is outer to inner. The `before_`, `after_` and `on_prompt` hooks may be plain `def`s.
-    """
-
-    async def on_prompt(self, ctx: Context, message: UserMessage, /) -> Prompt | None:
-        """Before a caller's message is logged. Return another to take its place."""
-
-    async def before_agent(self, ctx: Context, /) -> None:
-        """Once, when the prompt is in the log."""
-
-    async def wrap_run(self, ctx: Context, call_next: NextRun, /) -> StopReason:
-        """Around the loop."""
-
-    async def before_model(self, ctx: Context, /) -> None:
-        """At the start of each turn."""
-
-    async def get_tools(self, ctx: Context, /) -> Sequence[Tool]:
-        """The tools that the layer adds to the turn: see `Toolset`."""
-
-    async def wrap_model_call(
-        self, ctx: Context, request: TurnRequest, call_next: NextModelCall, /
-    ) -> ModelResponse:
-        """Around encode, call and decode."""
-
-    async def wrap_side_call(
-        self, ctx: Context, request: ModelRequest, call_next: NextSideCall, /
-    ) -> ModelResponse:
-        """Around a model call that is no turn, such as a summary: see `Context.side_call`."""
-
-    async def wrap_tool_call(
-        self, ctx: ToolContext, call: ToolCall, call_next: NextToolCall, /
-    ) -> ToolOutcome:
-        """Around each tool call, also those of tools and of subagents."""
-
-    async def before_tool(self, ctx: ToolContext, call: ToolCall, /) -> None:
-        """When a call has passed every layer, and is about to run."""
-
-    async def wrap_subagent(self, ctx: Context, call_next: NextRun, /) -> StopReason:
-        """Around the loop of each subagent under this run, also one in the background."""
-
-    async def after_agent(self, ctx: Context, result: RunResult[Any], /) -> None:
-        """When the run is about to end, unless it failed. Inner to outer."""
-
-    async def after_run(self, ctx: Context, /) -> None:
-        """After the last event, whatever the outcome. Inner to outer."""
-
-    def on_event(self, ctx: Context, event: Event, /) -> None:
-        """For each event."""
 
 
 @frozen

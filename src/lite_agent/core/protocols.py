@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from typing_extensions import TypeVar
+
 if TYPE_CHECKING:
     from lite_agent.core.context import Context
     from lite_agent.core.decisions import Answer, Approve, Deny, Pending
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from lite_agent.core.model import ModelRequest, ModelResponse
     from lite_agent.core.tools.context import ToolContext
     from lite_agent.core.values import Command, SessionInfo, Splice, Traits, Verdict
+
+NeededDeps = TypeVar("NeededDeps", default=Any, contravariant=True)
+"""What a tool or a layer needs `ctx.deps` to be. Its agent may have a subtype."""
 
 
 @runtime_checkable
@@ -59,7 +64,7 @@ class Decoder(Protocol):
 
 
 @runtime_checkable
-class Tool(Protocol):
+class Tool(Protocol[NeededDeps]):
     """Something that a model can call. See also `ValidatesArguments`."""
 
     @property
@@ -78,7 +83,9 @@ class Tool(Protocol):
     def traits(self) -> Traits:
         """How the kernel may treat it."""
 
-    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+    async def execute(
+        self, ctx: ToolContext[NeededDeps], arguments: Mapping[str, Any], /
+    ) -> object:
         """Return what `ToolCall.result` takes, or a `Pending` that `ctx` gave."""
 
 
@@ -148,10 +155,10 @@ class Sandbox(Protocol):
 
 
 @runtime_checkable
-class Toolset(Protocol):
+class Toolset(Protocol[NeededDeps]):
     """Tools that can change from turn to turn. It goes in `tools=`; a layer can be one too."""
 
-    async def get_tools(self, ctx: Context[Any], /) -> Sequence[Tool]:
+    async def get_tools(self, ctx: Context[NeededDeps], /) -> Sequence[Tool[NeededDeps]]:
         """The tools to offer now. It is also asked on a resume, so it must have no effects."""
 
 

@@ -6,7 +6,20 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    Unpack,
+    overload,
+)
+
+from typing_extensions import TypeVar
 
 from lite_agent.core import ConfigError, Security, ToolContext, Traits
 from lite_agent.strategies.signature import Signature, unwrapped
@@ -15,6 +28,44 @@ from lite_agent.strategies.threads import run_in_thread
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+Returned = TypeVar("Returned", covariant=True)
+Deps = TypeVar("Deps", default=Any, contravariant=True)
+
+
+class PlainFunction(Protocol):
+    """Any callable but a `FunctionTool`, which must fit as a `Tool` so that its deps are checked.
+
+    Types cannot say "but". So this asks for a method of every object, which `FunctionTool` hides.
+    """
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Take any arguments."""
+
+    def __sizeof__(self) -> int: ...
+
+
+# A function must match both overloads: one keeps its signature, and the other finds its deps.
+class _ContextFirst(Protocol[P, Returned, Deps]):
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned: ...
+    @overload
+    def __call__(self, ctx: ToolContext[Deps], /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _ContextSecond(Protocol[P, Returned, Deps]):
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned: ...
+    @overload
+    def __call__(self, first: Any, ctx: ToolContext[Deps], /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: _ContextFirst[P, R, Deps], /) -> FunctionTool[P, R, Deps]: ...
+    @overload
+    def __call__(self, function: _ContextSecond[P, R, Deps], /) -> FunctionTool[P, R, Deps]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
 
 
 class ToolOptions(TypedDict, total=False):
@@ -30,8 +81,11 @@ class ToolOptions(TypedDict, total=False):
     security: Security | None
 
 
-class FunctionTool(Generic[P, R]):
+class FunctionTool(Generic[P, R, Deps]):
     """A function with a name, a schema and traits. It can still be called as the function."""
+
+    if TYPE_CHECKING:
+        __sizeof__: None  # type: ignore[assignment]  # see `PlainFunction`
 
     def __init__(
         self,
@@ -73,7 +127,7 @@ class FunctionTool(Generic[P, R]):
         """Turn JSON into the values that the function takes, defaults included."""
         return self._signature.validate(arguments)
 
-    async def execute(self, ctx: ToolContext[Any], arguments: Mapping[str, Any], /) -> object:
+    async def execute(self, ctx: ToolContext[Deps], arguments: Mapping[str, Any], /) -> object:
         """Call the function with what `validate` gave. A sync one runs in a worker thread."""
         call = self._signature.bind(ctx, arguments)
         value = call() if self._is_async else await run_in_thread(call)
@@ -90,8 +144,8 @@ class FunctionTool(Generic[P, R]):
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload
     def __get__(
-        self: FunctionTool[Concatenate[Any, Q], R], instance: object, owner: type, /
-    ) -> FunctionTool[Q, R]: ...
+        self: FunctionTool[Concatenate[Any, Q], R, Deps], instance: object, owner: type, /
+    ) -> FunctionTool[Q, R, Deps]: ...
     def __get__(self, instance: object, owner: type, /) -> Any:
         function: Any = self.function
         in_class_body = getattr(function, "__qualname__", "").rpartition(".")[0]
@@ -109,9 +163,17 @@ class FunctionTool(Generic[P, R]):
 
 
 @overload
+def tool(
+    function: _ContextFirst[P, R, Deps], /, **options: Unpack[ToolOptions]
+) -> FunctionTool[P, R, Deps]: ...
+@overload
+def tool(
+    function: _ContextSecond[P, R, Deps], /, **options: Unpack[ToolOptions]
+) -> FunctionTool[P, R, Deps]: ...
+@overload
 def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a function or a method, sync or async: `@tool` or `@tool(timeout=5)`.
 

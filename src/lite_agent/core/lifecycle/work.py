@@ -11,11 +11,12 @@ from typing import Any, Protocol
 from lite_agent.core.context import Context
 from lite_agent.core.errors import SessionNotFoundError
 from lite_agent.core.events import Diagnostic, HandoffEvent
+from lite_agent.core.hook_types import NextRun
 from lite_agent.core.lifecycle.start import log_start, start
 from lite_agent.core.lifecycle.views import result_of
 from lite_agent.core.log import reader
 from lite_agent.core.loop import Loop
-from lite_agent.core.middleware import Hooks, NextRun, onion
+from lite_agent.core.middleware import Hooks, onion
 from lite_agent.core.model import StopReason
 from lite_agent.core.results import RunResult
 from lite_agent.core.run.active_run import ActiveRun

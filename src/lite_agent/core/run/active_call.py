@@ -7,9 +7,10 @@ from typing import Any
 
 from lite_agent.core.decisions import Approve, Pending
 from lite_agent.core.errors import ToolError
+from lite_agent.core.hook_types import ToolOutcome
 from lite_agent.core.log.agent_state import AgentState, CallRecord
 from lite_agent.core.messages import ToolCall
-from lite_agent.core.middleware import Hooks, ToolOutcome
+from lite_agent.core.middleware import Hooks
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.control import RunControl
 from lite_agent.foundation.frozen import frozen

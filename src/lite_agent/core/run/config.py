@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lite_agent.core.context import Context
     from lite_agent.core.decisions import Decision
     from lite_agent.core.messages import Message, UserMessage
+    from lite_agent.core.hook_types import Middleware
     from lite_agent.core.middleware import Hooks
     from lite_agent.core.run.output import OutputFormat
 
@@ -33,7 +34,7 @@ class AgentConfig:
     tools: tuple[Tool, ...]
     tools_by_name: Mapping[str, Tool]
     toolsets: tuple[Toolset, ...]
-    middleware: tuple[object, ...]
+    middleware: tuple[Middleware, ...]
     hooks: Hooks
     checkpointer: Checkpointer | None
     output: OutputFormat | None

@@ -12,9 +12,10 @@ from lite_agent.core.context import Context, Deps
 from lite_agent.core.decisions import Answer, Approve, Decision, Deny, Pending
 from lite_agent.core.errors import LiteAgentError, ToolError
 from lite_agent.core.events import ApprovalRequest, Event, InputRequest, ToolProgress
+from lite_agent.core.hook_types import ToolOutcome
 from lite_agent.core.log.entries import Asked
 from lite_agent.core.messages import ToolCall, ToolResult
-from lite_agent.core.middleware import ToolOutcome, layer_name
+from lite_agent.core.middleware import layer_name
 from lite_agent.core.protocols import ApprovalHandler, InputHandler, Tool
 from lite_agent.core.run.active_call import ActiveCall, FinalOutput, fingerprint
 from lite_agent.core.run.active_run import ActiveRun

@@ -18,10 +18,10 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from lite_agent.core.decisions import Pending
 from lite_agent.core.errors import ToolError
 from lite_agent.core.events import Event, ToolCallEnd, ToolCallStart, ToolRecovered
+from lite_agent.core.hook_types import ToolOutcome
 from lite_agent.core.log.entries import Started
 from lite_agent.core.log.state import Tree
 from lite_agent.core.messages import ToolCall, ToolResult
-from lite_agent.core.middleware import ToolOutcome
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_call import ActiveCall, Validated
 from lite_agent.core.run.active_run import ActiveRun

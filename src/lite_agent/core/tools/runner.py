@@ -21,10 +21,11 @@ import anyio
 from lite_agent.core.decisions import Pending
 from lite_agent.core.errors import ConfigError, LiteAgentError, ToolError
 from lite_agent.core.events import ToolRecovered, ToolResultEvent, ToolUse
+from lite_agent.core.hook_types import ToolOutcome
 from lite_agent.core.log.agent_state import CallRecord
 from lite_agent.core.log.entries import Finished, Nested, Pinned
 from lite_agent.core.messages import ToolCall, ToolResult
-from lite_agent.core.middleware import ToolOutcome, onion
+from lite_agent.core.middleware import onion
 from lite_agent.core.protocols import Tool
 from lite_agent.core.run.active_call import MAX_CALL_DEPTH, ActiveCall
 from lite_agent.core.run.active_run import ActiveRun

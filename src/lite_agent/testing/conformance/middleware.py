@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import anyio
 
@@ -39,7 +39,8 @@ SUITE = Suite("middleware", "`factory()` returns a layer. Option: `deps`.", opti
 
 _HOOKS = {
     name: len(inspect.signature(hook).parameters) - 1  # how many arguments it takes
-    for name, hook in vars(Middleware).items()
+    for protocol in get_args(Middleware)
+    for name, hook in vars(get_origin(protocol)).items()
     if not name.startswith("_")
 }
 _IMAGE = Image.from_bytes(b"GIF89a", "image/gif")
