@@ -8,7 +8,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Self,
+    TypeAlias,
+    TypedDict,
+    Unpack,
+    overload,
+)
 
 from typing_extensions import TypeVar
 
@@ -68,6 +78,16 @@ _UNSTORED = ("deps", "model", "system", "tools", "output")
 _OVERRIDES = frozenset({"model", "system", "tools", "output", "settings", "max_turns"})
 
 
+class _Unknown:
+    """Deps that fit only what takes any. Matching here keeps that `Any` from being the agent's."""
+
+
+ToolFor: TypeAlias = (
+    Tool[_Unknown] | Toolset[_Unknown] | Tool[Deps] | Toolset[Deps] | PlainFunction | type
+)
+LayerFor: TypeAlias = Middleware[_Unknown] | Middleware[Deps]
+
+
 class RunOptions(TypedDict, Generic[Deps], total=False):
     """The keywords of `send`, `send_sync`, `run` and `start`."""
 
@@ -90,7 +110,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     model: ModelProvider | str | None
     """In place of the agent's, as `system`, `tools` and `output` are. Pass it again to resume."""
     system: str | Callable[[Context[Deps]], str | Awaitable[str]] | None
-    tools: Iterable[Tool | Toolset | Callable[..., Any]] | None
+    tools: Iterable[ToolFor[Deps]] | None
     take_over: bool
     """With a checkpointer that has no locks: take the unfinished run in the log for dead."""
 
@@ -116,10 +136,10 @@ class Agent(Generic[Deps, Output]):
         *,
         name: str | None = None,
         system: str | Callable[[Context[Deps]], str | Awaitable[str]] = "",
-        tools: Iterable[Tool[Deps] | Toolset[Deps] | PlainFunction | type] = (),
+        tools: Iterable[ToolFor[Deps]] = (),
         handoffs: Iterable[Handoff | Target] = (),
         codec: ToolCallCodec | None = None,
-        middleware: Iterable[Middleware[Deps]] = (),
+        middleware: Iterable[LayerFor[Deps]] = (),
         checkpointer: Checkpointer | None = None,
         output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
         output_retries: int = 2,

@@ -86,7 +86,7 @@ def onion(
     return step
 
 
-def layers_beyond(layers: Iterable[object], known: Sequence[object]) -> list[object]:
+def layers_beyond(layers: Iterable[T], known: Sequence[object]) -> list[T]:
     """Those of the layers that are not among the `known` ones."""
     return [layer for layer in layers if not any(layer is it for it in known)]
 

@@ -53,7 +53,7 @@ class _Pass:
                 if reply is message:
                     return offered
             ids = {call.id for call in message.calls}
-            for reply, offered in reversed(self.replies):
+            for reply, offered in self.replies[::-1]:
                 if any(call.id in ids for call in reply.calls):
                     return offered
         return self.replies[-1][1] if self.replies else None

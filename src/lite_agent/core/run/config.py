@@ -18,8 +18,8 @@ from lite_agent.foundation.jsonform import digest
 if TYPE_CHECKING:
     from lite_agent.core.context import Context
     from lite_agent.core.decisions import Decision
-    from lite_agent.core.messages import Message, UserMessage
     from lite_agent.core.hook_types import Middleware
+    from lite_agent.core.messages import Message, UserMessage
     from lite_agent.core.middleware import Hooks
     from lite_agent.core.run.output import OutputFormat
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from lite_agent.agent import Agent
-from lite_agent.core import Answer, Event, Pending, ToolCall, ToolContext, Traits
+from lite_agent.core import Answer, Event, Pending, ToolCall, ToolContext, ToolOutcome, Traits
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing.conformance.kit import Case, Suite, show
 from lite_agent.testing.fake import FakeProvider
@@ -88,7 +88,9 @@ async def run_at_gate(
     done: dict[str, T] = {}
 
     class Gate:
-        async def wrap_tool_call(self, ctx: ToolContext[Any], call: ToolCall, _: object) -> object:
+        async def wrap_tool_call(
+            self, ctx: ToolContext[Any], call: ToolCall, _: object
+        ) -> ToolOutcome:
             done[call.id] = await work(ctx, call)
             return call.result("Done.")
 
