@@ -73,9 +73,13 @@ class CodeMode:
             name, self._executor, catalog, cache, timeout, max_output, max_calls
         )
 
-    @cached_property
+    @property
     def description(self) -> str:
         """How to write a program, and the stubs."""
+        return self._description
+
+    @cached_property  # which pyright would not take for the property of a `Tool`
+    def _description(self) -> str:
         about = (
             "Run a Python program. Only what it prints comes back, so do the whole job in one "
             f"and print little. Variables last between programs. {self._executor.description}"
