@@ -7,7 +7,15 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from lite_agent import Agent, ConfigError, OutputError, Structured, ToolContext, ToolError
+from lite_agent import (
+    Agent,
+    ConfigError,
+    OutputError,
+    Structured,
+    ToolContext,
+    ToolError,
+    middleware,
+)
 from lite_agent.codecs import ReActCodec
 from lite_agent.core import AssistantMessage, ModelResponse
 from lite_agent.core.events import ToolCallDelta
@@ -218,3 +226,20 @@ async def test_partial_values_grow_to_the_whole_and_their_sum_is_linear(size):
     assert any(len(it) == 1 and it != value[:1] for it in partials)
     assert partials[-1] == value
     assert sum(map(len, partials)) < 110 * size
+
+
+@pytest.mark.parametrize(("by", "reply"), WAYS)
+async def test_what_a_guardrail_withholds_is_in_no_partial_value(by, reply):
+    def mask(ctx, text):
+        hidden = text.replace("late", "***")
+        return (
+            middleware.Verdict("pass")
+            if hidden == text
+            else middleware.Verdict("rewrite", text=hidden)
+        )
+
+    layers = [middleware.Guardrail(answer=mask)]
+    agent = scripted(reply, output=Structured(Verdict, by=by), middleware=layers)
+    result, events = await watch(agent, "Go")
+    assert result.output == Rejected("***")
+    assert [it.partial for it in of_type(events, "output_delta")] == [{"reason": "***"}]

@@ -25,7 +25,6 @@ from typing_extensions import TypeVar
 from lite_agent import strategies
 from lite_agent.agent.blocking import LoopThread
 from lite_agent.agent.handoffs import Handoff, Target, Transfers, reachable, with_targets
-from lite_agent.agent.output.structured import Structured
 from lite_agent.agent.parts import listed, with_output, with_tools
 from lite_agent.agent.subagent import AgentTool
 from lite_agent.agent.subagent_input import TextInput, TypedInput
@@ -141,7 +140,7 @@ class Agent(Generic[Deps, Output]):
         codec: ToolCallCodec | None = None,
         middleware: Iterable[LayerFor[Deps]] = (),
         checkpointer: Checkpointer | None = None,
-        output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
+        output: TypeForm[Output] = str,  # type: ignore[assignment]
         output_retries: int = 2,
         deps_type: TypeForm[Deps] | EllipsisType | None = ...,  # pyright reads None as the type
         settings: ModelSettings | None = None,
@@ -229,7 +228,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T] | Structured[T],
+        output: TypeForm[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> RunResult[T]: ...
     async def send(self, prompt: Prompt | None = None, **options: Any) -> RunResult[Any]:
@@ -245,7 +244,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T] | Structured[T],
+        output: TypeForm[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> RunResult[T]: ...
     def send_sync(self, prompt: Prompt | None = None, **options: Any) -> RunResult[Any]:
@@ -261,7 +260,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T] | Structured[T],
+        output: TypeForm[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> Run[T]: ...
     def run(self, prompt: Prompt | None = None, **options: Any) -> Run[Any]:
@@ -320,7 +319,7 @@ class Agent(Generic[Deps, Output]):
         self,
         prompt: Prompt | None = None,
         *,
-        output: TypeForm[T] | Structured[T],
+        output: TypeForm[T],
         **options: Unpack[RunOptions[Deps]],
     ) -> Run[T]: ...
     async def start(self, prompt: Prompt | None = None, **options: Any) -> Run[Any]:

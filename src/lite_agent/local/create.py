@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lite_agent.agent import Structured
 from lite_agent.core import ConfigError, ModelSettings, Output
 from lite_agent.local import budget, confinement, records, server
 from lite_agent.local.checks import Check, Findings, Invariant
@@ -48,7 +47,7 @@ class _LocalOptions:
 async def create_local_agent(
     model: str,
     *,
-    output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
+    output: TypeForm[Output] = str,  # type: ignore[assignment]
     **options: Any,
 ) -> WorkspaceAgent[Any, Output]:
     """`create_agent` for a model on this machine, such as "ollama:qwen3:8b". See docs/local.md.

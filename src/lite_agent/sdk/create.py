@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Generic
 
-from lite_agent.agent import Structured
 from lite_agent.agent.agent import RunOptions
 from lite_agent.agent.parts import as_tools
 from lite_agent.core import ModelProvider, Output, Prompt, Run, RunResult, Tool
@@ -25,7 +24,7 @@ def create_agent(
     model: ModelProvider | str,
     *,
     tools: Iterable[Tool | Callable[..., Any]] = (),
-    output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
+    output: TypeForm[Output] = str,  # type: ignore[assignment]
     session_id: str | None = None,
     max_turns: int = 200,
     **options: Any,
@@ -80,7 +79,7 @@ def query(
     prompt: Prompt | None,
     model: ModelProvider | str,
     *,
-    output: TypeForm[Output] | Structured[Output] = str,  # type: ignore[assignment]
+    output: TypeForm[Output] = str,  # type: ignore[assignment]
     **options: Any,
 ) -> Query[Output]:
     """Put one prompt to a new coding agent. It takes the options of `create_agent` and of a run."""

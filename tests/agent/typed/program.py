@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, assert_type
 
-from lite_agent import Agent, Context, ToolCall, ToolContext, tool
+from lite_agent import Agent, Context, Structured, ToolCall, ToolContext, tool
 from lite_agent.core import (
     BaseMiddleware,
     Event,
@@ -209,3 +209,11 @@ async def wrong_output() -> Agent[Any, int]:
     print(Agent(model).send_sync("Go").output + 1)  # wrong
     print(Agent(model, output=User | None).send_sync("Go").output.name)  # wrong
     return Agent(model, output=User)  # wrong
+
+
+async def structured_output(model: FakeProvider) -> None:
+    native = Structured(list[int], by="native", validator=lambda ctx, numbers: numbers[:1])
+    assert_type(Agent(model, output=native).send_sync("Go").output, list[int])
+    either = await Agent(model).send("Go", output=Structured(int | str, by="prompt"))
+    assert_type(either.output, int | str)
+    assert_type(Agent(model, output=Structured({"type": "array"})).send_sync("Go").output, Any)

@@ -30,7 +30,8 @@ def text_schema(choices: Sequence[Choice], *, strict: bool) -> Mapping[str, Any]
             create_model(f"Choice{at}", member=(it.type, Field(alias=it.name)))
             for at, it in enumerate(choices)
         ]
-        schema = Shape(create_model("Answer", answer=(Union[*named], ...))).schema
+        either: Any = Union[*named]
+        schema = Shape(create_model("Answer", answer=(either, ...))).schema
     return _strict(schema) if strict and not isinstance(choices[0], SchemaChoice) else schema
 
 

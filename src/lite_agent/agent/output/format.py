@@ -22,7 +22,7 @@ from lite_agent.agent.output.choices import (
     members_of,
 )
 from lite_agent.agent.output.partials import Partials
-from lite_agent.agent.output.structured import Structured, Validator
+from lite_agent.agent.output.structured import OutputSpec, Validator
 from lite_agent.core import (
     ConfigError,
     Context,
@@ -46,7 +46,7 @@ class Format:
     """What `output=` was given, checked and prepared."""
 
     def __init__(self, output: Any, retries: int) -> None:
-        given = output if isinstance(output, Structured) else Structured(output)
+        given = output if isinstance(output, OutputSpec) else OutputSpec(output)
         self.type, self.retries, self._by = given.type, retries, given.by
         self.validators: tuple[Validator[Any], ...] = (given.validator,) if given.validator else ()
 
