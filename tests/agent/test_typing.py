@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.test_docs import BLOCK, PAGES
+
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(__file__).with_name("typed") / "program.py"
 CHECKERS = {
@@ -30,6 +32,21 @@ def test_a_checker_finds_each_planted_mistake_and_nothing_else(checker):
     found = set(map(int, re.findall(r"program\.py:(\d+):(?:\d+ -)? error", checked.stdout)))
     assert planted
     assert found == planted, checked.stdout + checked.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_the_tools_and_layers_of_the_manual_and_the_examples_fit_their_agents(checker, tmp_path):
+    for number, page in enumerate(PAGES):
+        code = "\n".join(block["code"] for block in BLOCK.finditer(page.read_text()))
+        (tmp_path / f"page_{number}.py").write_text(code)
+    for example in (ROOT / "examples").glob("*.py"):
+        (tmp_path / example.name).write_text(example.read_text())
+    (tmp_path / "control.py").write_text("import lite_agent\nlite_agent.Agent('', tools=[1])")
+    # The pages await at the top level and annotate little, so other errors are left out.
+    misfit = r"(\w+)\.py:.* error.*(?:Tool\[|OnPrompt\[|ToolFor|LayerFor|Deps)"
+    checked = check(checker, tmp_path)
+    assert set(re.findall(misfit, checked.stdout)) == {"control"}, checked.stdout + checked.stderr
 
 
 def test_importing_loads_no_heavy_library():
