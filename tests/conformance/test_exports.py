@@ -28,6 +28,9 @@ NO_STRATEGIES = """
     SpillStore Store bash_command check_model_call estimate_tokens file_path hidden_paths
     open_command pin platform_sandbox resolve_model run_command unpin Verdict
 """
+HAVE_NO_SUITE = """
+    CodeExecution HostedTool WebSearch CombinedTools FilteredTools PrefixedTools ToolSearch
+"""  # a vendor runs the first three, and the rest are toolsets
 NEED_A_SERVER = {"PostgresCheckpointer"}  # see test_postgres_conforms
 OUT_OF_REACH = {"TransformersProvider"}  # it speaks no wire for the suite to script
 
@@ -40,7 +43,7 @@ def test_each_exported_strategy_is_in_a_suite(monkeypatch, tmp_path):
     made = [make(make.__name__) for make in stores]
     made += [getattr(plain, name)("http://127.0.0.1:1/v1") for name in test_providers.LACKS]
     tried |= {type(it).__name__ for it in made} | NEED_A_SERVER
-    assert exported - tried == {*NO_STRATEGIES.split(), *OUT_OF_REACH}
+    assert exported - tried == {*NO_STRATEGIES.split(), *HAVE_NO_SUITE.split(), *OUT_OF_REACH}
 
 
 class Remote(Connection):

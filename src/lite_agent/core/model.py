@@ -58,7 +58,7 @@ NO_USAGE = Usage()
 Charges: TypeAlias = dict[str, dict[int, Usage]]
 """Usage by model, and by the size of the request: many models cost more for a long one."""
 
-_TOKENS_IN_A_SIZE = 8000  # vendors' thresholds are multiples of this
+_TOKENS_IN_A_SIZE = 4000  # vendors' usual thresholds are multiples of this
 
 
 def add_charge(charges: Charges, model: str, usage: Usage) -> None:
