@@ -16,7 +16,7 @@ from lite_agent import (
     ToolError,
     middleware,
 )
-from lite_agent.codecs import ReActCodec
+from lite_agent.codecs import CodeCodec, ReActCodec
 from lite_agent.core import AssistantMessage, ModelResponse
 from lite_agent.core.events import ToolCallDelta
 from lite_agent.strategies import MemoryCheckpointer
@@ -243,3 +243,27 @@ async def test_what_a_guardrail_withholds_is_in_no_partial_value(by, reply):
     result, events = await watch(agent, "Go")
     assert result.output == Rejected("***")
     assert [it.partial for it in of_type(events, "output_delta")] == [{"reason": "***"}]
+
+
+@pytest.mark.parametrize(("name", "held"), [("granite", [0, 0, 1]), ("gpt-5", [1, 1, 1])])
+async def test_a_schema_that_could_forbid_tools_waits_for_an_answer_that_does_not_fit(name, held):
+    class Unknown:
+        model, fake = name, FakeProvider([call("effect"), "No.", NO_AS_TEXT])
+        complete = fake.complete
+
+    agent = Agent(Unknown(), tools=[recorder()[0]], output=Structured(Verdict, by="native"))
+    assert (await agent.send("Go")).output == Rejected("late")
+    assert [bool(it.settings.response_schema) for it in Unknown.fake.requests] == held
+
+
+async def test_a_union_is_given_under_the_code_codec():
+    reply = json.dumps({"thinking": "", "code": "", "response": NO_AS_TEXT})
+    result = await scripted(reply, output=Verdict, codec=CodeCodec()).send("Go")
+    assert result.output == Rejected("late")
+
+
+@pytest.mark.parametrize(
+    ("text", "output"), [('{"reason": "ok"}', Approved("ok")), ('{"a": 1}', '{"a": 1}')]
+)
+async def test_text_is_another_member_than_str_only_if_it_is_its_json(text, output):
+    assert (await scripted(text, output=Approved | str).send("Go")).output == output

@@ -37,3 +37,15 @@ async def test_output_streams_and_comes_back_typed(llama_server, kind, by):
     partials = [it.partial for it in of_type(events, "output_delta")]
     assert partials[1:]
     assert partials[-1] == {"name": "Paris", "country": "France"}
+
+
+async def test_native_output_leaves_the_model_its_tools(llama_server):
+    def get_total(order: int) -> int:
+        """Get an order's total."""
+        return 731
+
+    model = OpenAIProvider("granite", base_url=f"{llama_server}/v1", api_key="none")
+    output, settings = Structured(Sum, by="native"), ModelSettings(max_tokens=80, temperature=0)
+    async with Agent(model, tools=[get_total], output=output, settings=settings) as agent:
+        result = await agent.send("Use get_total to get the total of order 7.")
+    assert result.output == Sum(731)

@@ -74,10 +74,16 @@ class CodeCodec(PromptedCodec):
             sections = [f"Reply with one JSON object, as in:\n{_action('', '', 'It is 42.')}"]
         else:
             sections = [runner.description, self._reminder()]
-        for tool in tools:
-            if tool is not runner:
-                answer = f"The response must be JSON text of this schema: {as_json(_answer(tool))}"
-                sections.append(answer)
+        finals = [it for it in tools if it is not runner]
+        if finals[1:]:
+            named = {it.name.removeprefix(f"{_FINAL}_"): _answer(it) for it in finals}
+            sections.append(
+                'The response must be the JSON text {"answer": {NAME: VALUE}}. Choose one of these '
+                f"names, and give a value of its schema: {as_json(named)}"
+            )
+        elif finals:
+            schema = as_json(_answer(finals[0]))
+            sections.append(f"The response must be JSON text of this schema: {schema}")
         return "\n\n".join(sections)
 
     def _reminder(self) -> str:
@@ -190,7 +196,7 @@ def _salvaged(text: str) -> tuple[str, str, str]:
 
 def _runner(tools: Sequence[Tool]) -> Tool | None:
     """The tool that takes the code."""
-    others = [it for it in tools if it.name != _FINAL]
+    others = [it for it in tools if not it.name.startswith(_FINAL)]
     if others[1:] or (others and "code" not in others[0].schema.get("properties", ())):
         raise ConfigError(
             "Under CodeCodec a model can only run code, but the tools are "

@@ -52,6 +52,8 @@ class FakeProvider:
     default 10 tokens in and 5 out.
     """
 
+    native_output = True
+
     def __init__(
         self, script: Iterable[ScriptItem] = (), *, model: str = "fake", usage: Usage = USAGE
     ) -> None:

@@ -32,6 +32,7 @@ from lite_agent.core import (
     ToolCallCodec,
     ToolError,
     TurnRequest,
+    UserMessage,
     jsonable,
 )
 from lite_agent.core.log.agent_state import AgentState
@@ -40,6 +41,7 @@ from lite_agent.foundation.jsonform import digest
 from lite_agent.foundation.tasks import resolved
 
 _VERDICT = "output.verdict"
+_AGAIN = "Write the answer again, as JSON of the schema and nothing else."
 
 
 class Format:
@@ -96,7 +98,7 @@ class Format:
         if self._schema is None:
             return request
         settings = request.settings
-        if self._by == "native":
+        if self._by == "native" and _may_hold_to_schema(request):
             settings = replace(settings, response_schema=self._schema)
         system = "\n\n".join(filter(None, [request.system, self._instruction]))
         return replace(request, system=system, settings=settings)
@@ -132,7 +134,7 @@ class Format:
             if self.tools:
                 return by_tool.advice(self._answer_tools)
             problems = str(error).partition("\n")[2] or str(error)
-            return f"{problems}\nWrite the answer again, as JSON of the schema and nothing else."
+            return f"{problems}\n{_AGAIN}"
         if not self.validators:
             return None
         if (verdict := _verdict_on(state)) is None:
@@ -179,18 +181,24 @@ class Format:
         if final := state.final:
             choice = self._named(final.choice)
             return choice.restore(final.answer) if final.typed else choice.read(final.answer)
-        if self._takes_text and self._schema is None:
+        if not self._offered:
             return state.text
         try:
-            data = by_text.json_in(state.text)
+            return self._read_text(state.text)
         except ToolError:
-            if self._takes_text and not by_text.begins_as_object(state.text):
+            is_broken = self._schema and by_text.begins_as_object(state.text)
+            if self._takes_text and not is_broken:
                 return state.text
             raise
-        if self._schema and (chosen := by_text.chosen_in(self._offered, data)):
+
+    def _read_text(self, text: str) -> Any:
+        data = by_text.json_in(text)
+        if self._takes_text and not isinstance(data, dict | list):
+            return text
+        if (self._schema or self._offered[1:]) and (
+            chosen := by_text.chosen_in(self._offered, data)
+        ):
             return chosen[0].read(chosen[1])
-        if self._takes_text and not isinstance(data, dict):
-            return state.text
         return self._only_reading(data)
 
     def _only_reading(self, data: Any) -> Any:
@@ -205,6 +213,16 @@ class Format:
             names = ", ".join(it.name for it in self._offered)
             raise ToolError(f'The answer must be {{"answer": {{NAME: ...}}}}, for one of: {names}.')
         return values[0]
+
+
+def _may_hold_to_schema(request: TurnRequest) -> bool:
+    """Where a schema could keep the model from its tools, it waits until an answer does not fit."""
+    from lite_agent.agent.output.native import calls_tools_under_a_schema
+
+    if not request.tools or calls_tools_under_a_schema(request.model):
+        return True
+    last = request.messages[-1]
+    return isinstance(last, UserMessage) and last.synthetic and last.text.endswith(_AGAIN)
 
 
 def _key(state: AgentState) -> str:

@@ -1,4 +1,4 @@
-"""Which models and codecs are known to have no native structured output."""
+"""What is known of the native structured output of models and codecs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ _WITHOUT = re.compile(
     r"(^|/)(gpt-3\.5|gpt-4($|-turbo|-32k|-\d{4})|gpt-4o-2024-05-13|o1-(mini|preview))"
     r"|^deepseek-(chat|reasoner)$"
 )
+_OPENAI = re.compile(r"(^|/)(gpt-\d|o\d($|-))")
+
+
+def calls_tools_under_a_schema(model: ModelProvider) -> bool:
+    """Whether it is known to. A server such as llama.cpp holds every reply to the schema."""
+    is_known = claude(model.model) or _OPENAI.search(model.model.lower())
+    return bool(is_known or getattr(model, "native_output", False))
 
 
 def require_native_output(model: ModelProvider, codec: ToolCallCodec) -> None:
