@@ -34,6 +34,7 @@ async def replay(replayer):
     return list((await replayer.replay_workflows(each())).replay_failures)
 
 
+@pytest.mark.slow
 async def test_golden_histories_replay():
     assert await replay(Replayer(workflows=[SessionWorkflow], workflow_runner=sandbox())) == []
     kinds = {event["eventType"] for history in histories() for event in history["events"]}

@@ -108,7 +108,7 @@ async def take_back_unused_approvals(
 ) -> bool:
     """If a call fails before it gets to approvals that this run has `brought`, ask for them again.
 
-    Only now does it show that a subagent lacks a tool, say, or a program a function.
+    Only now does it show that a subagent lacks a tool, say.
     """
     unused = [
         (agent.key, ask)

@@ -106,7 +106,7 @@ class ToolRunner:
     ) -> ToolOutcome:
         """Bring a call to a logged result, or leave it pending."""
         run, state, call, output = self.run, self._log.state, record.call, None
-        handoff = None
+        handoff, gave_up = None, False
         tool = self._offered.get(target) if isinstance(target, str) else target
         if tool is None and (waiting := self._log.tree.pending_under(state, record)):
             return waiting[0]  # a run that has the tool can still get the decision
@@ -129,11 +129,15 @@ class ToolRunner:
             if isinstance(outcome, Pending):
                 return outcome
             record, result = active.record, outcome
+            # A tool that says that it cannot go on, as a program may, is taken at its word.
+            gave_up = not record.delegations and isinstance(active.exception, ToolError | None)
             if not outcome.is_error:
                 output, handoff = active.output, active.handoff
 
         if record.asks or record.nested or record.delegations:
-            await self._keep_open_if_unfinished(record, result, tool_is_missing=tool is None)
+            await self._keep_open_if_unfinished(
+                record, result, tool_is_missing=tool is None, gave_up=gave_up
+            )
             result = interrupted.with_work_done(self._log, record, result)
         if output is None:
             await self._log.append(Finished(result, handoff=handoff))
@@ -148,13 +152,13 @@ class ToolRunner:
         return result
 
     async def _keep_open_if_unfinished(
-        self, record: CallRecord, result: ToolResult, *, tool_is_missing: bool
+        self, record: CallRecord, result: ToolResult, *, tool_is_missing: bool, gave_up: bool
     ) -> None:
         """Raise rather than store a result that would waste an approval or drop a question."""
         run, log = self.run, self._log
         runs = (run, *run.ancestors)
         brought = runs[-1].request.decisions
-        has_failed = result.is_error and not (run.stopping or run.control.aborted)
+        has_failed = result.is_error and not (gave_up or run.stopping or run.control.aborted)
         if (
             brought
             and has_failed

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -23,6 +22,8 @@ def rank_by_keywords(query: str, tools: Sequence[Tool]) -> list[Tool]:
         (number, _words(it.name), _words(it.description), _words(_parameters(it)))
         for number, it in enumerate(tools)
     )
+    import sqlite3
+
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE t USING fts5(name, about, parameters, tokenize=porter)")
         db.executemany("INSERT INTO t (rowid, name, about, parameters) VALUES (?, ?, ?, ?)", rows)
