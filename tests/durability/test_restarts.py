@@ -4,19 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from examples.handoff import help_desk
+from lite_agent import Agent
 from lite_agent.testing import FakeProvider, call
 from tests.durability.processes import KILLED, die, in_child
 from tests.support import recorder, scripted, texts
 
 FIRST_PROCESS = """
 import sys
-from examples.handoff import help_desk
-from lite_agent import strategies
+from lite_agent import Agent, strategies
 from lite_agent.testing import FakeProvider, call
 
-model = FakeProvider([call("hand_off", to="billing"), "Billing here."])
-agent = help_desk(model, getattr(strategies, sys.argv[1])(sys.argv[2]))
+billing = Agent(FakeProvider(["Billing here."]), name="billing")
+store = getattr(strategies, sys.argv[1])(sys.argv[2])
+agent = Agent(FakeProvider([call("transfer_to_billing")]), handoffs=[billing], checkpointer=store)
 agent.send_sync("I was charged twice.", session_id="s", request_id="r1")
 
 import anyio
@@ -32,8 +32,9 @@ def test_a_handoff_and_a_request_id_hold_after_a_process_exits_without_closing(c
     assert (done.returncode, done.stderr) == (0, b"")
 
     async def second_process():
-        model = FakeProvider([call("refund", order=42), lambda it: it.messages[-1].text])
-        agent = help_desk(model, connect())
+        model = FakeProvider(["Order 42 is refunded."])
+        billing = Agent(model, name="billing")
+        agent = Agent(FakeProvider(), handoffs=[billing], checkpointer=connect())
         again = await agent.send("I was charged twice.", session_id="s", request_id="r1")
         assert (again.text, model.requests) == ("Billing here.", [])
         return (await agent.send("Order 42.", session_id="s", request_id="r2")).text

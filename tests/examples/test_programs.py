@@ -9,7 +9,13 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PRINTED = {
-    "handoff": ["Billing here. Which order?", "Order 42 is refunded."],
+    "research": [
+        "Writing finding 1...",
+        "Writing finding 2...",
+        "Two cities of Norway",
+        "Oslo has 717710 inhabitants. https://example.org/oslo",
+        "Bergen has 291940 inhabitants. https://example.org/bergen",
+    ],
     "changing_tools": [
         "Turn 1 offered add_item",
         "Turn 2 offered add_item, check_out",
