@@ -171,3 +171,10 @@ async def test_an_approval_is_not_spent_by_a_tool_that_fails_before_it_gets_ther
         await approve(agent)
     broken.clear()
     assert ((await approve(agent)).text, effects) == ("ok", [0])
+
+
+async def test_a_run_whose_deps_were_none_is_approved_without_them():
+    effect, effects = recorder()
+    agent = scripted(call("effect"), "ok", tools=[effect], middleware=[Ask("effect")])
+    await agent.send("Go", session_id="s", deps=None)
+    assert ((await approve(agent)).text, effects) == ("ok", [0])

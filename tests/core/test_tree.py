@@ -365,3 +365,22 @@ async def test_a_request_to_abort_reaches_background_work_and_not_the_next_promp
         await Sessions(it.agent.checkpointer).abort("s")
         assert (await it.agent.send("Next", session_id="s")).stop_reason == "stop"
         await it.ended.wait()
+
+
+async def test_a_finished_subagent_stays_loaded_while_its_background_task_may_delegate():
+    go, said = anyio.Event(), []
+
+    async def later(ctx):
+        await go.wait()
+        said.append((await echo().delegate(ctx, "late", name="echo")).text)
+
+    async def detach(ctx: ToolContext):
+        ctx.start_background(later)
+
+    starter = scripted(call("detach"), "done", tools=[detach]).as_tool("starter", "Starts.")
+    script = [call("starter", prompt="Go"), *[TASK] * 12, "ok"]
+    async with scripted(*script, tools=[starter, echo().as_tool("helper", "Helps.")]) as agent:
+        await agent.send("Go")
+        go.set()
+        await anyio.wait_all_tasks_blocked()
+    assert said == ["late"]

@@ -271,13 +271,15 @@ class Agent(Generic[Deps, Output]):
         given = {key: it for key, it in options.items() if it is not None}
         if unknown := options.keys() - _RUN_OPTIONS:
             raise TypeError(f"A run takes no keyword {min(unknown)!r}.")
+        # An explicit `deps=None` says that the run needs none.
+        unstored = tuple([it for it in _UNSTORED if it in (options if it == "deps" else given)])
         config = self._config
         if not _OVERRIDES.isdisjoint(given):
             config = self._overridden({it: given.pop(it) for it in _OVERRIDES & given.keys()})
         given.setdefault("session_id", random_id(16))
         request = RunRequest(
             prompt=None if prompt is None else as_user_message(prompt),
-            unstored=tuple([it for it in _UNSTORED if it in options]),
+            unstored=unstored,
             **given,
         )
         if self.checkpointer is None and options.get("session_id") is not None:

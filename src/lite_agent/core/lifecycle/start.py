@@ -77,7 +77,9 @@ async def log_start(run: ActiveRun, *entries: e.Entry) -> None:
     """Log the run's start and these entries, and the end of subagents' runs that have died."""
     log, session = run.log, run.session
     session.known_runs.add(log.run_id)
-    log.stage(e.RunStarted(log.run_id, run.request.unstored), *entries)
+    request = run.request
+    had = [it for it in request.unstored if it != "deps" or request.deps is not None]
+    log.stage(e.RunStarted(log.run_id, tuple(had)), *entries)
     for key in (
         [] if run.parent else [it for it in log.session_state.running if it not in session.runs]
     ):

@@ -18,7 +18,7 @@ def unload_idle_subagents(log: RunLog, session: OpenSession) -> None:
     if not log.is_stored or len(tree.agents) <= IDLE_SUBAGENTS_KEPT + 1:
         return
     busy = {ROOT, *session.runs, *(it.agent for it in log.writer.staged)}
-    busy.update(tree.subagents[key].parent for key in session.runs if key in tree.subagents)
+    busy.update(it.agent for it in session.background.values())
     idle = [
         key
         for key, agent in tree.agents.items()

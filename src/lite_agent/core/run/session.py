@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import anyio
 
@@ -28,6 +29,13 @@ from lite_agent.core.run.shield import Shield
 from lite_agent.foundation.tasks import is_cancellation, plain, running_loop, spawn
 
 
+class BackgroundTask(NamedTuple):
+    """A task that holds the session, and the key of the agent that started it."""
+
+    agent: str
+    task: object
+
+
 class OpenSession:
     """What the runs of one session share."""
 
@@ -37,7 +45,7 @@ class OpenSession:
         self.id = session_id
         self.loop = root.loop
         self.runs = {ROOT: root}  # the live run of each agent
-        self.background: dict[anyio.CancelScope, object] = {}  # each task, by its scope
+        self.background: dict[anyio.CancelScope, BackgroundTask] = {}
         self.is_exclusive = False  # the checkpointer keeps other processes out
         self.known_runs: set[str] = set()  # those that are ours, or are known to be dead
         self.is_released = False
@@ -63,7 +71,7 @@ class OpenSession:
             )
         self.known_runs |= unfinished
 
-    def start_background(self, work: Callable[[], Awaitable[object]]) -> None:
+    def start_background(self, agent: str, work: Callable[[], Awaitable[object]]) -> None:
         """Run a function in a task that holds the session. What it raises is logged."""
         scope = anyio.CancelScope()
 
@@ -81,7 +89,8 @@ class OpenSession:
                 del self.background[scope]
                 self._notify()
 
-        self.background[scope] = spawn(main, f"lite-agent background of {self.id[:40]!r}")
+        task = spawn(main, f"lite-agent background of {self.id[:40]!r}")
+        self.background[scope] = BackgroundTask(agent, task)
 
     def cancel_background(self) -> None:
         """Cancel the background tasks, and with them their subagents."""

@@ -171,7 +171,8 @@ class ToolContext(Context[Deps]):
             raise LiteAgentError("Only a tool that is running can start work in the background.")
         ctx: ToolContext[Deps] = ToolContext(self._owner, self._call)
         ctx._detached = True
-        self._run.control.on_loop(self._run.session.start_background, partial(work, ctx))
+        run = self._owner.run
+        run.control.on_loop(run.session.start_background, run.log.state.key, partial(work, ctx))
 
     def validate(self, call: ToolCall) -> ToolCall:
         """The call with the arguments that the tool would get, as JSON; or `ToolError`."""
