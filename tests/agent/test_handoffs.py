@@ -145,7 +145,7 @@ async def test_the_output_is_the_targets():
     [
         ([scripted()], "needs a name"),
         ([None], "takes agents"),
-        ([scripted(name="a"), scripted(name="a")], "Two tools"),
+        ([scripted(name="a"), scripted(name="a")], "Two agents"),
         ([scripted(name="a", handoffs=[scripted(name="triage")])], "Two agents"),
         ([scripted(name="a b")], "cannot name a tool"),
         ([scripted(name="a", output=Refund)], "same output="),
@@ -157,3 +157,16 @@ async def test_bad_handoffs_are_refused_when_the_agent_is_built_or_else_first_ru
     late = scripted("Never.", name="triage", handoffs=[(lambda it=it: it) for it in handoffs])
     with pytest.raises(ConfigError, match=f"{words}|Two agents"):
         await late.send("Go")
+
+
+def test_a_tool_with_the_name_of_a_transfer_is_refused_when_the_agent_is_built():
+    def transfer_to_savings():
+        """Move money."""
+
+    with pytest.raises(ConfigError, match="Two tools are named 'transfer_to_savings'"):
+        scripted(tools=[transfer_to_savings], handoffs=[scripted(name="savings")])
+
+
+def test_a_filter_that_is_no_function_is_refused():
+    with pytest.raises(ConfigError, match="filter= takes a function"):
+        Handoff(scripted(name="a"), filter=3)

@@ -1,11 +1,12 @@
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 import pytest
 
-from lite_agent import Agent, ConfigError, LiteAgentError, ProviderError, Reasoning
+from lite_agent import Agent, ConfigError, LiteAgentError, ProviderError, Reasoning, Structured
 from lite_agent.middleware import Audit, Guardrail, Retry, Verdict
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
@@ -207,3 +208,54 @@ async def test_a_verdict_is_noted_in_version_1():
     await agent.send("Hi", session_id="s")
     golden = json.loads((Path(__file__).parents[1] / "golden/guardrail-v1.json").read_text())
     assert (await agent.sessions.state("s")).entries("guardrail") == [golden]
+
+
+NOTE = 'Dear\nMüller\t😀, see "C:\\new".'
+MASKED = NOTE.replace("Müller", "[name]")
+
+
+def mask_name(ctx, text):
+    if (masked := re.sub(r"\bMüller\b", "[name]", text)) != text:
+        return Verdict("rewrite", text=masked)
+    return None
+
+
+@pytest.mark.parametrize(
+    ("by", "reply"),
+    [
+        ("tool", call("final_answer", number=NOTE)),
+        ("native", json.dumps({"number": NOTE})),
+        ("prompt", f"```json\n{json.dumps({'number': NOTE}, indent=2)}\n```"),
+    ],
+)
+async def test_a_json_escape_hides_no_word_of_an_answer(by, reply):
+    guardrail = Guardrail(answer=mask_name)
+    agent = scripted(reply, output=Structured(Card, by=by), middleware=[guardrail])
+    result, events = await watch(agent, "Write it.")
+    assert result.output == Card(MASKED)
+    assert "ller" not in "".join(event.to_json() for event in events)
+
+
+async def test_a_json_escape_hides_no_word_of_a_cut_answer():
+    script = json.dumps({"number": NOTE})[:-4], '{"number": "1"}'
+    output = Structured(Card, by="prompt")
+    agent = scripted(*script, output=output, middleware=[Guardrail(answer=mask_name)])
+    _, events = await watch(agent, "Write it.")
+    assert "ller" not in "".join(event.to_json() for event in events)
+
+
+@pytest.mark.parametrize(
+    ("returned", "expected"),
+    [
+        ({"note": NOTE}, {"note": MASKED}),
+        ([1, NOTE], [1, MASKED]),
+        (f"[1] {NOTE}", f"[1] {MASKED}"),  # no JSON, so its backslash is no escape
+    ],
+)
+async def test_a_json_escape_hides_no_word_of_a_result(returned, expected):
+    def read():
+        return returned
+
+    guardrail = Guardrail(tool_result=mask_name)
+    result = await scripted(call("read"), "Done.", tools=[read], middleware=[guardrail]).send("Go")
+    assert result.messages[-2].parts[0].value == expected

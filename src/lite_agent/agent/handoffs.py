@@ -51,6 +51,10 @@ class Handoff:
     description: str = ""
     filter: HistoryFilter | None = None
 
+    def __post_init__(self) -> None:
+        if self.filter is not None and not callable(self.filter):
+            raise ConfigError(f"filter= takes a function of the messages, not {self.filter!r}.")
+
 
 class Transfer:
     """The tool `transfer_to_<name>`."""
@@ -90,24 +94,29 @@ class Transfers:
 
     def __init__(self, handoffs: Iterable[Handoff | Target]) -> None:
         self._handoffs = [it if isinstance(it, Handoff) else Handoff(it) for it in handoffs]
-        index_tools(
-            Transfer(it, _config_of(it.agent)) for it in self._handoffs if not callable(it.agent)
-        )
+        self.built = _transfers(it for it in self._handoffs if not callable(it.agent))
 
     @cached_property
     def tools(self) -> list[Transfer]:
         """One for each handoff."""
-        return [Transfer(it, _config_of(_called(it.agent))) for it in self._handoffs]
+        return _transfers(self._handoffs)
 
     def targets(self, *, only_built: bool) -> list[AgentConfig]:
         """The agents. While an agent is being built, a function may not have its agent yet."""
-        if only_built:
-            return [_config_of(it.agent) for it in self._handoffs if not callable(it.agent)]
-        return [it.target for it in self.tools]
+        return [it.target for it in (self.built if only_built else self.tools)]
 
     async def get_tools(self, ctx: Context[Any], /) -> Sequence[Tool]:
         """The transfer tools."""
         return self.tools
+
+
+def _transfers(handoffs: Iterable[Handoff]) -> list[Transfer]:
+    found: dict[str, Transfer] = {}
+    for handoff in handoffs:
+        transfer = Transfer(handoff, _config_of(_called(handoff.agent)))
+        if found.setdefault(transfer.name, transfer) is not transfer:
+            raise ConfigError(f"Two agents in handoffs= are named {transfer.target.name!r}.")
+    return list(found.values())
 
 
 def _called(target: Target) -> object:
@@ -141,6 +150,8 @@ def with_targets(entry: AgentConfig, *, output_is_overridden: bool = False) -> A
     """A configuration that finds its handoffs' agents. What can be checked now raises now."""
     if entry.handoffs is None:
         return entry
+    if isinstance(entry.handoffs, Transfers):
+        index_tools([*entry.tools, *entry.handoffs.built])
 
     def prepared(*, only_built: bool) -> dict[str, AgentConfig]:
         targets = reachable(entry, only_built=only_built)

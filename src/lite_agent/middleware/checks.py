@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from lite_agent.core import ConfigError, Context, Event, LiteAgentError, ModelProvider
 from lite_agent.foundation.tasks import resolved
+from lite_agent.middleware.json_text import escaped, unescaped
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +62,10 @@ async def judge(ctx: Context, on: str, check: Check, text: str) -> Verdict:
     """Get a check's verdict, and record it unless it is a function's pass."""
     if not text.strip():
         return _PASS
+    shown = unescaped(text)
     try:
         verdict = await (
-            resolved(check(ctx, text)) if callable(check) else _ask_agent(ctx, check, text)
+            resolved(check(ctx, shown)) if callable(check) else _ask_agent(ctx, check, shown)
         )
     except Exception as error:  # its message may quote the text, and it is no fault of the model
         failure = f"The guardrail's check of the {on} failed with {type(error).__name__}."
@@ -77,6 +79,8 @@ async def judge(ctx: Context, on: str, check: Check, text: str) -> Verdict:
         record = {"on": on, "action": verdict.action, "reason": reason}
         ctx.append("guardrail", {"v": 1, **record})
         ctx.emit("guardrail", record)
+    if verdict.text and shown != text:
+        return replace(verdict, text=escaped(verdict.text))
     return verdict
 
 
