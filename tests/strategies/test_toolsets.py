@@ -16,6 +16,7 @@ from lite_agent.strategies import (
     Policy,
     PrefixedTools,
     ToolSearch,
+    WebSearch,
 )
 from lite_agent.testing import call
 from tests.strategies.providers.validity import ENCODERS, accepted
@@ -283,3 +284,11 @@ async def test_runs_at_the_same_time_keep_to_their_own_tools():
         await anyio.wait_all_tasks_blocked()
         tasks.start_soon(send, "admin", [add])
     assert (found["guest"].is_error, found["admin"].text) == (True, "3")
+
+
+async def test_a_hosted_tool_cannot_hide_behind_a_search():
+    with pytest.raises(ConfigError, match="beside the ToolSearch"):
+        ToolSearch([WebSearch()])
+    agent = scripted("Never.", tools=[ToolSearch(CombinedTools([WebSearch()]))])
+    with pytest.raises(ConfigError, match="beside the ToolSearch"):
+        await agent.send("Go")

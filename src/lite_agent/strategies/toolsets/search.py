@@ -44,6 +44,7 @@ class ToolSearch(Wrapper):
         if not callable(rank):
             raise ConfigError(f"rank= is a function of a query and the tools, not {rank!r}.")
         super().__init__(tools, sys._getframe(1).f_locals)
+        _refuse_hosted(self._tools)
         self._new_catalog = partial(_Catalog, about=about, limit=limit, rank=rank)
         # Runs with other deps may have other tools. An entry lasts while a run, or `_last`, has it.
         self._catalogs: WeakValueDictionary[tuple[int, ...], _Catalog] = WeakValueDictionary()
@@ -64,6 +65,7 @@ class _Catalog:
     """One list of tools, and the two that the model reaches them by."""
 
     def __init__(self, tools: Sequence[Tool], about: str, limit: int, rank: Rank) -> None:
+        _refuse_hosted(tools)
         self.by_name = index_tools(tools)
         self._tools, self._limit, self._rank = tuple(tools), limit, rank
         description = f"{_SEARCH} {about}".strip()
@@ -102,6 +104,15 @@ class _Catalog:
         if any(it.name == name for it in ctx.tools):
             raise ToolError(f"Call {name!r} directly: it is one of your own tools.")
         raise ToolError(f"There is no tool named {name!r}. Find one with `search_tools`.")
+
+
+def _refuse_hosted(tools: Sequence[Tool]) -> None:
+    for it in tools:
+        if hasattr(it, "check_model"):
+            raise ConfigError(
+                f"{it.name!r} is run by the vendor, so `call_tool` cannot reach it. "
+                "Put it in tools=, beside the ToolSearch."
+            )
 
 
 def _definition(found: Tool) -> Mapping[str, Any]:
