@@ -6,7 +6,15 @@ from pathlib import Path
 import anyio
 import pytest
 
-from lite_agent import Agent, ConfigError, LiteAgentError, ProviderError, Reasoning, Structured
+from lite_agent import (
+    Agent,
+    ConfigError,
+    LiteAgentError,
+    ProviderError,
+    Reasoning,
+    Structured,
+    ToolContext,
+)
 from lite_agent.middleware import Audit, Guardrail, Retry, Verdict
 from lite_agent.strategies import MemoryCheckpointer
 from lite_agent.testing import FakeProvider, call
@@ -259,3 +267,18 @@ async def test_a_json_escape_hides_no_word_of_a_result(returned, expected):
     guardrail = Guardrail(tool_result=mask_name)
     result = await scripted(call("read"), "Done.", tools=[read], middleware=[guardrail]).send("Go")
     assert result.messages[-2].parts[0].value == expected
+
+
+@pytest.mark.parametrize("on", ["answer", "tool_result"])
+@pytest.mark.parametrize("action", ["stop", "retry", "rewrite"])
+@pytest.mark.parametrize("value", [BAD, {"card": CARD}])
+async def test_what_a_tool_finishes_with_is_checked(on, action, value):
+    async def conclude(ctx: ToolContext):
+        ctx.finish(value)
+
+    layers = [Guardrail(**{on: on_cards(action)})]
+    agent = scripted(call("conclude"), GOOD, tools=[conclude], middleware=layers)
+    result, events = await watch(agent, "Go", session_id="s")
+    seen = "".join(it.to_json() for it in events) + (await agent.sessions.export("s")).decode()
+    assert CARD not in seen
+    assert result.stop_reason == ("refusal" if action == "stop" else "stop")

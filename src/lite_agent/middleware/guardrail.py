@@ -26,6 +26,7 @@ from lite_agent.core import (
     ToolOutcome,
     TurnRequest,
     UserMessage,
+    dumps,
 )
 from lite_agent.core.events import DeltaSink, ReasoningDelta, TextDelta, ToolCallDelta
 from lite_agent.middleware.checks import Check, Verdict, judge, require_check
@@ -77,6 +78,8 @@ class Guardrail:
     ) -> ToolOutcome:
         """Check a result, or an error, at any depth."""
         result = await call_next(call)
+        if not isinstance(result, Pending) and await self._withholds_output(ctx, call):
+            return call.error("The call was made, but a guardrail withheld its answer.")
         if self.tool_result is None or isinstance(result, Pending) or ctx.tool.traits.internal:
             return result
         verdict = await judge(ctx, "tool_result", self.tool_result, result.text)
@@ -90,6 +93,23 @@ class Guardrail:
         elif callable(self.tool_result):  # an agent's reason may quote the result
             told = f"{told} {verdict.reason}".strip()
         return call.error(told)
+
+    async def _withholds_output(self, ctx: ToolContext, call: ToolCall) -> bool:
+        """Check what a tool gave to `ctx.finish`. A model's own answer has been checked already."""
+        if ctx.output is None or call.name.startswith("final_answer"):
+            return False
+        answer = None if ctx.agent_id else self.answer  # a subagent's output is no answer yet
+        for on, check in (("tool_result", self.tool_result), ("answer", answer)):
+            is_text = isinstance(ctx.output, str)
+            text = ctx.output if is_text else dumps(ctx.output)
+            verdict = Verdict("pass") if check is None else await judge(ctx, on, check, text)
+            if verdict.action == "rewrite" and verdict.text is not None and is_text:
+                ctx.finish(verdict.text)
+            elif verdict.action != "pass":
+                if verdict.action == "stop":
+                    _stop(ctx, on, verdict)
+                return True
+        return False
 
     async def wrap_model_call(
         self, ctx: Context, request: TurnRequest, call_next: NextModelCall

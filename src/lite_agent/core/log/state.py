@@ -137,7 +137,9 @@ class Tree:
         match entry:
             case e.Finished(result) if record := agent.calls.get(result.call_id):
                 if record.result is None:
-                    self._release(agent, record, result)
+                    if record.started and key != ROOT and not entry.final:
+                        self._report_to_ancestors(agent, record, result)
+                    self._release(agent, record)
                     agent.apply(entry, number)
             case e.Asked(owner) if record := agent.calls.get(owner):
                 if record.result is None:
@@ -158,10 +160,8 @@ class Tree:
         keys = dict.fromkeys(it.subagent for it in record.delegations)
         return [key for key in keys if self.subagents[key].call_id == record.call.id]
 
-    def _release(self, agent: AgentState, record: CallRecord, result: ToolResult) -> None:
-        """Let go of what a call waited for, and tell the calls that wait for its agent."""
-        if record.started and agent.key != ROOT:
-            self._report_to_ancestors(agent, record, result)
+    def _release(self, agent: AgentState, record: CallRecord) -> None:
+        """Let go of what a call waited for."""
         if not (record.asks or record.nested or record.delegations):
             return
         for _, member in list(self.family(agent, record)):

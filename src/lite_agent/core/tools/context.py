@@ -130,6 +130,11 @@ class ToolContext(Context[Deps]):
             wanted.final(output) if wanted else FinalOutput(output, jsonable(output), False)
         )
 
+    @property
+    def output(self) -> Any:
+        """For layers, after `call_next`: what the tool gave to `finish`, as JSON data; or None."""
+        return self._call.output and self._call.output.data
+
     def hand_off(self, name: str) -> None:
         """If the call succeeds, the agent of this name has the conversation after this turn."""
         run = self._owner.run
