@@ -119,6 +119,15 @@ async def test_no_summary_is_asked_for_in_a_room_too_small_for_one():
     assert len(model.requests) == 7
 
 
+async def test_turns_are_spilled_in_a_room_too_small_for_a_summary():
+    summariser = FakeProvider()
+    model = Windowed([*fetching(30), "Done."], 1000)
+    agent = agent_on(model, ContextEngine(window=1000, summariser=summariser))
+    result = await agent.send("Fetch.")
+    assert (result.text, model.refused, summariser.requests) == ("Done.", [], [])
+    assert any("Turns that it lacks are in read_spilled" in it for it in texts(result.messages))
+
+
 @pytest.mark.parametrize(
     "useless",
     ["", ["Next one.", call("fetch", n=0)], ProviderError("No."), "Next one." * 9000],

@@ -192,6 +192,8 @@ def test_bad_options_are_refused(tmp_path):
     for options, words in [
         ({}, "at least"),
         ({"answer": "x"}, "answer="),
+        ({"answer": lambda text: None}, r"answer= .*\(ctx, text\): too many"),
+        ({"tool_result": lambda ctx, text, more: None}, "tool_result= .*'more'"),
         ({"prompt": audited}, "Audit"),
     ]:
         with pytest.raises(ConfigError, match=words):

@@ -6,7 +6,7 @@ import anyio
 import pytest
 from pydantic import BaseModel
 
-from lite_agent import Approve, ConfigError, ToolContext, tool
+from lite_agent import Agent, Approve, ConfigError, ToolContext, tool
 from lite_agent.core import DecisionError
 from lite_agent.middleware import Budget, Permission
 from lite_agent.strategies import (
@@ -18,7 +18,7 @@ from lite_agent.strategies import (
     ToolSearch,
     WebSearch,
 )
-from lite_agent.testing import call
+from lite_agent.testing import FakeProvider, call
 from tests.strategies.providers.validity import ENCODERS, accepted
 from tests.support import Ask, add, cut_after, of_type, recorder, results, scripted, watch
 
@@ -292,3 +292,9 @@ async def test_a_hosted_tool_cannot_hide_behind_a_search():
     agent = scripted("Never.", tools=[ToolSearch(CombinedTools([WebSearch()]))])
     with pytest.raises(ConfigError, match="beside the ToolSearch"):
         await agent.send("Go")
+
+
+def test_two_searches_are_refused_when_the_agent_is_built():
+    for second in (ToolSearch([]), CombinedTools([ToolSearch([])])):
+        with pytest.raises(ConfigError, match="one ToolSearch"):
+            Agent(FakeProvider(), tools=[ToolSearch([add]), second])

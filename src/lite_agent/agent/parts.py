@@ -21,6 +21,9 @@ def with_tools(
     items = tools if isinstance(tools, Set) else list(listed("tools", tools))
     toolsets = tuple(it for it in items if _is_toolset(it))
     if toolsets:
+        from lite_agent.strategies.toolsets.search import require_one_search
+
+        require_one_search(toolsets)
         items = [it for it in items if not _is_toolset(it)]
     return _offering(replace(config, toolsets=toolsets), as_tools(items, namespace))
 

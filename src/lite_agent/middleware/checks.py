@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
@@ -56,6 +57,13 @@ def require_check(name: str, check: object) -> None:
             )
     elif not callable(check):
         raise ConfigError(f"{name}= takes a function of (ctx, text) or an Agent, not {check!r}.")
+    else:
+        try:  # a decorator may supply parameters of the function that it wraps
+            inspect.signature(check, follow_wrapped=False).bind(None, "")
+        except ValueError:  # some built-in functions have no signature
+            pass
+        except TypeError as error:
+            raise ConfigError(f"{name}= takes a function of (ctx, text): {error}.") from None
 
 
 async def judge(ctx: Context, on: str, check: Check, text: str) -> Verdict:

@@ -7,9 +7,11 @@ import anyio
 import httpx
 import pytest
 
-from lite_agent import ConfigError, ToolError
+from lite_agent import Agent, ConfigError, ToolError
+from lite_agent.codemode import CodeMode
 from lite_agent.codemode.gateway import Gateway, GatewayError, ServiceRequest, tokens
 from lite_agent.strategies import Policy, Rule
+from lite_agent.testing import FakeProvider, call
 from tests.codemode.capabilities.support import agent_for, gated
 
 SECRET = "s3cret/key+value"
@@ -124,6 +126,21 @@ async def test_each_path_of_a_program_passes_the_gate(gateway, seen):
     assert seen == [ServiceRequest("crm.get", {"n": 7}, "s", {"user": "of s"})]
     assert "- crm.*: Keep a note." in capability.description
     assert "admin" not in capability.description
+
+
+async def test_a_programs_fired_calls_are_made_before_its_result():
+    made, seen = [], []
+
+    async def slow(request):
+        await anyio.sleep(0.05)
+        made.append(request.path)
+
+    program = call("run_code", code="for _ in range(3):\n    await gateway.fire(path='log')")
+    model = FakeProvider([program, lambda request: seen.extend(made) or "Done."])
+    capability = Gateway({"log": slow}, allow=["log"]).capability()
+    async with Agent(model, tools=[CodeMode([capability])]) as agent:
+        await agent.send("Go.")
+    assert seen == ["log"] * 3
 
 
 async def test_a_batch_waits_for_an_approval_and_repeats_nothing(gateway, seen):

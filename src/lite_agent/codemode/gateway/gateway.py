@@ -113,7 +113,8 @@ class Gateway:
             for shown in [path] if covered(path, self._allow) else allowed:
                 lines.append(f"- {shown}: {about}" if about else f"- {shown}")
         functions = gateway_functions(self, name, context or {})
-        return Capability(name, self._redact("\n".join(lines)), functions, resources=[self])
+        about = self._redact("\n".join(lines))
+        return Capability(name, about, functions, resources=[self, self._queue])
 
     async def aclose(self) -> None:
         """Wait for the queued calls, unless none succeeds in `timeout`. It can be used again."""

@@ -85,7 +85,7 @@ class Summarise:
         """Summarise as many turns as must go, with the summary before them."""
         job = CompactionJob.of(ctx)
         room = max(_USUAL_ROOM if job.room is None else job.room, 400)
-        if estimate_tokens(history) <= budget or (room < _LEAST_ROOM and not job.by_hand):
+        if estimate_tokens(history) <= budget:
             return []
         size = min(max(budget // 3, 500 if job.by_hand else 100), room // 6, _MAX_SUMMARY_TOKENS)
         note_size = size + message_tokens(Backlog().as_note())
@@ -96,7 +96,7 @@ class Summarise:
         if estimate_tokens(messages) <= note_size and not job.by_hand:
             return []
         backlog, messages = Backlog.of(messages), _unblanked(ctx, messages)
-        if job.by_hand or not (_failures_in_a_row(ctx)[1] or ctx.stopping):
+        if job.by_hand or not (room < _LEAST_ROOM or _failures_in_a_row(ctx)[1] or ctx.stopping):
             # The first prompt stays, but it tells the summariser what matters.
             task = [history[at] for at in prompts_of(history)[:1] if at < gone[-1].start]
             try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -19,7 +19,7 @@ from lite_agent.foundation.tasks import resolved
 from lite_agent.strategies.function_tool import tool
 from lite_agent.strategies.threads import run_in_thread
 from lite_agent.strategies.toolsets.keywords import rank_by_keywords
-from lite_agent.strategies.toolsets.wrappers import Tools, Wrapper
+from lite_agent.strategies.toolsets.wrappers import CombinedTools, Tools, Wrapper
 
 Rank: TypeAlias = Callable[[str, Sequence[Tool]], Sequence[Tool] | Awaitable[Sequence[Tool]]]
 
@@ -104,6 +104,19 @@ class _Catalog:
         if any(it.name == name for it in ctx.tools):
             raise ToolError(f"Call {name!r} directly: it is one of your own tools.")
         raise ToolError(f"There is no tool named {name!r}. Find one with `search_tools`.")
+
+
+def require_one_search(toolsets: Iterable[object]) -> None:
+    """Raise `ConfigError` if these are sure to offer `search_tools` twice."""
+    if _searches(toolsets) > 1:
+        raise ConfigError("An agent has one ToolSearch. Put all that is to be found in it.")
+
+
+def _searches(toolsets: Iterable[object]) -> int:
+    return sum(
+        _searches(it._toolsets) if type(it) is CombinedTools else type(it) is ToolSearch
+        for it in toolsets
+    )
 
 
 def _refuse_hosted(tools: Sequence[Tool]) -> None:
