@@ -32,14 +32,36 @@ def passing(message="Busy."):
     return ProviderError(message, "overloaded", retry_after=0.01)
 
 
-@pytest.mark.parametrize("how", ["abort", "cancel the workflow"])
-async def test_an_abort_ends_the_run_in_the_log_and_drops_what_waits(site, how):
+async def test_an_abort_ends_the_run_in_the_log_and_the_next_prompt_runs(site):
+    gate = Gate()
+    await site.worker(call("wait"), "Again.", tools=[gate.wait])
+    sent = asyncio.create_task(site.fleet.send("Go.", session_id="s", request_id="r"))
+    await gate.entered.wait()
+    await site.fleet.start("Go.", session_id="s", request_id="r")
+    await site.fleet.start("Kept.", session_id="s")
+    await site.fleet.abort("s")
+    assert (await sent).stop_reason == "aborted"
+    assert (await site.fleet.result("s")).text == "Again."
+    assert await site.endings() == ["aborted", "stop"]
+    assert (await site.said())[-2:] == ["Kept.", "Again."]
+
+
+async def test_an_abort_before_any_run_withdraws_only_the_first_prompt(site):
+    await site.fleet.start("Withdrawn.", session_id="s")
+    await site.fleet.start("Kept.", session_id="s")
+    await site.fleet.abort("s")
+    await site.worker("Done.")
+    assert (await site.fleet.result("s")).text == "Done."
+    assert await site.said() == ["Kept.", "Done."]
+
+
+async def test_a_cancel_ends_the_run_in_the_log_and_drops_what_waits(site):
     gate = Gate()
     await site.worker(call("wait"), "Again.", tools=[gate.wait])
     sent = asyncio.create_task(site.fleet.send("Go.", session_id="s"))
     await gate.entered.wait()
     await site.fleet.start("Dropped.", session_id="s")
-    await (site.fleet.abort("s") if how == "abort" else site.handle().cancel())
+    await site.handle().cancel()
     assert (await sent).stop_reason == "aborted"
     assert (await site.fleet.result("s")).stop_reason == "aborted"
     assert await site.endings() == ["aborted"]

@@ -126,7 +126,7 @@ class Fleet:
             await self._submit(session_id, Order("wake"))
 
     async def abort(self, session_id: str) -> None:
-        """Have the live run abort, and drop what waits behind it. Pending calls stay pending."""
+        """Have the live run abort. Prompts behind it then run, and pending calls stay pending."""
         require_asyncio()
         try:
             handle = self._client.get_workflow_handle(self.workflow_id(session_id))

@@ -37,6 +37,7 @@ class SessionWorkflow:
         self._signalled = False
         self._aborted = False
         self._cancelled = False
+        self._live: Order | None = None
 
     @workflow.signal(name=payloads.SUBMIT)
     def submit(self, order: Order) -> None:
@@ -47,18 +48,24 @@ class SessionWorkflow:
 
     @workflow.signal(name=payloads.ABORT)
     def abort(self) -> None:
-        """End the live run, and drop the orders that came before this signal."""
+        """End the order whose turn it is. Of those behind it, only other prompts stay."""
         self._signalled = self._aborted = True
-        for order in self._baton.backlog:
-            self._answer(order, Report(ran=order.kind == "prompt"))
-        self._baton.backlog.clear()
+        backlog, self._baton.backlog = self._baton.backlog, []
+        for order in backlog:
+            is_other = _is_another_prompt(order, self._live or backlog[0])
+            if is_other and workflow.patched("abort-keeps-prompts"):
+                self._baton.backlog.append(order)
+            else:
+                self._answer(order, Report(ran=order.kind == "prompt"))
 
     @workflow.run
     async def run(self, baton: Baton) -> Baton:
         """Carry out the next order."""
         baton = self._baton
         while order := await self._next_order():
+            self._live = order
             report = await self._carry_out(order)
+            self._live = None
             self._answer(order, report)
             stuck = order.kind == "wake" and report.failure and report.wake_at == baton.wake_at
             baton.waiting, baton.wake_at = report.waiting, None if stuck else report.wake_at
@@ -119,6 +126,11 @@ class SessionWorkflow:
             self._baton.answers[order.ticket] = report
         if report.ran:
             self._baton.last = report
+
+
+def _is_another_prompt(order: Order, than: Order) -> bool:
+    is_repeat = order.request_id is not None and order.request_id == than.request_id
+    return order.kind == "prompt" and order is not than and not is_repeat
 
 
 def _can_be_passed_on(backlog: list[Order]) -> bool:
