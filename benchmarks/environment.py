@@ -17,7 +17,8 @@ def with_peers(venv: Path = VENV) -> str:
     python = venv / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     peers = (ROOT / "benchmarks/requirements.txt").read_text("utf-8").splitlines()
-    wanted, installed = "\n".join([*project["dependencies"], *peers]), venv / "installed.txt"
+    own = [*project["dependencies"], *project["optional-dependencies"]["codemode"]]
+    wanted, installed = "\n".join([*own, *peers]), venv / "installed.txt"
     if installed.exists() and installed.read_text("utf-8") == wanted:
         return str(python)
 
