@@ -148,10 +148,8 @@ class Agent(Generic[Deps, Output]):
         max_turns: int = 50,
         max_parallel_calls: int = 10,
     ) -> None:
-        layers, handoffs = (
-            tuple(listed("middleware", middleware)),
-            list(listed("handoffs", handoffs)),
-        )
+        layers = tuple(listed("middleware", middleware))
+        handoffs = list(listed("handoffs", handoffs))
         config = AgentConfig(
             name=name,
             model=strategies.resolve_model(model) if isinstance(model, str) else model,

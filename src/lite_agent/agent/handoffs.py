@@ -135,9 +135,9 @@ def reachable(entry: AgentConfig, *, only_built: bool = False) -> dict[str, Agen
     found, waiting = {entry.name: entry}, [entry]
     while waiting:
         transfers = waiting.pop().handoffs
-        for target in (
-            transfers.targets(only_built=only_built) if isinstance(transfers, Transfers) else ()
-        ):
+        if not isinstance(transfers, Transfers):
+            continue
+        for target in transfers.targets(only_built=only_built):
             if target.name not in found:
                 found[target.name] = target
                 waiting.append(target)

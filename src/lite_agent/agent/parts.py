@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from lite_agent.agent.output.format import Format
-from lite_agent.core import ConfigError, Tool, index_tools, is_tool
+from lite_agent.core import ConfigError, Tool, index_tools
 from lite_agent.core.run.config import AgentConfig
 from lite_agent.core.run.output import OutputFormat
 from lite_agent.foundation.abilities import offers
-from lite_agent.strategies.function_tool import from_function
+from lite_agent.strategies.tool_items import as_tool, is_toolset
 
 
 def with_tools(
@@ -19,12 +19,12 @@ def with_tools(
 ) -> AgentConfig:
     """A configuration with these tools and toolsets in place of its own."""
     items = tools if isinstance(tools, Set) else list(listed("tools", tools))
-    toolsets = tuple(it for it in items if _is_toolset(it))
+    toolsets = tuple(it for it in items if is_toolset(it))
     if toolsets:
         from lite_agent.strategies.toolsets.search import require_one_search
 
         require_one_search(toolsets)
-        items = [it for it in items if not _is_toolset(it)]
+        items = [it for it in items if not is_toolset(it)]
     return _offering(replace(config, toolsets=toolsets), as_tools(items, namespace))
 
 
@@ -60,16 +60,10 @@ def as_tools(items: Iterable[Any], namespace: Mapping[str, Any]) -> list[Tool]:
     return sorted(tools, key=lambda it: it.name) if isinstance(items, Set) else tools
 
 
-def _is_toolset(item: object) -> bool:
-    return offers(item, "get_tools") and not isinstance(item, type) and not is_tool(item)
-
-
 def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Tool:
     if offers(item, "as_tool", "send"):
         raise ConfigError("To use an agent as a tool, pass `agent.as_tool(name, description)`.")
     if isinstance(item, type) and offers(item, "check_model"):  # or it would pass for a function
         raise ConfigError(f"tools= takes an instance: write {item.__name__}().")
-    tool: Tool = item if is_tool(item) or not callable(item) else from_function(item, {}, namespace)
-    if is_tool(tool) and not isinstance(tool.schema, Mapping):  # a bad signature fails here
-        raise ConfigError(f"The schema of {tool.name!r} is no JSON object.")
+    tool: Tool = as_tool(item, namespace)
     return tool

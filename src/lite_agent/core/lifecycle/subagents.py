@@ -42,7 +42,7 @@ async def delegate(
         raise ConfigError("name= and conversation= take strings.")
     above, call = ctx._owner.run, None if ctx._detached else ctx._call
     task = digest(prompt and content_of(prompt))
-    entry = _earlier_delegation(ctx, name, conversation, task)
+    entry = _earlier_delegation(ctx, name, conversation, task) if call else None
     entry = entry or _new_delegation(ctx, name, conversation, task)
     ctx._delegated.add((entry.subagent, entry.request_id))
     parent = Parent(
@@ -94,7 +94,6 @@ def _earlier_delegation(
         if (it.subagent, it.request_id) not in ctx._delegated
         and conversation in (None, it.conversation)
         and (it.name == name or it.task is None)
-        and not ctx._detached
     ]
     same = (it for it in earlier if it.task in (task, None))
     unfinished = (it for it in earlier if it.subagent in agents and not agents[it.subagent].ending)

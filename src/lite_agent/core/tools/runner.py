@@ -69,13 +69,17 @@ class ToolRunner:
                     for record in batch:
                         await run.slots.line_up(record.call.id)
                         tasks.start_soon(self._settle_for_model, record)
-            for record in batch if self._log.tree.waiting else ():
-                waiting = self._log.tree.pending_under(self._log.state, record)
-                self._blocker = self._blocker or next(iter(waiting), None)
+            self._blocker = self._blocker or self._first_pending(batch)
         if run.control.failure:
             raise run.control.failure
         if run.stopping:
             await interrupted.close_calls(self._log, run.emit, interrupted.STOPPED)
+
+    def _first_pending(self, records: list[CallRecord]) -> Pending | None:
+        for record in records:
+            if waiting := self._log.tree.pending_under(self._log.state, record):
+                return waiting[0]
+        return None
 
     def _runs_alone(self, record: CallRecord) -> bool:
         tool = self._offered.get(record.call.name)
@@ -108,8 +112,8 @@ class ToolRunner:
         run, state, call, output = self.run, self._log.state, record.call, None
         handoff, gave_up = None, False
         tool = self._offered.get(target) if isinstance(target, str) else target
-        if tool is None and (waiting := self._log.tree.pending_under(state, record)):
-            return waiting[0]  # a run that has the tool can still get the decision
+        if tool is None and (waiting := self._first_pending([record])):
+            return waiting  # a run that has the tool can still get the decision
         if record.started and not (tool and may_run_again(tool)):
             run.emit(ToolRecovered(call, "unknown", agent_id=agent_id))
             result = call.error(interrupted.CRASHED)

@@ -32,20 +32,14 @@ class ToolFinder:
 
     async def for_new_turn(self) -> Mapping[str, Tool]:
         """The tools to put in the next request."""
-        return (
-            await self._find(Context(self._run))
-            if self._sources
-            else self._run.config.tools_by_name
-        )
+        if not self._sources:
+            return self._run.config.tools_by_name
+        return await self._find(Context(self._run))
 
     def offer_of(self, offered: Mapping[str, Tool], found: Mapping[str, Tool]) -> ToolOffer:
         """What the log says of a request's tools, given those that were found for its turn."""
         if not (last := self._last_offer) or last[0] is not offered or last[1] is not found:
-            added = (
-                []
-                if offered is found
-                else [name for name, tool in offered.items() if found.get(name) is not tool]
-            )
+            added = [name for name, tool in offered.items() if found.get(name) is not tool]
             last = self._last_offer = offered, found, ToolOffer(tuple(offered), tuple(added))
         return last[2]
 

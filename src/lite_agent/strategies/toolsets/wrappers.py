@@ -9,9 +9,8 @@ from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 from lite_agent.core import ConfigError, Context, Tool, Toolset, index_tools, is_tool
-from lite_agent.foundation.abilities import offers
 from lite_agent.foundation.tasks import close_all, resolved
-from lite_agent.strategies.function_tool import from_function
+from lite_agent.strategies.tool_items import as_tool, is_toolset
 
 Tools: TypeAlias = Toolset | Iterable[Tool | Toolset | Callable[..., Any]]
 """One toolset, or a list such as `Agent(tools=...)` takes."""
@@ -21,12 +20,12 @@ class Wrapper:
     """Holds tools and toolsets. `namespace` has the local names that annotations may use."""
 
     def __init__(self, tools: Tools, namespace: Mapping[str, Any]) -> None:
-        items = [tools] if _is_toolset(tools) else tools
+        items = [tools] if is_toolset(tools) else tools
         if isinstance(items, str) or not isinstance(items, Iterable):
             raise ConfigError(f"{type(self).__name__} takes a toolset or a list, not {tools!r}.")
-        members: list[Any] = [it if _is_toolset(it) else _as_tool(it, namespace) for it in items]
-        self._toolsets: list[Toolset] = [it for it in members if _is_toolset(it)]
-        self._tools = list(index_tools(it for it in members if not _is_toolset(it)).values())
+        members: list[Any] = [it if is_toolset(it) else as_tool(it, namespace) for it in items]
+        self._toolsets: list[Toolset] = [it for it in members if is_toolset(it)]
+        self._tools = list(index_tools(it for it in members if not is_toolset(it)).values())
         if isinstance(items, Set):  # an order that changes would break the prompt cache
             self._tools.sort(key=lambda it: it.name)
 
@@ -110,14 +109,3 @@ class _Renamed:
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-
-def _is_toolset(item: object) -> bool:
-    return offers(item, "get_tools") and not isinstance(item, type) and not is_tool(item)
-
-
-def _as_tool(item: Any, namespace: Mapping[str, Any]) -> Any:
-    tool = item if is_tool(item) or not callable(item) else from_function(item, {}, namespace)
-    if is_tool(tool) and not isinstance(tool.schema, Mapping):  # a bad signature fails here
-        raise ConfigError(f"The schema of {tool.name!r} is no JSON object.")
-    return tool
